@@ -1,0 +1,72 @@
+// Package mvcc keeps every version of every key, reads them at a revision and
+// evaluates etcd's transactions. It knows nothing of Raft, regions or leases'
+// lifetimes.
+package mvcc
+
+import (
+	"errors"
+
+	"go.etcd.io/etcd/api/v3/mvccpb"
+)
+
+// Revision counts changes. An empty store is at FirstRevision.
+type Revision int64
+
+// FirstRevision is the revision of a store that nothing has changed.
+const FirstRevision Revision = 1
+
+// LeaseID names a lease. Zero means none.
+type LeaseID int64
+
+// The ways in which a request that is well formed can fail.
+var (
+	ErrCompacted      = errors.New("the revision has been compacted")
+	ErrFutureRevision = errors.New("the revision is in the future")
+	ErrKeyNotFound    = errors.New("the key does not exist")
+	ErrLeaseNotFound  = errors.New("the lease does not exist")
+)
+
+// KeyValue is one version of a key. Its bytes are shared and never change.
+type KeyValue struct {
+	Key, Value []byte
+	Created    Revision
+	Modified   Revision
+	// Version counts the puts since the key was created. Zero marks a
+	// deletion, which has only Key and Modified.
+	Version int64
+	Lease   LeaseID
+}
+
+// Deleted reports whether this version ends the key.
+func (kv *KeyValue) Deleted() bool { return kv.Version == 0 }
+
+// Size is the version's logical bytes, which is what quotas and regions count.
+func (kv *KeyValue) Size() int64 { return int64(len(kv.Key) + len(kv.Value)) }
+
+// Proto returns the version as etcd's API spells it.
+func (kv *KeyValue) Proto() *mvccpb.KeyValue {
+	return &mvccpb.KeyValue{
+		Key:            kv.Key,
+		Value:          kv.Value,
+		CreateRevision: int64(kv.Created),
+		ModRevision:    int64(kv.Modified),
+		Version:        kv.Version,
+		Lease:          int64(kv.Lease),
+	}
+}
+
+// Write is a version together with what its consumers must know of the one it
+// replaces, so that applying it takes no read.
+type Write struct {
+	KeyValue
+	// ReplacedSize is zero if the key did not exist.
+	ReplacedSize  int64
+	ReplacedLease LeaseID
+}
+
+// Change is what one request did to the keys: at most one write for each, in
+// the order of the request's operations.
+type Change struct {
+	Revision Revision
+	Writes   []Write
+}

@@ -1,0 +1,119 @@
+package loop
+
+import (
+	"sync"
+	"time"
+)
+
+// spareWorkers is how many goroutines wait for the next job. A reused
+// goroutine has already grown the stack that a job needs.
+const spareWorkers = 8
+
+// Real is a Loop on a goroutine and the system's clock. Its queue is bounded by
+// its callers: each limits what it has outstanding.
+type Real struct {
+	mu      sync.Mutex
+	queue   []func() // guarded by mu
+	stopped bool     // guarded by mu
+
+	wake    chan struct{}
+	spare   chan task
+	done    chan struct{}
+	running sync.WaitGroup
+}
+
+type task struct{ job, done func() }
+
+// NewReal returns a loop that queues steps until Start, so that its owner can
+// set up the state that they use.
+func NewReal() *Real {
+	return &Real{wake: make(chan struct{}, 1), spare: make(chan task), done: make(chan struct{})}
+}
+
+// Start begins to run steps.
+func (l *Real) Start() {
+	l.running.Go(l.runSteps)
+	for range spareWorkers {
+		l.running.Go(l.runJobs)
+	}
+}
+
+// Stop drops the queued steps and waits for the running step and all jobs.
+// It must not be called from a step or a job.
+func (l *Real) Stop() {
+	l.mu.Lock()
+	if !l.stopped {
+		l.stopped, l.queue = true, nil
+		close(l.done)
+	}
+	l.mu.Unlock()
+	l.running.Wait()
+}
+
+// Now implements Loop.
+func (l *Real) Now() time.Time { return time.Now() }
+
+// Post implements Loop.
+func (l *Real) Post(step func()) {
+	l.mu.Lock()
+	first := len(l.queue) == 0
+	if !l.stopped {
+		l.queue = append(l.queue, step)
+	}
+	l.mu.Unlock()
+	if first {
+		select {
+		case l.wake <- struct{}{}:
+		default:
+		}
+	}
+}
+
+// After implements Loop.
+func (l *Real) After(d time.Duration, step func()) {
+	time.AfterFunc(d, func() { l.Post(step) })
+}
+
+// Go implements Loop.
+func (l *Real) Go(job, done func()) {
+	t := task{job, done}
+	select {
+	case l.spare <- t:
+	default:
+		l.running.Go(func() { l.run(t) })
+	}
+}
+
+func (l *Real) run(t task) {
+	t.job()
+	l.Post(t.done)
+}
+
+func (l *Real) runJobs() {
+	for {
+		select {
+		case t := <-l.spare:
+			l.run(t)
+		case <-l.done:
+			return
+		}
+	}
+}
+
+func (l *Real) runSteps() {
+	var steps []func()
+	for {
+		select {
+		case <-l.wake:
+		case <-l.done:
+			return
+		}
+		l.mu.Lock()
+		steps, l.queue = l.queue, steps[:0]
+		l.mu.Unlock()
+		for _, step := range steps {
+			step()
+		}
+		clear(steps)
+	}
+}

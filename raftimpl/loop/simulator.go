@@ -1,0 +1,123 @@
+package loop
+
+import (
+	"container/heap"
+	"math/rand/v2"
+	"time"
+)
+
+// Simulator runs any number of loops on the caller's goroutine, on a clock
+// that jumps from one event to the next. The same seed gives the same run.
+type Simulator struct {
+	rand   *rand.Rand
+	now    time.Time
+	events eventHeap
+	serial uint64
+}
+
+// NewSimulator draws the duration of jobs from r.
+func NewSimulator(r *rand.Rand) *Simulator {
+	return &Simulator{rand: r, now: time.Unix(1_800_000_000, 0)}
+}
+
+// Now is the simulated time.
+func (s *Simulator) Now() time.Time { return s.now }
+
+// After schedules an event that belongs to no node.
+func (s *Simulator) After(d time.Duration, run func()) {
+	s.serial++
+	heap.Push(&s.events, event{at: s.now.Add(d), serial: s.serial, run: run})
+}
+
+// Run lets d pass.
+func (s *Simulator) Run(d time.Duration) {
+	s.RunUntil(d, func() bool { return false })
+}
+
+// RunUntil runs events until reached holds, and reports whether that took no
+// more than limit.
+func (s *Simulator) RunUntil(limit time.Duration, reached func() bool) bool {
+	end := s.now.Add(limit)
+	for !reached() {
+		if len(s.events) == 0 || s.events[0].at.After(end) {
+			s.now = end
+			return false
+		}
+		e := heap.Pop(&s.events).(event)
+		s.now = e.at
+		e.run()
+	}
+	return true
+}
+
+// NewLoop returns the loop of one run of one node.
+func (s *Simulator) NewLoop() *Simulated { return &Simulated{sim: s} }
+
+// Simulated is a Loop of a Simulator.
+type Simulated struct {
+	sim     *Simulator
+	stopped bool
+}
+
+// Stop drops the loop's steps and the jobs that have not run, as a crash does.
+func (l *Simulated) Stop() { l.stopped = true }
+
+// Now implements Loop.
+func (l *Simulated) Now() time.Time { return l.sim.now }
+
+// Post implements Loop.
+func (l *Simulated) Post(step func()) { l.After(0, step) }
+
+// After implements Loop.
+func (l *Simulated) After(d time.Duration, step func()) {
+	l.sim.After(d, func() {
+		if !l.stopped {
+			step()
+		}
+	})
+}
+
+// Go implements Loop. Steps, other jobs and crashes can fall both before the
+// job and between it and done.
+func (l *Simulated) Go(job, done func()) {
+	l.After(l.sim.jobDelay(), func() {
+		job()
+		l.After(l.sim.jobDelay(), done)
+	})
+}
+
+// jobDelay is usually short, and now and then as long as a stalled disk.
+func (s *Simulator) jobDelay() time.Duration {
+	longest := time.Millisecond
+	if s.rand.IntN(100) == 0 {
+		longest = 50 * time.Millisecond
+	}
+	return time.Duration(s.rand.Int64N(int64(longest)))
+}
+
+type event struct {
+	at     time.Time
+	serial uint64 // keeps events of one instant in the order they were scheduled
+	run    func()
+}
+
+type eventHeap []event
+
+func (h eventHeap) Len() int      { return len(h) }
+func (h eventHeap) Swap(i, j int) { h[i], h[j] = h[j], h[i] }
+func (h *eventHeap) Push(e any)   { *h = append(*h, e.(event)) }
+
+func (h eventHeap) Less(i, j int) bool {
+	if c := h[i].at.Compare(h[j].at); c != 0 {
+		return c < 0
+	}
+	return h[i].serial < h[j].serial
+}
+
+func (h *eventHeap) Pop() any {
+	last := len(*h) - 1
+	e := (*h)[last]
+	(*h)[last] = event{}
+	*h = (*h)[:last]
+	return e
+}

@@ -1,0 +1,48 @@
+// Package peer carries opaque bytes between the nodes of one cluster: over
+// gRPC in production, and over a faulty network in simulation.
+package peer
+
+import (
+	"context"
+
+	"github.com/hmetcd/hmetcd/raftimpl"
+)
+
+// MaxPayload is the largest message, request or reply that a Network carries.
+const MaxPayload = 1<<30 + 1<<20
+
+// Channel tells a node which of its components a message is for. The values
+// are part of the peer protocol.
+type Channel byte
+
+// The channels below FirstUserChannel belong to the Raft host.
+const (
+	ChannelRaft      Channel = 0
+	ChannelSnapshot  Channel = 1 | Bulk
+	FirstUserChannel Channel = 8
+
+	// Bulk marks a channel whose messages may be large. They travel apart
+	// from the others, so that they delay no heartbeat.
+	Bulk Channel = 0x80
+)
+
+// Network is one node's view of the others. Handlers are registered before
+// the node's loop starts.
+type Network interface {
+	// Send queues a message and returns at once. It may be lost, delayed,
+	// reordered or repeated. The payload must not change afterwards. A message
+	// to the node itself is posted straight to its loop.
+	Send(to raftimpl.NodeID, ch Channel, payload []byte)
+	// Handle names the step that takes a channel's messages, and may keep them.
+	Handle(ch Channel, step func(from raftimpl.NodeID, payload []byte))
+
+	// Call asks another node and waits for its answer, so steps must not use
+	// it. It fails at once if the node cannot be reached.
+	Call(ctx context.Context, to raftimpl.NodeID, ch Channel, request []byte) ([]byte, error)
+	// Serve names the function that answers a channel's calls, off the loop.
+	Serve(ch Channel, answer func(ctx context.Context, request []byte) ([]byte, error))
+
+	// OnLoss adds a step that runs when a connection with a node breaks or
+	// messages to it were dropped. It is a hint: loss can also be silent.
+	OnLoss(step func(raftimpl.NodeID))
+}
