@@ -15,6 +15,28 @@ func (id NodeID) String() string { return strconv.FormatUint(uint64(id), 16) }
 // GroupID names a Raft group.
 type GroupID uint64
 
+// ReplicaID names a member of a group. A node that leaves a group and comes
+// back does so under a higher Serial, so nothing that its former replica said
+// or was promised counts for the new one. The zero value means none.
+type ReplicaID struct {
+	Node   NodeID
+	Serial Serial
+}
+
+// Serial tells apart the replicas that one node has had of one group.
+type Serial uint64
+
+// Encode appends the ID to w.
+func (id ReplicaID) Encode(w *wire.Writer) {
+	w.Uint(uint64(id.Node))
+	w.Uint(uint64(id.Serial))
+}
+
+// DecodeReplicaID reads what ReplicaID.Encode wrote.
+func DecodeReplicaID(r *wire.Reader) ReplicaID {
+	return ReplicaID{Node: NodeID(r.Uint()), Serial: Serial(r.Uint())}
+}
+
 // Index is a place in a group's log.
 type Index uint64
 
@@ -78,32 +100,32 @@ func DecodeEntry(r *wire.Reader) Entry {
 // HardState is what a replica keeps on disk besides its entries.
 type HardState struct {
 	Term   Term
-	Vote   NodeID
+	Vote   ReplicaID
 	Commit Index
 }
 
-// Membership lists a group's replicas, each list in ascending order. A value
-// is never changed in place.
+// Membership lists a group's replicas, at most one on a node. A value is
+// never changed in place.
 type Membership struct {
-	Voters   []NodeID
-	Learners []NodeID
+	Voters   []ReplicaID
+	Learners []ReplicaID
 }
 
 // Encode appends the membership to w.
 func (m Membership) Encode(w *wire.Writer) {
-	for _, ids := range [][]NodeID{m.Voters, m.Learners} {
+	for _, ids := range [][]ReplicaID{m.Voters, m.Learners} {
 		w.Count(len(ids))
 		for _, id := range ids {
-			w.Uint(uint64(id))
+			id.Encode(w)
 		}
 	}
 }
 
 // DecodeMembership reads what Membership.Encode wrote.
 func DecodeMembership(r *wire.Reader) Membership {
-	list := func() (ids []NodeID) {
+	list := func() (ids []ReplicaID) {
 		for range r.Count() {
-			ids = append(ids, NodeID(r.Uint()))
+			ids = append(ids, DecodeReplicaID(r))
 		}
 		return ids
 	}

@@ -23,11 +23,14 @@ type Machine interface {
 	// OpenSnapshot captures the state as of the last call of Group.Applied.
 	OpenSnapshot() SnapshotSource
 	// ReceiveSnapshot prepares to take the state at p, beside the present one.
-	ReceiveSnapshot(p Progress) SnapshotSink
+	// An error refuses the snapshot for now; the leader offers one again later.
+	ReceiveSnapshot(p Progress, header []byte) (SnapshotSink, error)
 }
 
 // SnapshotSource yields a machine's state in chunks of about a megabyte.
 type SnapshotSource interface {
+	// Header is what the receiver needs to decide whether to take the snapshot.
+	Header() []byte
 	// Next runs in a job. It returns io.EOF, and no chunk, after the last one.
 	Next() ([]byte, error)
 	// Close runs on the loop, once, when no Next is running.
@@ -38,8 +41,12 @@ type SnapshotSource interface {
 type SnapshotSink interface {
 	// Write runs in a job, with each chunk once and in order. An error abandons the snapshot.
 	Write(chunk []byte) error
-	// Commit runs in a job, with no Apply outstanding and none to come before
-	// Install. It makes the snapshot the state that a restart finds. An error stops the node.
+	// Prepare runs on the loop after the last Write, with no Apply outstanding
+	// and none to come before Install or Abort. It calls ready, in this step or
+	// a later one, to say whether the snapshot can still be installed.
+	Prepare(ready func(bool))
+	// Commit runs in a job and makes the snapshot the state that a restart
+	// finds. An error stops the node.
 	Commit() error
 	// Install runs on the loop after Commit, and makes the snapshot the present state.
 	Install()
