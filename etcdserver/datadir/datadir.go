@@ -1,0 +1,188 @@
+// Package datadir owns a node's data directory: the lock on it, its layout,
+// and the file that says whose it is. It knows nothing of what the WAL, the
+// journal and the store keep in their folders.
+package datadir
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	walFolder     = "wal"
+	journalFolder = "journal"
+	storeFolder   = "badger"
+	// etcdFolder is where etcd keeps everything.
+	etcdFolder = "member"
+)
+
+// Dir is a data directory. It is not safe for concurrent use.
+type Dir struct {
+	path string
+	// locked holds the lock. It is nil until the directory exists.
+	locked *os.File
+	// record is nil until the directory belongs to a node.
+	record *record
+}
+
+// Open locks the directory and reads whose it is. It writes nothing, so a
+// directory that it refuses stays as it was, and a missing one stays missing.
+func Open(path string) (*Dir, error) {
+	d := &Dir{path: path}
+	if _, err := os.Stat(path); errors.Is(err, fs.ErrNotExist) {
+		return d, nil
+	}
+	if err := d.acquire(); err != nil {
+		return nil, err
+	}
+	return d, nil
+}
+
+// acquire locks and inspects the directory, and keeps the lock only if it is fit for use.
+func (d *Dir) acquire() error {
+	locked, err := lock(d.path)
+	if err != nil {
+		return err
+	}
+	if d.record, err = inspect(d.path); err != nil {
+		_ = locked.Close() // Nothing was written through it.
+		return err
+	}
+	d.locked = locked
+	return nil
+}
+
+// lock locks the directory itself, because a lock file would be a write.
+func lock(path string) (*os.File, error) {
+	f, err := os.OpenFile(path, os.O_RDONLY|unix.O_DIRECTORY, 0)
+	if errors.Is(err, unix.ENOTDIR) {
+		return nil, fmt.Errorf("data directory %q is not a directory; choose another --data-dir", path)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("cannot open the data directory: %w; fix its permissions or choose another --data-dir", err)
+	}
+	err = unix.Flock(int(f.Fd()), unix.LOCK_EX|unix.LOCK_NB)
+	if err == nil {
+		return f, nil
+	}
+	_ = f.Close() // Nothing was written through it.
+	if errors.Is(err, unix.EWOULDBLOCK) {
+		return nil, fmt.Errorf("data directory %q is in use by another process; stop that process or choose another --data-dir", path)
+	}
+	return nil, fmt.Errorf("cannot lock data directory %q: %w; choose a --data-dir on a file system that supports flock", path, err)
+}
+
+// inspect returns the directory's record, or nil if it holds no node's data.
+func inspect(path string) (*record, error) {
+	holds := func(name string) bool {
+		_, err := os.Lstat(filepath.Join(path, name))
+		return err == nil
+	}
+	if holds(etcdFolder) {
+		return nil, fmt.Errorf("data directory %q was written by etcd (it holds %s/), whose files hmetcd cannot read; choose another --data-dir", path, etcdFolder)
+	}
+	r, err := readRecord(path)
+	if !errors.Is(err, fs.ErrNotExist) {
+		return r, err
+	}
+	for _, folder := range []string{walFolder, journalFolder, storeFolder} {
+		if holds(folder) {
+			return nil, fmt.Errorf("data directory %q holds %s/ but no %s, so its owner is unknown; restore that file or choose another --data-dir", path, folder, recordFile)
+		}
+	}
+	return nil, nil
+}
+
+// Identity reports whose directory this is, or false if it is new.
+func (d *Dir) Identity() (Identity, bool) {
+	if d.record == nil {
+		return Identity{}, false
+	}
+	return d.record.identity(), true
+}
+
+// Create gives a new directory to a node, durably. It must come before
+// anything is written under WAL, Journal or Store.
+func (d *Dir) Create(id Identity) error {
+	if d.locked == nil {
+		if err := makeDir(filepath.Clean(d.path)); err != nil {
+			return fmt.Errorf("cannot create the data directory: %w; fix its parent's permissions or choose another --data-dir", err)
+		}
+		if err := d.acquire(); err != nil {
+			return err
+		}
+	}
+	// Open could not lock a missing directory, so another process may have come first.
+	if d.record != nil {
+		return fmt.Errorf("data directory %q already belongs to %q; start again to use it or choose another --data-dir", d.path, d.record.Name)
+	}
+	return d.save(newRecord(id))
+}
+
+// makeDir is os.MkdirAll whose result survives a power cut.
+func makeDir(path string) error {
+	parent := filepath.Dir(path)
+	err := os.Mkdir(path, 0o700)
+	if errors.Is(err, fs.ErrNotExist) && parent != path {
+		if err = makeDir(parent); err == nil {
+			err = os.Mkdir(path, 0o700)
+		}
+	}
+	if err != nil && !errors.Is(err, fs.ErrExist) {
+		return err
+	}
+	f, err := os.Open(parent)
+	if err != nil {
+		return err
+	}
+	return cmp.Or(f.Sync(), f.Close())
+}
+
+// NextBoot returns a number above every one that it has returned for this
+// directory. It follows the clock where it can, so that a directory restored
+// from a backup does not repeat one either.
+func (d *Dir) NextBoot(now time.Time) (uint64, error) {
+	if d.record == nil {
+		panic("datadir: NextBoot before Create")
+	}
+	next := *d.record
+	next.Boot = max(next.Boot+1, uint64(max(now.UnixNano(), 0)))
+	if err := d.save(&next); err != nil {
+		return 0, err
+	}
+	return next.Boot, nil
+}
+
+func (d *Dir) save(r *record) error {
+	if err := r.write(d.locked); err != nil {
+		return fmt.Errorf("cannot write to the data directory: %w; check its permissions and free space", err)
+	}
+	d.record = r
+	return nil
+}
+
+// WAL is the path of the folder for every group's log.
+func (d *Dir) WAL() string { return filepath.Join(d.path, walFolder) }
+
+// Journal is the path of the folder for the journal's checkpoints.
+func (d *Dir) Journal() string { return filepath.Join(d.path, journalFolder) }
+
+// Store is the path of the folder for Badger.
+func (d *Dir) Store() string { return filepath.Join(d.path, storeFolder) }
+
+// Close releases the lock.
+func (d *Dir) Close() error {
+	if d.locked == nil {
+		return nil
+	}
+	locked := d.locked
+	d.locked = nil
+	return locked.Close()
+}
