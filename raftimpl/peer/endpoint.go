@@ -1,0 +1,87 @@
+package peer
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+
+	"github.com/hmetcd/hmetcd/raftimpl"
+	"github.com/hmetcd/hmetcd/raftimpl/loop"
+)
+
+var (
+	errUnreachable = errors.New("the node cannot be reached")
+	errTooLarge    = fmt.Errorf("payload of more than %d bytes", MaxPayload)
+)
+
+func (ch Channel) isBulk() bool { return ch&Bulk != 0 }
+
+func checkPayload(payload []byte) {
+	if len(payload) > MaxPayload {
+		panic("peer: sending a " + errTooLarge.Error())
+	}
+}
+
+// endpoint is the part of a Network that faces the node's own components.
+type endpoint struct {
+	self raftimpl.NodeID
+	loop loop.Loop
+
+	// These do not change once the loop has started.
+	handlers [256]func(raftimpl.NodeID, []byte)
+	servers  [256]func(context.Context, []byte) ([]byte, error)
+	onLoss   []func(raftimpl.NodeID)
+
+	lossQueued sync.Map // the set of nodes whose loss is posted and has not run
+}
+
+// Handle implements Network.
+func (e *endpoint) Handle(ch Channel, step func(from raftimpl.NodeID, payload []byte)) {
+	if e.handlers[ch] != nil {
+		panic(fmt.Sprintf("peer: channel %d has two handlers", ch))
+	}
+	e.handlers[ch] = step
+}
+
+// Serve implements Network.
+func (e *endpoint) Serve(ch Channel, answer func(ctx context.Context, request []byte) ([]byte, error)) {
+	if e.servers[ch] != nil {
+		panic(fmt.Sprintf("peer: channel %d has two servers", ch))
+	}
+	e.servers[ch] = answer
+}
+
+// OnLoss implements Network.
+func (e *endpoint) OnLoss(step func(raftimpl.NodeID)) { e.onLoss = append(e.onLoss, step) }
+
+func (e *endpoint) post(from raftimpl.NodeID, ch Channel, payload []byte) {
+	e.loop.Post(func() { e.deliver(from, ch, payload) })
+}
+
+// deliver drops a message on a channel that this node does not use.
+func (e *endpoint) deliver(from raftimpl.NodeID, ch Channel, payload []byte) {
+	if step := e.handlers[ch]; step != nil {
+		step(from, payload)
+	}
+}
+
+func (e *endpoint) answer(ctx context.Context, ch Channel, request []byte) ([]byte, error) {
+	serve := e.servers[ch]
+	if serve == nil {
+		return nil, fmt.Errorf("node %v answers no calls on channel %d", e.self, ch)
+	}
+	return serve(ctx, request)
+}
+
+func (e *endpoint) reportLoss(node raftimpl.NodeID) {
+	if _, queued := e.lossQueued.LoadOrStore(node, true); queued {
+		return
+	}
+	e.loop.Post(func() {
+		e.lossQueued.Delete(node)
+		for _, step := range e.onLoss {
+			step(node)
+		}
+	})
+}
