@@ -1,0 +1,116 @@
+package wal
+
+import (
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"io"
+
+	"github.com/hmetcd/hmetcd/raftimpl/disk"
+	"github.com/hmetcd/hmetcd/raftimpl/wire"
+)
+
+const (
+	manifestName = "wal.manifest"
+	draftName    = manifestName + ".new"
+	magic        = "HMETCDWL"
+	// formatVersion covers all the files. Every version keeps the manifest's
+	// magic, version and checksum where they are.
+	formatVersion = 1
+)
+
+// manifest says which segments must exist and how much of each must be whole.
+// Without it, a lost first or last segment would look like a shorter WAL.
+type manifest struct {
+	salt uint64
+	list []segment // oldest first, numbered consecutively
+}
+
+type segment struct {
+	number uint64
+	length int64 // of its durable frames; on disk, the last segment's may lag
+}
+
+func (m manifest) encode() []byte {
+	w := wire.Writer(magic)
+	w.Uint(formatVersion)
+	w = binary.LittleEndian.AppendUint64(w, m.salt)
+	for _, s := range m.list {
+		w.Uint(s.number)
+		w.Uint(uint64(s.length))
+	}
+	return binary.LittleEndian.AppendUint32(w, crc32.Checksum(w, castagnoli))
+}
+
+// save replaces the manifest atomically and durably.
+func (m manifest) save(dir disk.Dir) error {
+	f, err := dir.Create(draftName)
+	if err != nil {
+		return err
+	}
+	if _, err = f.WriteAt(m.encode(), 0); err == nil {
+		err = f.Sync()
+	}
+	if err := errors.Join(err, f.Close()); err != nil {
+		return err
+	}
+	if err := dir.Rename(draftName, manifestName); err != nil {
+		return err
+	}
+	return dir.Sync()
+}
+
+func loadManifest(dir disk.Dir) (manifest, error) {
+	var data []byte
+	err := withFile(dir, manifestName, func(f disk.File, size int64) (err error) {
+		data, err = io.ReadAll(io.NewSectionReader(f, 0, size))
+		return err
+	})
+	if err != nil {
+		return manifest{}, err
+	}
+	end := len(data) - crc32.Size
+	if end < len(magic) || !bytes.HasPrefix(data, []byte(magic)) ||
+		crc32.Checksum(data[:end], castagnoli) != binary.LittleEndian.Uint32(data[end:]) {
+		return manifest{}, damaged(dir, manifestName, "its checksum is wrong")
+	}
+	r := wire.NewReader(data[len(magic):end])
+	version := r.Uint()
+	if version > formatVersion {
+		return manifest{}, fmt.Errorf("%s has format %d, and this release reads only up to %d: run a newer release",
+			dir.Path(manifestName), version, formatVersion)
+	}
+	m := decodeManifest(r)
+	if version == 0 || r.Finish() != nil {
+		return manifest{}, damaged(dir, manifestName, "it is malformed")
+	}
+	return m, nil
+}
+
+func decodeManifest(r *wire.Reader) (m manifest) {
+	for shift := 0; shift < 64; shift += 8 {
+		m.salt |= uint64(r.Byte()) << shift
+	}
+	for r.More() {
+		s := segment{number: r.Uint(), length: int64(r.Uint())}
+		if s.length < 0 || len(m.list) > 0 && s.number != m.list[len(m.list)-1].number+1 {
+			r.Fail()
+		}
+		m.list = append(m.list, s)
+	}
+	return m
+}
+
+func withFile(dir disk.Dir, name string, use func(f disk.File, size int64) error) error {
+	f, err := dir.Open(name)
+	if err != nil {
+		return err
+	}
+	size, err := f.Size()
+	if err == nil {
+		err = use(f, size)
+	}
+	return errors.Join(err, f.Close())
+}
