@@ -1,0 +1,119 @@
+package config
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha1"
+	"encoding/binary"
+	"maps"
+	"net"
+	"net/netip"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/hmetcd/hmetcd/etcdserver/datadir"
+	"github.com/hmetcd/hmetcd/raftimpl"
+)
+
+// resolveTimeout is short because a restart waits for it too.
+const resolveTimeout = 5 * time.Second
+
+// Bootstrap returns the identity that the settings give a new data directory,
+// with the IDs that etcd would choose. It fails with an *Error, which matters
+// only if the directory is new.
+func (c *Config) Bootstrap(ctx context.Context) (datadir.Identity, error) {
+	return c.bootstrap(ctx, net.DefaultResolver.LookupHost)
+}
+
+type lookupHost func(ctx context.Context, host string) (addrs []string, err error)
+
+func (c *Config) bootstrap(ctx context.Context, lookup lookupHost) (datadir.Identity, error) {
+	members, err := parseCluster(c.InitialCluster)
+	if err != nil {
+		return datadir.Identity{}, err
+	}
+	own, ok := members[c.Name]
+	if !ok {
+		return datadir.Identity{}, errorf("--initial-cluster has no member named %q; add %q to it or change --name", c.Name, c.alone())
+	}
+	if !c.Existing && !sameAddresses(ctx, own, c.AdvertisePeerURLs, lookup) {
+		return datadir.Identity{}, errorf("--initial-cluster gives %q the URLs %s, but --initial-advertise-peer-urls is %s; make them the same",
+			c.Name, own, c.AdvertisePeerURLs)
+	}
+
+	id := datadir.Identity{Name: c.Name, Node: memberID(own, c.Token)}
+	for name, urls := range members {
+		id.Peers = append(id.Peers, datadir.Peer{ID: memberID(urls, c.Token), Name: name, URLs: urls.Strings()})
+	}
+	slices.SortFunc(id.Peers, func(a, b datadir.Peer) int { return cmp.Compare(a.ID, b.ID) })
+	var ids []byte
+	for _, p := range id.Peers {
+		ids = binary.BigEndian.AppendUint64(ids, uint64(p.ID))
+	}
+	id.Cluster = digest(ids)
+	return id, nil
+}
+
+func memberID(urls URLs, token string) raftimpl.NodeID {
+	return raftimpl.NodeID(digest([]byte(strings.Join(urls.Strings(), "") + token)))
+}
+
+func digest(data []byte) uint64 {
+	sum := sha1.Sum(data)
+	return binary.BigEndian.Uint64(sum[:])
+}
+
+// alone spells a cluster of this member only.
+func (c *Config) alone() string {
+	return c.Name + "=" + strings.Join(c.AdvertisePeerURLs.Strings(), ","+c.Name+"=")
+}
+
+// parseCluster returns each member's URLs. A name may come more than once.
+func parseCluster(list string) (map[string]URLs, error) {
+	members, seen := map[string]URLs{}, map[string]bool{}
+	for _, item := range items(list) {
+		name, text, ok := strings.Cut(item, "=")
+		if name = strings.TrimSpace(name); !ok || name == "" {
+			return nil, errorf("invalid --initial-cluster item %q: write it as name=http://host:port", item)
+		}
+		u, err := parseURL(strings.TrimSpace(text))
+		if err != nil {
+			return nil, errorf("invalid --initial-cluster item %q: %v", item, err)
+		}
+		if seen[u.String()] {
+			return nil, errorf("--initial-cluster lists %s twice; give each member URLs of its own", u)
+		}
+		seen[u.String()] = true
+		members[name] = members[name].with(u)
+	}
+	return members, nil
+}
+
+// sameAddresses lets a name in one list stand for its address in the other.
+func sameAddresses(ctx context.Context, a, b URLs, lookup lookupHost) bool {
+	if a.String() == b.String() {
+		return true
+	}
+	ctx, cancel := context.WithTimeout(ctx, resolveTimeout)
+	defer cancel()
+	resolve := func(urls URLs) map[string]bool {
+		found := map[string]bool{}
+		for _, u := range urls {
+			found[net.JoinHostPort(address(ctx, u.Hostname(), lookup), u.Port())] = true
+		}
+		return found
+	}
+	return maps.Equal(resolve(a), resolve(b))
+}
+
+// address returns a host's first address, or the host if it has none.
+func address(ctx context.Context, host string, lookup lookupHost) string {
+	if ip, err := netip.ParseAddr(host); err == nil {
+		return ip.String()
+	}
+	if addrs, err := lookup(ctx, host); err == nil && len(addrs) > 0 {
+		return addrs[0]
+	}
+	return host
+}
