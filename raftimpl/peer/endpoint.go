@@ -5,10 +5,15 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"time"
 
 	"github.com/hmetcd/hmetcd/raftimpl"
 	"github.com/hmetcd/hmetcd/raftimpl/loop"
 )
+
+// lossDelay gathers losses into one report. It also keeps a step that answers
+// a loss by sending again from spinning.
+const lossDelay = 5 * time.Millisecond
 
 var (
 	errUnreachable = errors.New("the node cannot be reached")
@@ -78,7 +83,7 @@ func (e *endpoint) reportLoss(node raftimpl.NodeID) {
 	if _, queued := e.lossQueued.LoadOrStore(node, true); queued {
 		return
 	}
-	e.loop.Post(func() {
+	e.loop.After(lossDelay, func() {
 		e.lossQueued.Delete(node)
 		for _, step := range e.onLoss {
 			step(node)

@@ -1,0 +1,227 @@
+package peer
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"log/slog"
+	"sync"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/status"
+
+	"github.com/hmetcd/hmetcd/raftimpl"
+)
+
+const (
+	minBackoff = 10 * time.Millisecond
+	maxBackoff = 200 * time.Millisecond
+	// drainTime is how long a link that is no longer wanted may go on sending.
+	drainTime = 250 * time.Millisecond
+)
+
+// link keeps one connection to a peer, and sends its outbox over it. Without a
+// connection, messages wait for the next attempt and are dropped if it fails.
+// So the answer to a peer that has just come back is not lost.
+type link struct {
+	transport *Transport
+	to        raftimpl.NodeID
+	urls      []string
+	outbox    outbox
+
+	ctx      context.Context // ends drainTime after draining does
+	cancel   context.CancelFunc
+	draining chan struct{}
+
+	mu      sync.Mutex
+	client  *client       // nil without a connection
+	pending chan struct{} // during an attempt that is likely to succeed; closed after it
+	// hurry interrupts the back-off or dial in progress, or else the next one.
+	hurry   context.CancelFunc
+	patient context.Context
+}
+
+func (t *Transport) newLink(to raftimpl.NodeID, urls []string) *link {
+	l := &link{
+		transport: t,
+		to:        to,
+		urls:      urls,
+		outbox:    outbox{filled: make(chan struct{}, 1)},
+		draining:  make(chan struct{}),
+		pending:   make(chan struct{}),
+	}
+	l.ctx, l.cancel = context.WithCancel(context.Background())
+	l.patient, l.hurry = context.WithCancel(l.ctx)
+	t.running.Go(l.run)
+	return l
+}
+
+// stop ends the link once its outbox is sent, or after drainTime.
+func (l *link) stop() {
+	close(l.draining)
+	time.AfterFunc(drainTime, l.cancel)
+}
+
+// wake says that the peer is up, so that a link without a connection tries at once.
+func (l *link) wake() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.client == nil && l.pending == nil && l.ctx.Err() == nil {
+		l.pending = make(chan struct{})
+		l.hurry()
+	}
+}
+
+// patience returns a context that the next wake ends.
+func (l *link) patience() context.Context {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.patient.Err() != nil {
+		l.patient, l.hurry = context.WithCancel(l.ctx)
+	}
+	return l.patient
+}
+
+// settle publishes the connection, or that there is none.
+func (l *link) settle(c *client) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.client = c
+	// A wake that no attempt has answered yet keeps callers waiting for one.
+	woken := l.patient.Err() != nil && l.ctx.Err() == nil
+	if l.pending != nil && (c != nil || !woken) {
+		close(l.pending)
+		l.pending = nil
+	}
+}
+
+func (l *link) call(ctx context.Context, request message) ([]byte, error) {
+	l.mu.Lock()
+	c, pending := l.client, l.pending
+	l.mu.Unlock()
+	if pending != nil {
+		select {
+		case <-pending:
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		}
+		l.mu.Lock()
+		c = l.client
+		l.mu.Unlock()
+	}
+	if c == nil {
+		return nil, errUnreachable
+	}
+	return c.call(ctx, methodCall, request)
+}
+
+func (l *link) run() {
+	defer l.settle(nil)
+	defer l.cancel()
+	for backoff := minBackoff; ; backoff = min(2*backoff, maxBackoff) {
+		patient := l.patience()
+		connected := false
+		for i := 0; i < len(l.urls) && !connected; i++ {
+			connected = l.connect(patient, l.urls[i])
+		}
+		if connected {
+			backoff = minBackoff
+		} else if patient.Err() != nil && l.ctx.Err() == nil {
+			continue
+		}
+		l.settle(nil)
+		if dropped := l.outbox.take(nil); connected || len(dropped) > 0 {
+			l.transport.reportLoss(l.to)
+		}
+		select {
+		case <-time.After(backoff):
+		case <-patient.Done():
+		case <-l.draining:
+		}
+		if l.finished() {
+			return
+		}
+	}
+}
+
+func (l *link) finished() bool {
+	select {
+	case <-l.draining:
+		return l.outbox.empty() || l.ctx.Err() != nil
+	default:
+		return false
+	}
+}
+
+// connect reports whether the peer accepted a connection at url. If so, it
+// returns only when that connection has ended.
+func (l *link) connect(patient context.Context, url string) bool {
+	t := l.transport
+	socket, err := t.dial(patient, url)
+	if err != nil {
+		if patient.Err() == nil {
+			l.log(slog.LevelWarn, "cannot reach a peer", url, err)
+		}
+		return false
+	}
+	c, err := newClient(socket, hello{version: protocolVersion, cluster: t.cluster, from: t.self, to: l.to})
+	if err != nil {
+		l.log(slog.LevelWarn, "cannot reach a peer", url, err)
+		return false
+	}
+	defer c.close()
+
+	ctx, cancel := context.WithCancelCause(l.ctx)
+	defer cancel(nil)
+	timeout := time.AfterFunc(connectTimeout, func() { cancel(fmt.Errorf("no answer within %v", connectTimeout)) })
+	s, err := c.openAccepted(ctx)
+	timeout.Stop()
+	if status.Code(err) == codeRefused {
+		l.log(slog.LevelError, "a peer refused this node", url, err)
+		return false
+	} else if err != nil {
+		l.log(slog.LevelWarn, "cannot reach a peer", url, cmp.Or(context.Cause(ctx), err))
+		return false
+	}
+
+	l.log(slog.LevelInfo, "connected to a peer", url, nil)
+	l.settle(c)
+	// The server sends no message, so receiving ends with the stream.
+	t.running.Go(func() { cancel(s.RecvMsg(new(assembler))) })
+	l.pump(ctx, s)
+	<-ctx.Done()
+	if !l.finished() {
+		l.log(slog.LevelWarn, "lost the connection to a peer", url, context.Cause(ctx))
+	}
+	return true
+}
+
+// pump sends until the stream ends, or asks the server to end it once the link has drained.
+func (l *link) pump(ctx context.Context, s grpc.ClientStream) {
+	var batch []message
+	for last := false; !last; clear(batch) {
+		select {
+		case <-l.outbox.filled:
+		case <-l.draining:
+			last = true
+		case <-ctx.Done():
+			return
+		}
+		if batch = l.outbox.take(batch); len(batch) > 0 && sendMessages(s, batch...) != nil {
+			return
+		}
+	}
+	_ = s.CloseSend() // always nil
+}
+
+func (l *link) log(level slog.Level, text, url string, cause error) {
+	if l.ctx.Err() != nil {
+		return
+	}
+	attrs := []slog.Attr{slog.String("peer", l.to.String()), slog.String("url", url)}
+	if cause != nil {
+		attrs = append(attrs, slog.String("cause", status.Convert(cause).Message()))
+	}
+	l.transport.linkLog.print(level, text, url, attrs...)
+}

@@ -1,0 +1,166 @@
+package peer
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"slices"
+	"sync"
+
+	"google.golang.org/grpc"
+
+	"github.com/hmetcd/hmetcd/raftimpl"
+	"github.com/hmetcd/hmetcd/raftimpl/loop"
+)
+
+// Config is what a Transport needs.
+type Config struct {
+	Cluster uint64
+	Self    raftimpl.NodeID
+	Loop    loop.Loop
+	// Listeners belong to the Transport, which closes them.
+	Listeners []net.Listener
+	Logger    *slog.Logger
+	// Greet answers Ask, from anyone, off the loop.
+	Greet func(ctx context.Context, request []byte) ([]byte, error)
+}
+
+// Transport is a Network over gRPC. docs/formats.md describes the protocol.
+// Any goroutine may use it, once its handlers are registered.
+type Transport struct {
+	endpoint
+	cluster   uint64
+	listeners []net.Listener
+	greet     func(context.Context, []byte) ([]byte, error)
+	dial      func(ctx context.Context, url string) (net.Conn, error)
+	server    *grpc.Server
+	running   sync.WaitGroup // the links
+	serving   sync.WaitGroup // the listeners
+
+	smallInbox, bulkInbox inbox
+	// Strangers' refusals must not crowd out the lines about this node's own links.
+	linkLog, refusalLog quietLog
+
+	mu     sync.RWMutex
+	routes map[raftimpl.NodeID]*route // nil once closed
+}
+
+// route is the way to one peer. Its links have a connection each, so that bulk
+// messages and calls delay no heartbeat.
+type route struct{ small, bulk *link }
+
+// NewTransport returns a transport that has no peers and does not serve yet.
+func NewTransport(c Config) *Transport {
+	logger := cmp.Or(c.Logger, slog.Default())
+	t := &Transport{
+		endpoint:   endpoint{self: c.Self, loop: c.Loop},
+		cluster:    c.Cluster,
+		listeners:  c.Listeners,
+		greet:      c.Greet,
+		dial:       dialTCP,
+		linkLog:    quietLog{logger: logger},
+		refusalLog: quietLog{logger: logger},
+		routes:     map[raftimpl.NodeID]*route{},
+	}
+	t.server = t.newServer()
+	return t
+}
+
+// Start begins to serve. Handlers must be registered before.
+func (t *Transport) Start() {
+	for _, l := range t.listeners {
+		t.serving.Go(func() {
+			if err := t.server.Serve(l); err != nil && !errors.Is(err, grpc.ErrServerStopped) {
+				t.linkLog.logger.Error("stopped listening for peers: restart this node", "address", l.Addr(), "cause", err)
+			}
+		})
+	}
+}
+
+// SetPeers names the nodes that can be sent to, with the http:// URLs to try in
+// turn. Other nodes of the cluster are still heard. It does not block.
+func (t *Transport) SetPeers(peers map[raftimpl.NodeID][]string) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.routes == nil {
+		return
+	}
+	t.stopRoutesExcept(peers)
+	for id, urls := range peers {
+		if id != t.self && len(urls) > 0 && t.routes[id] == nil {
+			urls = slices.Clone(urls)
+			t.routes[id] = &route{small: t.newLink(id, urls), bulk: t.newLink(id, urls)}
+		}
+	}
+}
+
+func (t *Transport) stopRoutesExcept(peers map[raftimpl.NodeID][]string) {
+	for id, r := range t.routes {
+		if !slices.Equal(r.small.urls, peers[id]) {
+			r.small.stop()
+			r.bulk.stop()
+			delete(t.routes, id)
+		}
+	}
+}
+
+// Close gives queued messages a moment to leave, cancels the calls in progress
+// in both directions, and waits for the functions that answer them.
+func (t *Transport) Close() {
+	t.mu.Lock()
+	t.stopRoutesExcept(nil)
+	t.routes = nil
+	t.mu.Unlock()
+	t.running.Wait()
+	t.server.Stop()
+	t.serving.Wait()
+	for _, l := range t.listeners {
+		_ = l.Close() // the server has done so, unless it never started
+	}
+}
+
+func (t *Transport) route(to raftimpl.NodeID) *route {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	return t.routes[to]
+}
+
+// Send implements Network.
+func (t *Transport) Send(to raftimpl.NodeID, ch Channel, payload []byte) {
+	checkPayload(payload)
+	if to == t.self {
+		t.post(to, ch, payload)
+		return
+	}
+	if r := t.route(to); r == nil || !r.link(ch).outbox.put(message{ch, payload}) {
+		t.reportLoss(to)
+	}
+}
+
+func (r *route) link(ch Channel) *link {
+	if ch.isBulk() {
+		return r.bulk
+	}
+	return r.small
+}
+
+// Call implements Network.
+func (t *Transport) Call(ctx context.Context, to raftimpl.NodeID, ch Channel, request []byte) ([]byte, error) {
+	if to == t.self {
+		return t.answer(ctx, ch, request)
+	}
+	var reply []byte
+	err := errUnreachable
+	if len(request) > MaxPayload {
+		err = errTooLarge
+	} else if r := t.route(to); r != nil {
+		reply, err = r.bulk.call(ctx, message{ch, request})
+	}
+	if err != nil {
+		return nil, fmt.Errorf("calling node %v: %w", to, err)
+	}
+	return reply, nil
+}
