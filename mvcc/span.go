@@ -58,3 +58,15 @@ func (s Span) Intersect(other Span) Span {
 func (s Span) After(key []byte) Span { return Span{successor(key), s.End} }
 
 func (s Span) endsAfter(key []byte) bool { return len(s.End) == 0 || bytes.Compare(key, s.End) < 0 }
+
+// Beyond returns the part of the span that follows other, which it must
+// overlap, and whether there is one.
+func (s Span) Beyond(other Span) (Span, bool) {
+	return Span{other.End, s.End}, len(other.End) > 0 && s.endsAfter(other.End)
+}
+
+// Overlaps reports whether a key is in both spans.
+func (s Span) Overlaps(other Span) bool { return !s.Intersect(other).Empty() }
+
+// Clone copies the bounds, so that they pin no larger buffer.
+func (s Span) Clone() Span { return Span{bytes.Clone(s.Start), bytes.Clone(s.End)} }

@@ -15,6 +15,10 @@ type Revision int64
 // FirstRevision is the revision of a store that nothing has changed.
 const FirstRevision Revision = 1
 
+// NeverCompacted is the compaction point before the first compaction. As in
+// etcd it lies below zero, so that compacting at revision 0 succeeds once.
+const NeverCompacted Revision = -1
+
 // LeaseID names a lease. Zero means none.
 type LeaseID int64
 
@@ -35,13 +39,15 @@ type KeyValue struct {
 	// deletion, which has only Key and Modified.
 	Version int64
 	Lease   LeaseID
+
+	omitted int64 // the length of a value that the reader did not ask for
 }
 
 // Deleted reports whether this version ends the key.
 func (kv *KeyValue) Deleted() bool { return kv.Version == 0 }
 
 // Size is the version's logical bytes, which is what quotas and regions count.
-func (kv *KeyValue) Size() int64 { return int64(len(kv.Key) + len(kv.Value)) }
+func (kv *KeyValue) Size() int64 { return int64(len(kv.Key)+len(kv.Value)) + kv.omitted }
 
 // Proto returns the version as etcd's API spells it.
 func (kv *KeyValue) Proto() *mvccpb.KeyValue {
@@ -62,6 +68,25 @@ type Write struct {
 	// ReplacedSize is zero if the key did not exist.
 	ReplacedSize  int64
 	ReplacedLease LeaseID
+}
+
+// Growth is the write's effect on the number of keys.
+func (w *Write) Growth() int64 {
+	switch w.Version {
+	case 0:
+		return -1
+	case 1:
+		return 1
+	}
+	return 0
+}
+
+// Garbage is the bytes that a compaction at the write's revision frees.
+func (w *Write) Garbage() int64 {
+	if w.Deleted() {
+		return w.ReplacedSize + w.Size()
+	}
+	return w.ReplacedSize
 }
 
 // Change is what one request did to the keys: at most one write for each, in

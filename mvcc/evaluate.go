@@ -1,0 +1,96 @@
+package mvcc
+
+import (
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+)
+
+// Evaluate decides what txn does after the snapshot: the branches it takes and
+// its writes, at the next revision. It does not run the ranges; Respond does.
+//
+// No put in a branch may overlap another put or a delete. Then no write
+// depends on an earlier one, except that a key is deleted only once.
+func (s Snapshot) Evaluate(txn *pb.TxnRequest, leaseExists func(LeaseID) bool) (Branches, []Write, error) {
+	e := evaluation{Snapshot: s, leaseExists: leaseExists}
+	if err := e.txn(txn); err != nil {
+		return nil, nil, err
+	}
+	return e.branches, e.writes, nil
+}
+
+type evaluation struct {
+	Snapshot
+	leaseExists func(LeaseID) bool
+
+	branches Branches
+	writes   []Write
+	deleted  *SpanMap[bool] // nil before the first delete
+}
+
+func (e *evaluation) txn(txn *pb.TxnRequest) error {
+	succeeded, err := e.holds(txn.Compare)
+	if err != nil {
+		return err
+	}
+	e.branches = append(e.branches, succeeded)
+	for _, op := range branch(txn, succeeded) {
+		switch op := op.Request.(type) {
+		case *pb.RequestOp_RequestRange:
+			err = e.checkRange(op.RequestRange)
+		case *pb.RequestOp_RequestPut:
+			err = e.put(op.RequestPut)
+		case *pb.RequestOp_RequestDeleteRange:
+			err = e.deleteRange(op.RequestDeleteRange)
+		case *pb.RequestOp_RequestTxn:
+			err = e.txn(op.RequestTxn)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (e *evaluation) checkRange(req *pb.RangeRequest) error {
+	// Within a Txn, etcd takes a negative revision for a compacted one.
+	if req.Revision != 0 && Revision(req.Revision) < e.Compacted {
+		return ErrCompacted
+	}
+	_, err := e.resolve(req.Revision)
+	return err
+}
+
+func (e *evaluation) put(req *pb.PutRequest) error {
+	if req.Lease != 0 && !e.leaseExists(LeaseID(req.Lease)) {
+		return ErrLeaseNotFound
+	}
+	prev, found, err := e.Reader.Get(req.Key, e.Revision)
+	if err != nil {
+		return err
+	}
+	if !found && (req.IgnoreValue || req.IgnoreLease) {
+		return ErrKeyNotFound
+	}
+	e.writes = append(e.writes, put(req, &prev, e.Revision+1))
+	return nil
+}
+
+func (e *evaluation) deleteRange(req *pb.DeleteRangeRequest) error {
+	if e.deleted == nil {
+		e.deleted = new(NewSpanMap(false))
+	}
+	span := SpanOf(req.Key, req.RangeEnd)
+	for part, deleted := range e.deleted.Within(span) {
+		if deleted {
+			continue
+		}
+		err := each(e.Reader, part, e.Revision, WithoutValues, func(kv KeyValue) bool {
+			e.writes = append(e.writes, Deletion(kv.Key, kv.Size(), kv.Lease, e.Revision+1))
+			return true
+		})
+		if err != nil {
+			return err
+		}
+	}
+	e.deleted.Set(span, true)
+	return nil
+}

@@ -1,0 +1,153 @@
+package mvcc
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/hmetcd/hmetcd/mvcc/engine"
+	"github.com/hmetcd/hmetcd/raftimpl/loop"
+)
+
+const (
+	flushPoll = 100 * time.Millisecond
+	// flushPatience is how long a write may wait for the memtable to fill by itself.
+	flushPatience = 3 * time.Second
+	erasedPerJob  = 4096
+)
+
+// Keeper does a Store's background work on a node's loop: it learns which
+// writes would survive a power cut, and frees the space of what is unneeded.
+type Keeper struct {
+	store *Store
+	loop  loop.Loop
+	fail  func(error)
+
+	waiting []flushWaiter // oldest first; a poll is under way while there are any
+	floors  map[Revision]int
+	erasing []erasure // the first is under way
+}
+
+type flushWaiter struct {
+	ticket engine.Ticket
+	since  time.Time
+	step   func()
+}
+
+type erasure struct {
+	rest Extent
+	// whole says that nothing of the generation is left afterwards.
+	whole bool
+}
+
+// NewKeeper reports a failure of the engine to fail.
+func NewKeeper(s *Store, l loop.Loop, fail func(error)) *Keeper {
+	return &Keeper{store: s, loop: l, fail: fail, floors: map[Revision]int{}}
+}
+
+// Run does work in a job and then, unless it failed, which stops the node, runs done.
+func (k *Keeper) Run(what string, work func() error, done func()) {
+	var err error
+	k.loop.Go(func() { err = work() }, func() {
+		if err != nil {
+			k.fail(fmt.Errorf("%s: %w", what, err))
+			return
+		}
+		done()
+	})
+}
+
+// Flush returns once every write so far would survive a power cut. It blocks.
+func (s *Store) Flush() error { return s.engine.Flush() }
+
+// AfterFlush runs step once the write with this ticket would survive a power cut.
+func (k *Keeper) AfterFlush(ticket engine.Ticket, step func()) {
+	k.waiting = append(k.waiting, flushWaiter{ticket, k.loop.Now(), step})
+	if len(k.waiting) == 1 {
+		k.loop.After(flushPoll, k.poll)
+	}
+}
+
+func (k *Keeper) poll() {
+	force := k.loop.Now().Sub(k.waiting[0].since) >= flushPatience
+	var flushed engine.Ticket
+	k.Run("flushing the store", func() (err error) {
+		if force {
+			if err := k.store.Flush(); err != nil {
+				return err
+			}
+		}
+		flushed, err = k.store.engine.Flushed()
+		return err
+	}, func() {
+		var due []func()
+		k.waiting = slices.DeleteFunc(k.waiting, func(w flushWaiter) bool {
+			if w.ticket <= flushed {
+				due = append(due, w.step)
+			}
+			return w.ticket <= flushed
+		})
+		if len(k.waiting) > 0 {
+			k.loop.After(flushPoll, k.poll)
+		}
+		for _, step := range due {
+			step()
+		}
+	})
+}
+
+// Hold keeps what a read at floor or later needs, in every generation, until
+// it is released. The engine discards below the lowest floor that is held.
+func (k *Keeper) Hold(floor Revision) (release func()) {
+	k.floors[floor]++
+	if k.floors[floor] == 1 {
+		k.setDiscard()
+	}
+	return func() {
+		if k.floors[floor]--; k.floors[floor] == 0 {
+			delete(k.floors, floor)
+			k.setDiscard()
+		}
+	}
+}
+
+func (k *Keeper) setDiscard() {
+	lowest := endOfTime
+	for floor := range k.floors {
+		lowest = min(lowest, floor)
+	}
+	if lowest != endOfTime {
+		k.store.engine.Discard(engine.Version(max(lowest, 0)))
+	}
+}
+
+// Erase frees an extent that no flushed state names any more. If whole is set,
+// nothing else of its generation is in use either.
+func (k *Keeper) Erase(x Extent, whole bool) {
+	if whole {
+		x.Span = Span{}
+	}
+	k.erasing = append(k.erasing, erasure{x, whole})
+	if len(k.erasing) == 1 {
+		k.eraseSome()
+	}
+}
+
+func (k *Keeper) eraseSome() {
+	e := k.erasing[0]
+	var resume []byte
+	k.Run("erasing dropped data", func() (err error) {
+		resume, err = k.store.engine.Erase(e.rest.keys(), erasedPerJob)
+		if err == nil && resume == nil && e.whole {
+			err = k.store.Retire(e.rest.Generation)
+		}
+		return err
+	}, func() {
+		if k.erasing[0].rest.Span.Start = resume; resume == nil {
+			k.erasing = k.erasing[1:]
+		}
+		if len(k.erasing) > 0 {
+			k.eraseSome()
+		}
+	})
+}

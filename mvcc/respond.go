@@ -1,0 +1,133 @@
+package mvcc
+
+import (
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+)
+
+// Respond builds the response of a Txn that was evaluated against this
+// snapshot and took these branches. It reads only what the response shows, so
+// a plain put reads nothing. Headers hold only a revision.
+func (s Snapshot) Respond(txn *pb.TxnRequest, branches Branches) (*pb.TxnResponse, error) {
+	// Evaluation has checked the ranges, against the compaction point of its time.
+	s.Compacted = NeverCompacted
+	r := response{Snapshot: s, next: s.Revision + 1, branches: branches}
+	if readsOwnWrites(txn) {
+		r.own = NewTail()
+		r.Reader = &Overlay{Tail: r.own, Base: s.Reader, BaseAt: s.Revision}
+	}
+	resp, err := r.txn(txn)
+	if err != nil {
+		return nil, err
+	}
+	resp.Header.Revision = int64(r.Revision)
+	return resp, nil
+}
+
+// readsOwnWrites reports whether a range or delete might follow a write.
+func readsOwnWrites(txn *pb.TxnRequest) bool {
+	if len(txn.Success) <= 1 && len(txn.Failure) <= 1 {
+		for op := range Operations(txn) {
+			if op.GetRequestTxn() != nil {
+				return true
+			}
+		}
+		return false
+	}
+	wrote := false
+	for op := range Operations(txn) {
+		deletes := op.GetRequestDeleteRange() != nil
+		if wrote && (deletes || op.GetRequestRange() != nil) {
+			return true
+		}
+		wrote = wrote || deletes || op.GetRequestPut() != nil
+	}
+	return false
+}
+
+// response is a Txn being answered. Its Snapshot moves to next with the first write.
+type response struct {
+	Snapshot
+	next     Revision
+	branches Branches // those still to take
+	own      *Tail    // the writes so far, if a later operation may see them
+}
+
+func (r *response) txn(txn *pb.TxnRequest) (*pb.TxnResponse, error) {
+	resp := &pb.TxnResponse{Header: &pb.ResponseHeader{}, Succeeded: r.branches[0]}
+	r.branches = r.branches[1:]
+	ops := branch(txn, resp.Succeeded)
+	resp.Responses = make([]*pb.ResponseOp, len(ops))
+	for i, op := range ops {
+		var err error
+		if resp.Responses[i], err = r.operation(op); err != nil {
+			return nil, err
+		}
+	}
+	return resp, nil
+}
+
+func (r *response) operation(op *pb.RequestOp) (*pb.ResponseOp, error) {
+	switch op := op.Request.(type) {
+	case *pb.RequestOp_RequestRange:
+		resp, err := r.Range(op.RequestRange)
+		return &pb.ResponseOp{Response: &pb.ResponseOp_ResponseRange{ResponseRange: resp}}, err
+	case *pb.RequestOp_RequestPut:
+		resp, err := r.put(op.RequestPut)
+		return &pb.ResponseOp{Response: &pb.ResponseOp_ResponsePut{ResponsePut: resp}}, err
+	case *pb.RequestOp_RequestDeleteRange:
+		resp, err := r.deleteRange(op.RequestDeleteRange)
+		return &pb.ResponseOp{Response: &pb.ResponseOp_ResponseDeleteRange{ResponseDeleteRange: resp}}, err
+	case *pb.RequestOp_RequestTxn:
+		resp, err := r.txn(op.RequestTxn)
+		return &pb.ResponseOp{Response: &pb.ResponseOp_ResponseTxn{ResponseTxn: resp}}, err
+	default:
+		panic("mvcc: an empty operation got past the request checks")
+	}
+}
+
+func (r *response) put(req *pb.PutRequest) (*pb.PutResponse, error) {
+	resp := &pb.PutResponse{}
+	if req.PrevKv || r.own != nil {
+		prev, found, err := r.Reader.Get(req.Key, r.Revision)
+		if err != nil {
+			return nil, err
+		}
+		if found && req.PrevKv {
+			resp.PrevKv = prev.Proto()
+		}
+		if r.own != nil {
+			r.own.Add(new(put(req, &prev, r.next)))
+		}
+	}
+	r.Revision = r.next
+	resp.Header = r.header()
+	return resp, nil
+}
+
+func (r *response) deleteRange(req *pb.DeleteRangeRequest) (resp *pb.DeleteRangeResponse, err error) {
+	resp = &pb.DeleteRangeResponse{}
+	span := SpanOf(req.Key, req.RangeEnd)
+	var deleted [][]byte
+	if req.PrevKv || r.own != nil {
+		err = each(r.Reader, span, r.Revision, Detail(req.PrevKv), func(kv KeyValue) bool {
+			deleted = append(deleted, kv.Key)
+			if req.PrevKv {
+				resp.PrevKvs = append(resp.PrevKvs, kv.Proto())
+			}
+			return true
+		})
+		resp.Deleted = int64(len(deleted))
+	} else {
+		resp.Deleted, err = count(r.Reader, span, r.Revision)
+	}
+	if r.own != nil {
+		for _, key := range deleted {
+			r.own.Add(&Write{KeyValue: KeyValue{Key: key, Modified: r.next}})
+		}
+	}
+	if resp.Deleted > 0 {
+		r.Revision = r.next
+	}
+	resp.Header = r.header()
+	return resp, err
+}

@@ -1,0 +1,74 @@
+package mvcc
+
+import (
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+)
+
+// chunkBytes is about the size of one message of a RangeStream.
+const chunkBytes = 1 << 20
+
+// RangeStream answers an unsorted, unfiltered range in chunks, all at the
+// revision of the first. It holds nothing open between chunks.
+type RangeStream struct {
+	req    *pb.RangeRequest
+	rest   Span
+	at     Revision
+	header *pb.ResponseHeader
+	sent   int64
+}
+
+// NewRangeStream starts before the first chunk.
+func NewRangeStream(req *pb.RangeRequest) *RangeStream {
+	return &RangeStream{req: req, rest: SpanOf(req.Key, req.RangeEnd)}
+}
+
+// Next reads a chunk from s, which must be no older than the snapshots before.
+// The last chunk, and only that, has a header, count and more. After an error
+// the same chunk can be asked for again.
+func (rs *RangeStream) Next(s Snapshot) (*pb.RangeResponse, error) {
+	if rs.req.CountOnly {
+		return s.Range(rs.req)
+	}
+	if rs.header == nil {
+		at, err := s.resolve(rs.req.Revision)
+		if err != nil {
+			return nil, err
+		}
+		rs.at, rs.header = at, s.header()
+	}
+	if rs.at < s.Compacted {
+		return nil, ErrCompacted
+	}
+
+	chunk := &pb.RangeResponse{}
+	sent, size := rs.sent, int64(0)
+	var unsent *Span
+	err := each(s.Reader, rs.rest, rs.at, Detail(!rs.req.KeysOnly), func(kv KeyValue) bool {
+		chunk.More = rs.req.Limit > 0 && sent == rs.req.Limit
+		if chunk.More || size >= chunkBytes {
+			unsent = &Span{kv.Key, rs.rest.End}
+			return false
+		}
+		out := kv.Proto()
+		if rs.req.KeysOnly {
+			omitValue(out, false)
+		}
+		chunk.Kvs = append(chunk.Kvs, out)
+		sent++
+		size += int64(len(out.Key) + len(out.Value) + writeOverhead)
+		return true
+	})
+	if err == nil && chunk.More {
+		chunk.Count, err = count(s.Reader, *unsent, rs.at)
+	}
+	switch {
+	case err != nil:
+		return nil, err
+	case unsent == nil || chunk.More:
+		chunk.Header = rs.header
+		chunk.Count += sent
+	default:
+		rs.rest, rs.sent = *unsent, sent
+	}
+	return chunk, nil
+}

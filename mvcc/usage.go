@@ -1,0 +1,93 @@
+package mvcc
+
+import (
+	"bytes"
+
+	"github.com/hmetcd/hmetcd/raftimpl/wire"
+)
+
+// Usage describes the versions of a span that are not yet compacted.
+type Usage struct {
+	Bytes int64 // logical bytes, of deletions too
+	Keys  int64 // that exist at the latest revision
+	// Garbage is the lowest revision at which a compaction frees anything, or zero.
+	Garbage Revision
+}
+
+// Add includes the usage of another span.
+func (u *Usage) Add(other Usage) {
+	u.Bytes += other.Bytes
+	u.Keys += other.Keys
+	if other.Garbage != 0 && (u.Garbage == 0 || other.Garbage < u.Garbage) {
+		u.Garbage = other.Garbage
+	}
+}
+
+// Note includes a write.
+func (u *Usage) Note(w *Write) {
+	added := Usage{Bytes: w.Size(), Keys: w.Growth()}
+	if w.Garbage() > 0 {
+		added.Garbage = w.Modified
+	}
+	u.Add(added)
+}
+
+// Encode appends the usage to w.
+func (u Usage) Encode(w *wire.Writer) {
+	w.Int(u.Bytes)
+	w.Int(u.Keys)
+	u.Garbage.Encode(w)
+}
+
+// DecodeUsage reads what Usage.Encode wrote.
+func DecodeUsage(r *wire.Reader) Usage {
+	return Usage{Bytes: r.Int(), Keys: r.Int(), Garbage: DecodeRevision(r)}
+}
+
+// Measure returns the usage of the extent's versions up to through, after a
+// compaction at compacted. It reads them all.
+func (s *Store) Measure(x Extent, compacted, through Revision) (total Usage, err error) {
+	err = s.MeasureKeys(x, compacted, through, func(_ []byte, u Usage) bool {
+		total.Add(u)
+		return true
+	})
+	return total, err
+}
+
+// MeasureKeys is Measure key by key, for the keys that use anything, until
+// visit returns false. A key's bytes last for its visit only.
+func (s *Store) MeasureKeys(x Extent, compacted, through Revision, visit func(key []byte, u Usage) bool) error {
+	var (
+		key      []byte
+		usage    Usage
+		replaced Revision // when the next version of key to be seen was replaced
+		wanted   = true
+	)
+	finishKey := func() {
+		if usage.Bytes > 0 {
+			wanted = visit(key, usage)
+		}
+	}
+	err := versions(s.engine.History, x, through, func(kv KeyValue) bool {
+		if !bytes.Equal(kv.Key, key) {
+			finishKey()
+			key, usage, replaced = append(key[:0], kv.Key...), Usage{}, 0
+		}
+		version := Usage{Bytes: kv.Size(), Garbage: replaced}
+		if kv.Deleted() {
+			version.Garbage = kv.Modified
+		}
+		if version.Garbage == 0 {
+			version.Keys = 1
+		}
+		if version.Garbage == 0 || version.Garbage > compacted {
+			usage.Add(version)
+		}
+		replaced = kv.Modified
+		return wanted
+	})
+	if err == nil && wanted {
+		finishKey()
+	}
+	return err
+}
