@@ -1,0 +1,152 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+
+	"github.com/dgraph-io/badger/v4"
+	"github.com/dgraph-io/badger/v4/options"
+)
+
+const memtableBytes = 16 << 20
+
+// Badger is the Engine on disk. docs/storage.md explains the hazards that shape it.
+type Badger struct {
+	db  *badger.DB
+	dir string
+
+	// Every call holds inUse for reading, and Close takes it for good: Badger
+	// unmaps its files under any reader that is left.
+	inUse     sync.RWMutex
+	closeOnce sync.Once
+
+	writer  writer
+	durable durability
+}
+
+var _ Engine = (*Badger)(nil)
+
+// OpenBadger opens the engine in dir, or creates it. It drops whatever was not
+// flushed, so the caller must hold a lock that keeps other processes out.
+func OpenBadger(dir string, logger *slog.Logger) (*Badger, error) {
+	b, err := openBadger(dir, logger)
+	if err != nil {
+		return nil, fmt.Errorf("opening the store in %s: %w", dir, err)
+	}
+	return b, nil
+}
+
+func openBadger(dir string, logger *slog.Logger) (*Badger, error) {
+	if err := prepareDirectory(dir); err != nil {
+		return nil, err
+	}
+	db, err := badger.OpenManaged(badgerOptions(dir, logger))
+	if err != nil {
+		return nil, err
+	}
+	b := &Badger{db: db, dir: dir}
+	b.Discard(0)
+	flushed := newestMarker(db)
+	b.durable.flushed.Store(uint64(flushed))
+	b.writer = writer{request: request{db: db, committed: flushed}, blobs: map[string]ownedBlob{}}
+	if err := b.writer.loadBlobs(); err != nil {
+		return nil, errors.Join(err, db.Close())
+	}
+	return b, nil
+}
+
+func badgerOptions(dir string, logger *slog.Logger) badger.Options {
+	o := badger.DefaultOptions(dir)
+	o.Logger = badgerLogger{logger}
+	o.BypassLockGuard = true
+	o.MetricsEnabled = false
+	o.DetectConflicts = false
+	o.SyncWrites = false
+	o.NumVersionsToKeep = 1
+
+	o.ValueThreshold = valueThreshold
+	o.ValueLogFileSize = valueThreshold
+
+	// Plain blocks are read in place from the page cache, so a cache of our
+	// own would only hold a second copy.
+	o.Compression = options.None
+	o.BlockCacheSize = 0
+
+	o.MemTableSize = memtableBytes
+	o.NumMemtables = 2
+	o.NumCompactors = 2
+	// A table is built on the heap, in twice its size, and many at once.
+	o.BaseTableSize = 8 << 20
+	o.TableSizeMultiplier = 1
+	o.BaseLevelSize = 64 << 20
+	// Badger merges any four idle tables of level 0, and drops their deletions
+	// if the lower levels are empty, even while older tables are on their way
+	// there. Room for only three more rules that out.
+	o.NumLevelZeroTables = 5
+	o.NumLevelZeroTablesStall = o.NumLevelZeroTables + 3
+	return o
+}
+
+// prepareDirectory leaves only what can be trusted after a power cut. The
+// value log holds nothing of ours, and a torn one would stop Badger from opening.
+func prepareDirectory(dir string) error {
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return err
+	}
+	files, err := os.ReadDir(dir)
+	if err != nil {
+		return err
+	}
+	_, err = os.Stat(filepath.Join(dir, badger.ManifestFilename))
+	unlisted := errors.Is(err, fs.ErrNotExist)
+	for _, file := range files {
+		switch filepath.Ext(file.Name()) {
+		case memtableExtension, ".vlog":
+			if err := os.Remove(filepath.Join(dir, file.Name())); err != nil {
+				return err
+			}
+		case ".sst":
+			// Badger would start an empty manifest and delete every table.
+			if unlisted {
+				return fmt.Errorf("there are tables but no %s: %w", badger.ManifestFilename, ErrDamaged)
+			}
+		}
+	}
+	return syncDirectory(filepath.Dir(filepath.Clean(dir)))
+}
+
+// Discard implements Engine.
+func (b *Badger) Discard(v Version) { b.db.SetDiscardTs(uint64(stampOf(v))) }
+
+// Close implements Engine. It waits for calls in progress.
+func (b *Badger) Close() error {
+	err := ErrClosed
+	b.closeOnce.Do(func() {
+		b.inUse.Lock()
+		if err = b.db.Close(); err != nil {
+			err = fmt.Errorf("closing the store in %s: %w", b.dir, err)
+		}
+	})
+	return err
+}
+
+// badgerLogger demotes Badger's information, which means little to an operator.
+type badgerLogger struct{ logger *slog.Logger }
+
+func (l badgerLogger) Errorf(format string, args ...any)   { l.log(slog.LevelError, format, args) }
+func (l badgerLogger) Warningf(format string, args ...any) { l.log(slog.LevelWarn, format, args) }
+func (l badgerLogger) Infof(format string, args ...any)    { l.log(slog.LevelDebug, format, args) }
+func (l badgerLogger) Debugf(string, ...any)               {}
+
+func (l badgerLogger) log(level slog.Level, format string, args []any) {
+	if ctx := context.Background(); l.logger.Enabled(ctx, level) {
+		l.logger.Log(ctx, level, "badger", "detail", strings.TrimSpace(fmt.Sprintf(format, args...)))
+	}
+}

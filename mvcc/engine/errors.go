@@ -1,0 +1,28 @@
+package engine
+
+import (
+	"errors"
+	"fmt"
+)
+
+var (
+	// ErrDamaged is in every error that stored bytes caused.
+	ErrDamaged = errors.New("the data is damaged; check the disk, then replace this node or restore it from a snapshot")
+	// ErrClosed is what an engine answers once Close has begun.
+	ErrClosed = errors.New("the storage engine is closed")
+)
+
+// checkEntries refuses a whole Write before any of it takes effect.
+func checkEntries(entries []Entry) error {
+	for i := range entries {
+		switch e := &entries[i]; {
+		case len(e.Key) == 0:
+			return fmt.Errorf("writing to space %d: the key is empty", e.Space)
+		case e.Version >= Latest:
+			return fmt.Errorf("writing key %.64q: version %d is out of range", e.Key, e.Version)
+		case int64(len(e.Key))+int64(len(e.Value)) > maxEntryBytes:
+			return fmt.Errorf("writing key %.64q: the entry is over %d bytes", e.Key, int64(maxEntryBytes))
+		}
+	}
+	return nil
+}

@@ -1,0 +1,88 @@
+package engine
+
+import (
+	"fmt"
+
+	"github.com/dgraph-io/badger/v4"
+)
+
+// Badger silently splits a batch at 15% of a memtable or about 26,000 entries.
+// These bounds stay under both.
+const (
+	maxRequestBytes   = memtableBytes / 8
+	maxRequestRecords = 20_000
+	// recordOverhead covers our header and what Badger adds when it sizes an entry.
+	recordOverhead = 32
+)
+
+var markerKey = []byte{tagMarker}
+
+// request gathers records that Badger will put in one memtable, so that they
+// survive a crash together or not at all. Each carries a marker stamped with
+// its ticket.
+type request struct {
+	db        *badger.DB
+	committed Ticket
+	// err is final: a write after a lost one would leave a hole in the prefix.
+	err error
+
+	records []pendingRecord
+	bytes   int
+	buffer  []byte
+}
+
+type pendingRecord struct {
+	entry badger.Entry
+	stamp stamp
+}
+
+// ticket is the stamp of the request being gathered.
+func (r *request) ticket() stamp { return stamp(r.committed + 1) }
+
+// reserve makes sure that the next records fit in one request.
+func (r *request) reserve(records, bytes int) {
+	if len(r.records)+records > maxRequestRecords || r.bytes+bytes+records*recordOverhead > maxRequestBytes {
+		r.commit()
+	}
+}
+
+// add copies a record into space that was reserved.
+func (r *request) add(key []byte, rec record) {
+	start := len(r.buffer)
+	r.buffer = appendRecord(append(r.buffer, key...), key, rec)
+	entry := badger.Entry{Key: r.buffer[start:][:len(key)], Value: r.buffer[start+len(key):]}
+	if rec.deleted() {
+		// Badger treats what has expired as it does a tombstone, which could
+		// hold neither a checksum nor the tail of a long key.
+		entry.ExpiresAt = 1
+	}
+	r.records = append(r.records, pendingRecord{entry, rec.stamp})
+	r.bytes += len(key) + len(rec.body) + recordOverhead
+}
+
+func (r *request) commit() {
+	if len(r.records) == 0 {
+		return
+	}
+	if r.err == nil {
+		r.add(markerKey, record{stamp: r.ticket()})
+		if err := r.send(); err != nil {
+			r.err = fmt.Errorf("writing to the store (check the disk, then restart): %w", err)
+		} else {
+			r.committed++
+		}
+	}
+	clear(r.records)
+	r.records, r.buffer, r.bytes = r.records[:0], r.buffer[:0], 0
+}
+
+func (r *request) send() error {
+	batch := r.db.NewManagedWriteBatch()
+	for i := range r.records {
+		if err := batch.SetEntryAt(&r.records[i].entry, uint64(r.records[i].stamp)); err != nil {
+			batch.Cancel()
+			return err
+		}
+	}
+	return batch.Flush()
+}

@@ -1,0 +1,157 @@
+package engine
+
+import (
+	"bytes"
+	"sync"
+	"sync/atomic"
+)
+
+// writer turns entries into requests, one caller at a time.
+type writer struct {
+	// written is the last ticket that holds more than padding, or zero if none does since the open.
+	written atomic.Uint64
+
+	mu sync.Mutex
+	request
+	// blobs holds the stored keys whose newest version is in a blob. It spares
+	// every other write a read, at one item for each MiB of data at most.
+	blobs map[string]ownedBlob
+	key   []byte
+}
+
+// Write implements Engine.
+func (b *Badger) Write(entries []Entry) (Ticket, error) {
+	if err := checkEntries(entries); err != nil {
+		return 0, err
+	}
+	if !b.inUse.TryRLock() {
+		return 0, ErrClosed
+	}
+	defer b.inUse.RUnlock()
+	w := &b.writer
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if len(entries) == 0 {
+		return Ticket(max(w.written.Load(), b.durable.flushed.Load())), w.err
+	}
+	for i := 0; i < len(entries) && w.err == nil; i++ {
+		w.put(&entries[i])
+	}
+	return w.finish()
+}
+
+func (w *writer) finish() (Ticket, error) {
+	w.commit()
+	if w.err != nil {
+		return 0, w.err
+	}
+	w.written.Store(uint64(w.committed))
+	return w.committed, nil
+}
+
+func (w *writer) put(e *Entry) {
+	w.key = appendDataKey(w.key[:0], e.Space, e.Key)
+	rec := record{body: payloadOf(e)}
+	if e.Deleted {
+		rec.flags = flagDeleted
+	}
+	if len(rec.body) > maxBodyBytes {
+		w.putLarge(e.Version, rec)
+	} else {
+		w.putRecord(e.Version, rec, 0)
+	}
+}
+
+// putRecord stamps rec and adds it under w.key. It leaves room in the same
+// request for freeing that many more records of a blob.
+func (w *writer) putRecord(v Version, rec record, frees int) stamp {
+	old, hasBlob := w.blobs[string(w.key)]
+	if hasBlob {
+		frees += old.records()
+	}
+	w.reserve(1+frees, len(w.key)+len(rec.body)+frees*chunkKeyBytes)
+	rec.stamp = stampOf(v)
+	if v == Unversioned {
+		rec.stamp = w.ticket()
+	}
+	w.add(w.key, rec)
+	if hasBlob && rec.stamp >= old.owner {
+		w.free(old.blob, rec.stamp)
+		delete(w.blobs, string(w.key))
+	}
+	return rec.stamp
+}
+
+// doomed is a version that Erase has found.
+type doomed struct {
+	key    []byte
+	stamp  stamp
+	blob   blob
+	newest bool
+}
+
+// Erase implements Engine.
+func (b *Badger) Erase(r Range, limit int) (resume []byte, err error) {
+	if !b.inUse.TryRLock() {
+		return nil, ErrClosed
+	}
+	defer b.inUse.RUnlock()
+	var found []doomed
+	// Deletions count, to bound the work, but not those of the first key,
+	// which an earlier call may have left there.
+	budget, firstKey := max(limit, 1), true
+	err = walk(b.db, r, func(key []byte, c *cursor) (bool, error) {
+		storedKey := bytes.Clone(c.key)
+		for newest := true; newest || c.older(); newest = false {
+			if budget == 0 {
+				resume = bytes.Clone(key)
+				return false, nil
+			}
+			if !c.record.deleted() {
+				held, err := blobOf(storedKey, c.record)
+				if err != nil {
+					return false, err
+				}
+				found = append(found, doomed{storedKey, c.record.stamp, held, newest})
+			}
+			if !c.record.deleted() || !firstKey {
+				budget--
+			}
+			if c.record.stamp < firstVersioned {
+				break
+			}
+		}
+		firstKey = false
+		return true, nil
+	})
+	if err == nil && len(found) > 0 {
+		err = b.writer.erase(found)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return resume, nil
+}
+
+// erase replaces each version with a deletion, which frees its value whatever
+// the discard point. Badger does not promise which of two records with one
+// stamp wins, so a deletion above the newest makes sure that all go in the end.
+func (w *writer) erase(found []doomed) error {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for _, d := range found {
+		w.reserve(2+d.blob.records(), 2*len(d.key)+d.blob.records()*chunkKeyBytes)
+		if d.newest {
+			w.add(d.key, record{stamp: d.stamp + 1, flags: flagDeleted})
+			delete(w.blobs, string(d.key))
+		}
+		if d.stamp >= firstVersioned {
+			w.add(d.key, record{stamp: d.stamp, flags: flagDeleted})
+		}
+		if d.blob.size > 0 {
+			w.free(d.blob, w.ticket())
+		}
+	}
+	_, err := w.finish()
+	return err
+}
