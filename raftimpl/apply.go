@@ -1,0 +1,139 @@
+package raftimpl
+
+import (
+	"fmt"
+	"slices"
+)
+
+// maxApplyBytes bounds a batch of Committed, unless one proposal is larger.
+const maxApplyBytes = 4 << 20
+
+// Committed returns a copy of the next entries to apply: committed, and on this
+// disk. They never end in an EntryFragment, and an EntryMembership comes last.
+func (r *Replica) Committed() []Entry {
+	l := &r.log
+	if r.lacksState() {
+		return nil
+	}
+	ready := l.between(l.applied, min(l.commit, l.stable))
+	n, size := 0, 0
+	for i, e := range ready {
+		if size += e.size(); size > maxApplyBytes && n > 0 {
+			break
+		}
+		if e.Kind != EntryFragment {
+			n = i + 1
+		}
+		if e.Kind == EntryMembership {
+			break
+		}
+	}
+	if n == 0 {
+		return nil
+	}
+	return slices.Clone(ready[:n])
+}
+
+// Applied says that the machine has applied a batch of Committed that ended at
+// index, and who the members are now.
+func (r *Replica) Applied(index Index, members Membership) {
+	allowed := 0
+	if r.log.between(index-1, index)[0].Kind == EntryMembership {
+		allowed = 1
+	}
+	if missing(members.Voters, r.members.Voters)+missing(r.members.Voters, members.Voters) > allowed {
+		panic(fmt.Sprintf("raft: entry %d may change %d voters, but turned %v into %v",
+			index, allowed, r.members.Voters, members.Voters))
+	}
+	r.log.applied = index
+	if allowed > 0 {
+		r.setMembers(members)
+	}
+}
+
+// missing counts the IDs in from that are not in in.
+func missing(from, in []ReplicaID) (n int) {
+	for _, id := range from {
+		if !slices.Contains(in, id) {
+			n++
+		}
+	}
+	return n
+}
+
+func (r *Replica) isVoter(id ReplicaID) bool { return slices.Contains(r.members.Voters, id) }
+
+func (r *Replica) quorum() int { return len(r.members.Voters)/2 + 1 }
+
+func (r *Replica) setMembers(members Membership) {
+	r.members = members
+	switch {
+	case r.role == roleLeader:
+		r.leadMembers()
+	case !r.isVoter(r.id):
+		if r.role != roleFollower {
+			r.becomeFollower()
+		}
+	case r.role != roleFollower:
+		r.tally()
+	case len(members.Voters) == 1:
+		r.campaign(urgePoll)
+	case r.election.urge != urgeNone:
+		r.campaign(r.election.urge)
+	}
+}
+
+// ProveCommit takes it on trust that p is committed. If the log lacks p, the
+// highest such proof waits for it.
+func (r *Replica) ProveCommit(p Position) {
+	if r.log.has(p) {
+		r.log.commit = max(r.log.commit, p.Index)
+	} else if p.Index > r.proof.Index {
+		r.proof = p
+	}
+}
+
+// lacksState reports whether no entry can be applied until a snapshot comes.
+func (r *Replica) lacksState() bool {
+	return r.log.applied == 0 || r.log.applied < r.log.cut.Index
+}
+
+// WantsSnapshot reports whether the state at p takes the replica further than
+// its own log can.
+func (r *Replica) WantsSnapshot(p Position) bool {
+	if r.lacksState() {
+		return p.Index > 0 && p.Index >= r.log.cut.Index && (r.log.has(p) || p.Index > r.log.commit)
+	}
+	return p.Index > r.log.commit && !r.log.has(p)
+}
+
+// Restore says that the machine's state is now the one at p, which is committed
+// and after all that it had applied.
+func (r *Replica) Restore(p Position, members Membership) {
+	r.adopt(p, members)
+	r.Trim(p.Index)
+	r.unsaved.whole = true
+	r.Wake()
+	if r.role == roleFollower && r.leader != (ReplicaID{}) {
+		r.send(r.message(msgPoke, r.leader))
+	}
+}
+
+// adopt keeps a log that holds p, since the entries after it may have been
+// acknowledged. So it does one that is cut beyond p, and waits for a later state.
+func (r *Replica) adopt(p Position, members Membership) {
+	l := &r.log
+	if p.Term > r.term {
+		r.enterTerm(p.Term)
+	}
+	if p.Index >= l.cut.Index && !l.has(p) {
+		l.reset(p)
+		r.unsaved.whole, r.following = true, following{}
+		if r.role != roleFollower {
+			r.becomeFollower()
+		}
+	}
+	l.applied, l.commit = p.Index, max(l.commit, p.Index)
+	l.taken, l.stable = max(l.taken, p.Index), max(l.stable, p.Index)
+	r.setMembers(members)
+}
