@@ -1,0 +1,173 @@
+// Package watch serves etcd's Watch streams from the changes that a member
+// applies and the history in its store. It knows nothing of Raft, regions or
+// gRPC's transport.
+//
+// A watcher is synced while it has a subscription, through which the Hub puts
+// its events on the stream's queue. One that starts in the past, or whose queue
+// is full, is behind: its stream reads for it from the Store, so that a slow
+// client costs a writer nothing and the member a bounded amount of memory.
+package watch
+
+import (
+	"context"
+	"fmt"
+	"sync"
+
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+
+	"github.com/hmetcd/hmetcd/mvcc"
+)
+
+// Store is the history that watchers read. Its methods block, and any goroutine
+// may call them. An error other than mvcc.ErrCompacted is tried again after a pause.
+type Store interface {
+	// Events returns, in order, the writes to keys in span of the whole
+	// revisions from..through, where through <= upTo is as far as a bounded batch
+	// got. It returns mvcc.ErrCompacted if from is below the compaction point.
+	Events(ctx context.Context, span mvcc.Span, from, upTo mvcc.Revision) (events []mvcc.KeyValue, through mvcc.Revision, err error)
+	// Previous returns key as it was just before rev, if it existed, or
+	// mvcc.ErrCompacted if that is no longer kept.
+	Previous(ctx context.Context, key []byte, rev mvcc.Revision) (mvcc.KeyValue, bool, error)
+}
+
+// Config is what a Hub needs of its member.
+type Config struct {
+	Store Store
+	// Header makes a response's header. Any goroutine may call it.
+	Header func(mvcc.Revision) *pb.ResponseHeader
+}
+
+// Hub hands a member's changes to its synced watchers. Publish, Compact and
+// Reset wait for no client and no Store.
+type Hub struct {
+	config Config
+
+	// mu also guards every queue and subscription.
+	mu        sync.Mutex
+	current   mvcc.Revision
+	compacted mvcc.Revision
+	synced    index
+	matched   []*subscription // by the change being published
+}
+
+// NewHub returns a Hub at mvcc.FirstRevision, with nothing compacted.
+func NewHub(config Config) *Hub {
+	return &Hub{config: config, current: mvcc.FirstRevision, compacted: mvcc.NeverCompacted}
+}
+
+// subscription is one unbroken spell of a watcher being synced. Its queue gets
+// every event from a revision on, or else a notice of where they stopped.
+type subscription struct {
+	watcher *watcher
+	queue   *queue
+	from    mvcc.Revision
+
+	// events are its share of the change being published, unless the queue had no room.
+	events     []*event
+	overflowed bool
+}
+
+// Publish announces the next revisions, which the Store must already be able to read.
+func (h *Hub) Publish(changes []mvcc.Change) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	for i := range changes {
+		change := &changes[i]
+		if change.Revision != h.current+1 {
+			panic(fmt.Sprintf("watch: revision %d published after %d", change.Revision, h.current))
+		}
+		h.current = change.Revision
+		if len(h.synced.all) > 0 {
+			h.publish(change)
+		}
+	}
+}
+
+func (h *Hub) publish(change *mvcc.Change) {
+	for i := range change.Writes {
+		h.match(&change.Writes[i])
+	}
+	for _, sub := range h.matched {
+		if sub.overflowed {
+			h.synced.remove(sub)
+		}
+		sub.queue.push(delivery{sub, change.Revision, sub.events})
+		sub.events = nil
+	}
+	clear(h.matched)
+	h.matched = h.matched[:0]
+}
+
+func (h *Hub) match(write *mvcc.Write) {
+	var alone []*event
+	h.synced.match(write.Key, func(sub *subscription) {
+		if sub.overflowed || h.current < sub.from || !sub.watcher.wants(&write.KeyValue) {
+			return
+		}
+		// Room is checked once for a revision, since a watcher gets all of it or none.
+		if sub.events == nil {
+			h.matched = append(h.matched, sub)
+			if sub.overflowed = sub.queue.full(); sub.overflowed {
+				return
+			}
+		}
+		if alone == nil {
+			alone = []*event{detachedEvent(write.KeyValue)}
+		}
+		if sub.events == nil {
+			sub.events = alone // has no spare capacity, so an append copies it
+		} else {
+			sub.events = append(sub.events, alone[0])
+		}
+		sub.queue.charge(alone[0], write.Size()+write.ReplacedSize)
+	})
+}
+
+// Compact moves the compaction point. It ends watchers that are behind it when they next read.
+func (h *Hub) Compact(compacted mvcc.Revision) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.compacted = compacted
+}
+
+// Reset moves the Hub to a revision that the member reached without publishing
+// what led there. Synced watchers read what they missed from the Store.
+func (h *Hub) Reset(current, compacted mvcc.Revision) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if current != h.current {
+		for sub := range h.synced.all {
+			sub.queue.push(delivery{sub: sub, revision: max(sub.from, h.current+1)})
+		}
+		h.synced = index{}
+	}
+	h.current, h.compacted = current, compacted
+}
+
+func (h *Hub) position() (current, compacted mvcc.Revision) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return h.current, h.compacted
+}
+
+// subscribe queues w's events after the revision it returns, or from w.next if that is later.
+func (h *Hub) subscribe(w *watcher, q *queue) (*subscription, mvcc.Revision) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	sub := &subscription{watcher: w, queue: q, from: max(w.next, h.current+1)}
+	h.synced.add(sub)
+	return sub, h.current
+}
+
+func (h *Hub) unsubscribe(sub *subscription) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.synced.remove(sub)
+}
+
+// take empties q, which held all that there is for it through the revision returned.
+func (h *Hub) take(q *queue) ([]delivery, mvcc.Revision) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return q.take(), h.current
+}
