@@ -10,6 +10,9 @@ const maxApplyBytes = 4 << 20
 
 // Committed returns a copy of the next entries to apply: committed, and on this
 // disk. They never end in an EntryFragment, and an EntryMembership comes last.
+//
+// An EntryMembership also waits until the disk knows it to be committed. If one
+// of two voters forgot the other's removal, it could never be elected again.
 func (r *Replica) Committed() []Entry {
 	l := &r.log
 	if r.lacksState() {
@@ -19,6 +22,10 @@ func (r *Replica) Committed() []Entry {
 	n, size := 0, 0
 	for i, e := range ready {
 		if size += e.size(); size > maxApplyBytes && n > 0 {
+			break
+		}
+		if e.Kind == EntryMembership && e.Index > l.stableCommit {
+			r.unsaved.commit = e.Index > l.takenCommit
 			break
 		}
 		if e.Kind != EntryFragment {
@@ -37,19 +44,19 @@ func (r *Replica) Committed() []Entry {
 // Applied says that the machine has applied a batch of Committed that ended at
 // index, and who the members are now.
 func (r *Replica) Applied(index Index, members Membership) {
-	allowed := 0
-	if r.log.between(index-1, index)[0].Kind == EntryMembership {
-		allowed = 1
-	}
-	if missing(members.Voters, r.members.Voters)+missing(r.members.Voters, members.Voters) > allowed {
-		panic(fmt.Sprintf("raft: entry %d may change %d voters, but turned %v into %v",
-			index, allowed, r.members.Voters, members.Voters))
+	isChange := r.log.between(index-1, index)[0].Kind == EntryMembership
+	voters := distance(members.Voters, r.members.Voters)
+	if voters > 1 || !isChange && voters+distance(members.Learners, r.members.Learners) > 0 {
+		panic(fmt.Sprintf("raft: entry %d turned %v into %v, but only a membership entry may change the members, and one voter at most",
+			index, r.members, members))
 	}
 	r.log.applied = index
-	if allowed > 0 {
+	if isChange {
 		r.setMembers(members)
 	}
 }
+
+func distance(a, b []ReplicaID) int { return missing(a, b) + missing(b, a) }
 
 // missing counts the IDs in from that are not in in.
 func missing(from, in []ReplicaID) (n int) {

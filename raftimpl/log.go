@@ -25,6 +25,8 @@ type log struct {
 	applied Index // below cut only while the machine waits for a snapshot
 	taken   Index // handed to the disk
 	stable  Index // on the disk; at most taken
+	// The commit index of the last write that began, and of the last that ended.
+	takenCommit, stableCommit Index
 }
 
 func newLog(s Stored) log {

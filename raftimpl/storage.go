@@ -12,17 +12,18 @@ type Stored struct {
 	Entries []Entry
 }
 
-// unsaved is what the disk lacks, apart from entries. A new commit index or cut
-// is not worth a write: it goes with the next.
+// unsaved is what the disk lacks, apart from entries. A new cut, and as a rule
+// a new commit index, is not worth a write: it goes with the next.
 type unsaved struct {
 	vote         bool // term or vote, not yet taken
 	voteInFlight bool
 	whole        bool // the log must be written anew
+	commit       bool // a membership entry waits for the commit index
 }
 
 // HasWrite reports whether TakeWrite has anything that is worth a write.
 func (r *Replica) HasWrite() bool {
-	return r.unsaved.vote || r.unsaved.whole || r.log.taken < r.log.lastIndex()
+	return r.unsaved.vote || r.unsaved.whole || r.unsaved.commit || r.log.taken < r.log.lastIndex()
 }
 
 // TakeWrite returns what to write, atomically, before calling Written. Its
@@ -37,14 +38,14 @@ func (r *Replica) TakeWrite() (w Stored, whole bool) {
 	if whole = r.unsaved.whole; !whole {
 		after, through = l.taken, l.batchEnd(l.taken, through, maxWriteBytes)
 	}
-	l.taken = through
+	l.taken, l.takenCommit = through, min(l.commit, through)
 	r.unsaved = unsaved{voteInFlight: r.unsaved.vote}
 	return r.stored(after, through), whole
 }
 
 // Written says that the last TakeWrite is on disk.
 func (r *Replica) Written() {
-	r.log.stable, r.unsaved.voteInFlight = r.log.taken, false
+	r.log.stable, r.log.stableCommit, r.unsaved.voteInFlight = r.log.taken, r.log.takenCommit, false
 	if r.role == roleLeader {
 		r.advanceCommit()
 	}
