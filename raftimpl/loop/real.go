@@ -2,6 +2,7 @@ package loop
 
 import (
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -13,8 +14,8 @@ const spareWorkers = 8
 // its callers: each limits what it has outstanding.
 type Real struct {
 	mu      sync.Mutex
-	queue   []func() // guarded by mu
-	stopped bool     // guarded by mu
+	queue   []func()    // guarded by mu
+	stopped atomic.Bool // set under mu
 
 	wake    chan struct{}
 	spare   chan task
@@ -42,8 +43,8 @@ func (l *Real) Start() {
 // It must not be called from a step or a job.
 func (l *Real) Stop() {
 	l.mu.Lock()
-	if !l.stopped {
-		l.stopped, l.queue = true, nil
+	if !l.stopped.Swap(true) {
+		l.queue = nil
 		close(l.done)
 	}
 	l.mu.Unlock()
@@ -57,7 +58,7 @@ func (l *Real) Now() time.Time { return time.Now() }
 func (l *Real) Post(step func()) {
 	l.mu.Lock()
 	first := len(l.queue) == 0
-	if !l.stopped {
+	if !l.stopped.Load() {
 		l.queue = append(l.queue, step)
 	}
 	l.mu.Unlock()
@@ -112,6 +113,9 @@ func (l *Real) runSteps() {
 		steps, l.queue = l.queue, steps[:0]
 		l.mu.Unlock()
 		for _, step := range steps {
+			if l.stopped.Load() {
+				return
+			}
 			step()
 		}
 		clear(steps)

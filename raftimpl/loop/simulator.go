@@ -26,7 +26,7 @@ func (s *Simulator) Now() time.Time { return s.now }
 // After schedules an event that belongs to no node.
 func (s *Simulator) After(d time.Duration, run func()) {
 	s.serial++
-	heap.Push(&s.events, event{at: s.now.Add(d), serial: s.serial, run: run})
+	heap.Push(&s.events, event{at: s.now.Add(max(d, 0)), serial: s.serial, run: run})
 }
 
 // Run lets d pass.
