@@ -19,6 +19,8 @@ const (
 	maxBackoff = 200 * time.Millisecond
 	// drainTime is how long a link that is no longer wanted may go on sending.
 	drainTime = 250 * time.Millisecond
+
+	textConnected = "connected to a peer"
 )
 
 // link keeps one connection to a peer, and sends its outbox over it. Without a
@@ -67,10 +69,13 @@ func (l *link) stop() {
 func (l *link) wake() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.client == nil && l.pending == nil && l.ctx.Err() == nil {
-		l.pending = make(chan struct{})
-		l.hurry()
+	if l.client != nil || l.ctx.Err() != nil {
+		return
 	}
+	if l.pending == nil {
+		l.pending = make(chan struct{})
+	}
+	l.hurry()
 }
 
 // patience returns a context that the next wake ends.
@@ -185,7 +190,7 @@ func (l *link) connect(patient context.Context, url string) bool {
 		return false
 	}
 
-	l.log(slog.LevelInfo, "connected to a peer", url, nil)
+	l.log(slog.LevelInfo, textConnected, url, nil)
 	l.settle(c)
 	// The server sends no message, so receiving ends with the stream.
 	t.running.Go(func() { cancel(s.RecvMsg(new(assembler))) })
@@ -223,5 +228,8 @@ func (l *link) log(level slog.Level, text, url string, cause error) {
 	if cause != nil {
 		attrs = append(attrs, slog.String("cause", status.Convert(cause).Message()))
 	}
-	l.transport.linkLog.print(level, text, url, attrs...)
+	// Whoever reads of trouble must also read that it is over.
+	if log := &l.transport.linkLog; log.print(level, text, url, attrs...) && cause != nil {
+		log.forget(textConnected, url)
+	}
 }

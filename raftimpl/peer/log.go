@@ -22,10 +22,17 @@ type quietLog struct {
 	printed map[[2]string]bool
 }
 
-func (q *quietLog) print(level slog.Level, text, subject string, attrs ...slog.Attr) {
-	if q.admit([2]string{text, subject}) {
+func (q *quietLog) print(level slog.Level, text, subject string, attrs ...slog.Attr) (printed bool) {
+	if printed = q.admit([2]string{text, subject}); printed {
 		q.logger.LogAttrs(context.Background(), level, text, attrs...)
 	}
+	return printed
+}
+
+func (q *quietLog) forget(text, subject string) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	delete(q.printed, [2]string{text, subject})
 }
 
 func (q *quietLog) admit(line [2]string) bool {
