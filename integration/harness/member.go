@@ -1,0 +1,155 @@
+package harness
+
+import (
+	"context"
+	"encoding/json"
+	"maps"
+	"os"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+)
+
+// probeTimeout bounds one attempt of a poll, so that a request lost in an election is sent again.
+const probeTimeout = 5 * time.Second
+
+// Member is one server of a cluster, across all its restarts. Its Stubs may be used from any
+// goroutine; the rest belongs to the test's own.
+type Member struct {
+	Stubs
+
+	Name          string
+	Dir           string
+	ClientAddress string
+	PeerAddress   string
+	// Flags maps each flag of the next start, dashes included, to its value.
+	Flags map[string]string
+
+	t       T
+	program Program
+	logPath string
+	// process is nil unless the test expects the member to be alive.
+	process *Process
+	paused  bool
+}
+
+// Start runs the member without waiting for it to serve. It is an error for it to exit unasked.
+func (m *Member) Start() {
+	m.t.Helper()
+	log, err := os.OpenFile(m.logPath, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
+	Check(m.t, "opening the log of "+m.Name, err)
+	defer func() { _ = log.Close() }()
+	cmd := m.program.Command(m.arguments()...)
+	cmd.Stdout, cmd.Stderr = log, log
+	process := Spawn(m.t, cmd)
+	m.process = process
+	m.t.Cleanup(func() {
+		if m.process == process {
+			m.checkAlive()
+		}
+	})
+}
+
+// Attempt runs the member as a plain process, for a start that may be refused.
+func (m *Member) Attempt() *Process {
+	m.t.Helper()
+	return Spawn(m.t, m.program.Command(m.arguments()...))
+}
+
+// AwaitReady waits until the member answers a linearizable read.
+func (m *Member) AwaitReady() {
+	m.t.Helper()
+	Eventually(m.t, m.Name+" to serve", func() error {
+		if m.process.Exited() {
+			m.t.Fatalf("%s exited before it served", m.Name)
+		}
+		ctx, cancel := context.WithTimeout(m.t.Context(), probeTimeout)
+		defer cancel()
+		_, err := m.Range(ctx, &pb.RangeRequest{Key: []byte("ready")})
+		return err
+	})
+}
+
+// Restart starts a stopped member and waits until it serves.
+func (m *Member) Restart() {
+	m.t.Helper()
+	m.Start()
+	m.AwaitReady()
+}
+
+// Kill is kill -9. It returns when the process is gone.
+func (m *Member) Kill() { m.release().Kill() }
+
+// Terminate sends SIGTERM and returns the exit status.
+func (m *Member) Terminate() int {
+	m.t.Helper()
+	process := m.release()
+	process.Signal(syscall.SIGTERM)
+	return process.Wait()
+}
+
+// Pause freezes the process, leaving its connections open.
+func (m *Member) Pause() {
+	m.t.Helper()
+	m.process.pause()
+	m.paused = true
+}
+
+// Resume undoes Pause.
+func (m *Member) Resume() {
+	m.process.Signal(syscall.SIGCONT)
+	m.paused = false
+}
+
+// PID is the ID of the running process.
+func (m *Member) PID() int { return m.process.cmd.Process.Pid }
+
+// Probe asks the member for its status, giving up soon enough to be polled.
+func (m *Member) Probe() (*pb.StatusResponse, error) {
+	ctx, cancel := context.WithTimeout(m.t.Context(), probeTimeout)
+	defer cancel()
+	return m.Status(ctx, &pb.StatusRequest{})
+}
+
+// Logged counts the member's log lines, over all its starts, whose "msg" is message.
+func (m *Member) Logged(message string) int {
+	count := 0
+	for _, line := range m.logLines() {
+		var entry struct{ Msg string }
+		if json.Unmarshal([]byte(line), &entry) == nil && entry.Msg == message {
+			count++
+		}
+	}
+	return count
+}
+
+// logLines is empty for a member that never started.
+func (m *Member) logLines() []string {
+	log, _ := os.ReadFile(m.logPath)
+	return slices.Collect(strings.Lines(string(log)))
+}
+
+func (m *Member) arguments() []string {
+	var args []string
+	for _, name := range slices.Sorted(maps.Keys(m.Flags)) {
+		args = append(args, name+"="+m.Flags[name])
+	}
+	return args
+}
+
+// release hands over the process of a member that is about to be stopped on purpose.
+func (m *Member) release() *Process {
+	m.checkAlive()
+	process := m.process
+	m.process, m.paused = nil, false
+	return process
+}
+
+func (m *Member) checkAlive() {
+	if m.process.Exited() {
+		m.t.Errorf("%s exited by itself with status %d", m.Name, m.process.Wait())
+	}
+}
