@@ -54,3 +54,18 @@ func (write *Write) Encode(w *wire.Writer) {
 func DecodeWrite(r *wire.Reader) Write {
 	return Write{KeyValue: DecodeKeyValue(r), ReplacedSize: r.Int(), ReplacedLease: LeaseID(r.Int())}
 }
+
+// DecodeWrites reads a count and that many writes.
+func DecodeWrites(r *wire.Reader) []Write {
+	const smallestWrite = 9
+	n := r.Count()
+	if n > r.Len()/smallestWrite {
+		r.Fail()
+		return nil
+	}
+	writes := make([]Write, n)
+	for i := range writes {
+		writes[i] = DecodeWrite(r)
+	}
+	return writes
+}

@@ -58,12 +58,10 @@ func parseVersion(e engine.Entry) (KeyValue, error) {
 	return kv, nil
 }
 
-// Write stores the batch and then the records that describe it.
-func (s *Store) Write(b *Batch, records ...Record) (engine.Ticket, error) {
-	for _, r := range records {
-		b.entries = append(b.entries, r.entry())
-	}
-	return s.engine.Write(b.entries)
+// Write stores a batch. A crash may keep part of it, but not a later record without all of it.
+func (s *Store) Write(b *Batch) error {
+	_, err := s.engine.Write(b.entries)
+	return err
 }
 
 // Get returns key as it was at a revision.

@@ -47,6 +47,14 @@ func (w *Writer) Text(v string) {
 	*w = append(*w, v...)
 }
 
+// Texts appends a list of strings.
+func (w *Writer) Texts(list []string) {
+	w.Count(len(list))
+	for _, v := range list {
+		w.Text(v)
+	}
+}
+
 // Reader decodes what a Writer appended. After the first failure every method
 // returns a zero value, so a decoder checks once, with Finish.
 type Reader struct {
@@ -60,8 +68,14 @@ func NewReader(data []byte) *Reader { return &Reader{rest: data} }
 // Fail marks the input as malformed, for a value that decodes but makes no sense.
 func (r *Reader) Fail() { r.rest, r.failed = nil, true }
 
+// Failed reports whether a read has failed so far.
+func (r *Reader) Failed() bool { return r.failed }
+
 // More reports whether any input is left.
 func (r *Reader) More() bool { return len(r.rest) > 0 }
+
+// Len is the number of bytes left.
+func (r *Reader) Len() int { return len(r.rest) }
 
 // Finish returns ErrMalformed if a read failed or input is left over.
 func (r *Reader) Finish() error {
@@ -137,6 +151,14 @@ func (r *Reader) Bytes() []byte {
 
 // Text reads a length-prefixed string.
 func (r *Reader) Text() string { return string(r.Bytes()) }
+
+// Texts reads a list of strings.
+func (r *Reader) Texts() (list []string) {
+	for range r.Count() {
+		list = append(list, r.Text())
+	}
+	return list
+}
 
 // Rest takes all that is left.
 func (r *Reader) Rest() []byte {

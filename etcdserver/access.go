@@ -1,0 +1,124 @@
+package etcdserver
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/hmetcd/hmetcd/etcdserver/journal"
+	"github.com/hmetcd/hmetcd/etcdserver/sequencer"
+	"github.com/hmetcd/hmetcd/multiregion"
+	"github.com/hmetcd/hmetcd/mvcc"
+)
+
+const (
+	// longestWrite ends a write while the versions that its response needs are still kept.
+	longestWrite = journal.HistoryWindow - 5*time.Second
+	// retryPause separates the attempts of a call that waits for other nodes.
+	retryPause = 10 * time.Millisecond
+)
+
+// requestTimeout is etcd's, for a request that has no deadline of its own.
+func requestTimeout(env multiregion.Env) time.Duration { return 5*time.Second + 2*env.ElectionTimeout }
+
+// access is how a client's goroutine reaches the core. Its methods block.
+type access struct {
+	*core
+	stopped <-chan struct{}
+}
+
+func (a access) deadline(ctx context.Context) time.Time {
+	now := a.env.Loop.Now()
+	if deadline, ok := ctx.Deadline(); ok {
+		return now.Add(min(deadline.Sub(now), longestWrite))
+	}
+	return now.Add(requestTimeout(a.env))
+}
+
+// write has a request decided exactly once, and returns its outcome and a view that has applied it.
+func (a access) write(ctx context.Context, body proto.Message) (journal.Outcome, *journal.View, error) {
+	retry, err := retryOf(ctx, body)
+	if err != nil {
+		return journal.Outcome{}, nil, err
+	}
+	call := &writeCall{done: make(chan struct{})}
+	call.Write = sequencer.Write{Body: body, Size: proto.Size(body), Retry: retry, Deadline: a.deadline(ctx), Done: call.finish}
+	a.env.Loop.Post(func() { a.forwarder.Submit(&call.Write) })
+	select {
+	case <-call.done:
+		return call.outcome, call.view, call.outcome.Err
+	case <-ctx.Done():
+		a.env.Loop.Post(func() { a.forwarder.Abandon(&call.Write) })
+		return journal.Outcome{}, nil, ctx.Err()
+	case <-a.stopped:
+		return journal.Outcome{}, nil, ErrStopped
+	}
+}
+
+type writeCall struct {
+	sequencer.Write
+	outcome journal.Outcome
+	view    *journal.View
+	done    chan struct{}
+}
+
+func (c *writeCall) finish(o journal.Outcome, v *journal.View) {
+	c.outcome, c.view = o, v
+	close(c.done)
+}
+
+func (a access) view(ctx context.Context, serializable bool) (*journal.View, error) {
+	if serializable {
+		return a.journal.View(), nil
+	}
+	return a.gate.pass(ctx, a.stopped)
+}
+
+// readKeys runs read on the keys of a view. While no replica can serve it, as
+// when they are all catching up, it runs again on the latest view.
+func (a access) readKeys(ctx context.Context, view *journal.View, read func(mvcc.Snapshot) error) error {
+	return a.persist(ctx, func() (bool, error) {
+		err := read(mvcc.Snapshot{Reader: a.regions.Reader(ctx, view.Ledger, view.Revision), Revision: view.Revision, Compacted: view.Compacted})
+		view = a.journal.View()
+		return !errors.Is(err, multiregion.ErrUnavailable), err
+	})
+}
+
+// persist repeats attempt until it is final or the request's time is up.
+func (a access) persist(ctx context.Context, attempt func() (final bool, err error)) error {
+	var deadline time.Time
+	for {
+		if final, err := attempt(); final {
+			return err
+		}
+		if deadline.IsZero() {
+			deadline = a.deadline(ctx)
+		}
+		select {
+		case <-time.After(retryPause):
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-a.stopped:
+			return ErrStopped
+		}
+		if a.env.Loop.Now().After(deadline) {
+			return ErrTimeout
+		}
+	}
+}
+
+// ask runs a step and returns its result.
+func ask[T any](ctx context.Context, a access, step func() T) (result T, err error) {
+	answer := make(chan T, 1)
+	a.env.Loop.Post(func() { answer <- step() })
+	select {
+	case result = <-answer:
+		return result, nil
+	case <-ctx.Done():
+		return result, ctx.Err()
+	case <-a.stopped:
+		return result, ErrStopped
+	}
+}

@@ -1,0 +1,178 @@
+package etcdserver
+
+import (
+	"context"
+	"sync/atomic"
+	"time"
+
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/hmetcd/hmetcd/etcdserver/journal"
+	"github.com/hmetcd/hmetcd/etcdserver/lease"
+	"github.com/hmetcd/hmetcd/etcdserver/sequencer"
+	"github.com/hmetcd/hmetcd/etcdserver/watch"
+	"github.com/hmetcd/hmetcd/multiregion"
+	"github.com/hmetcd/hmetcd/mvcc"
+	"github.com/hmetcd/hmetcd/raftimpl"
+	"github.com/hmetcd/hmetcd/raftimpl/host"
+	"github.com/hmetcd/hmetcd/raftimpl/loop"
+)
+
+const leaseClockTick = 50 * time.Millisecond
+
+type coreConfig struct {
+	cluster    uint64
+	boot       journal.Boot
+	journal    journal.Config
+	quotaBytes int64
+}
+
+// core wires together the parts of a member that live on its loop, and passes
+// on what the journal does. The simulator runs it as it is.
+type core struct {
+	env     multiregion.Env
+	cluster uint64
+
+	regions   *multiregion.Node
+	journal   *journal.Journal
+	timers    *lease.Timers
+	intake    *sequencer.Intake
+	forwarder *sequencer.Forwarder
+	gate      *readGate
+	watches   *watch.Hub
+
+	leadership atomic.Pointer[leadership]
+}
+
+// leadership is the journal's status, for other goroutines.
+type leadership struct {
+	host.Status
+	changed chan struct{} // closed when it is replaced
+}
+
+// openCore is called before the loop runs. stopping ends when the member stops.
+func openCore(stopping context.Context, env multiregion.Env, config coreConfig) (c *core, err error) {
+	c = &core{env: env, cluster: config.cluster, timers: lease.NewTimers()}
+	c.leadership.Store(&leadership{changed: make(chan struct{})})
+	var founders []raftimpl.NodeID
+	for _, m := range config.journal.Founders {
+		founders = append(founders, m.ID)
+	}
+	if c.regions, err = multiregion.OpenNode(env, founders); err != nil {
+		return nil, err
+	}
+	if c.journal, err = journal.Open(env, c.regions, config.journal); err != nil {
+		return nil, err
+	}
+	c.intake = sequencer.NewIntake(sequencer.Config{
+		Env:        env,
+		Stopping:   stopping,
+		Journal:    c.journal,
+		Regions:    c.regions,
+		Router:     multiregion.NewRouter(c.regions),
+		Timers:     c.timers,
+		QuotaBytes: config.quotaBytes,
+	})
+	c.forwarder = sequencer.NewForwarder(env, config.boot, c.intake)
+	c.gate = newReadGate(env, c.journal)
+	c.watches = watch.NewHub(watch.Config{Store: eventStore{c.journal, c.regions}, Header: c.header})
+	env.Network.Serve(channelTimeToLive, c.serveTimeToLive)
+	loop.Every(env.Loop, leaseClockTick, c.advanceLeaseClock)
+	c.journal.Start(c)
+	return c, nil
+}
+
+func (c *core) header(rev mvcc.Revision) *pb.ResponseHeader {
+	return c.fill(&pb.ResponseHeader{Revision: int64(rev)})
+}
+
+func (c *core) fill(h *pb.ResponseHeader) *pb.ResponseHeader {
+	h.ClusterId, h.MemberId, h.RaftTerm = c.cluster, uint64(c.env.Self), uint64(c.leadership.Load().Term)
+	return h
+}
+
+// Applied implements journal.Observer.
+func (c *core) Applied(v *journal.View, records []journal.Record) {
+	var changes []mvcc.Change
+	for i := range records {
+		rec := &records[i]
+		if len(rec.Writes) > 0 {
+			if changes == nil {
+				changes = make([]mvcc.Change, 0, len(records)-i)
+			}
+			changes = append(changes, mvcc.Change{Revision: rec.Writes[0].Modified, Writes: rec.Writes})
+		}
+		switch e := rec.Effect.(type) {
+		case journal.Renew:
+			c.timers.Sync(c.env.Loop.Now(), v.Leases, e.Lease)
+		case journal.Revoke:
+			c.timers.Sync(c.env.Loop.Now(), v.Leases, e.Lease)
+		case journal.Compact:
+			c.watches.Publish(changes)
+			c.watches.Compact(e.Revision)
+			changes = nil
+		}
+	}
+	// Watchers come first, so that a watch made after a write's response starts after that write.
+	c.watches.Publish(changes)
+	c.intake.Applied()
+	c.forwarder.Applied(v, records)
+	c.gate.applied()
+}
+
+// Loaded implements journal.Observer.
+func (c *core) Loaded(v *journal.View) {
+	c.timers.Reset(c.env.Loop.Now(), v.Leases)
+	c.watches.Reset(v.Revision, v.Compacted)
+	c.forwarder.Loaded(v, &c.journal.State().History)
+	c.gate.applied()
+}
+
+// StatusChanged implements journal.Observer.
+func (c *core) StatusChanged(s host.Status) {
+	old := c.leadership.Swap(&leadership{s, make(chan struct{})})
+	close(old.changed)
+	if s.Leader != old.Leader {
+		c.env.Logger.Info("the journal's leader changed", "leader", s.Leader, "term", s.Term)
+	}
+	c.advanceLeaseClock()
+	c.intake.StatusChanged(s)
+	c.forwarder.StatusChanged(s)
+	c.gate.applied()
+}
+
+func (c *core) advanceLeaseClock() {
+	group := c.journal.Group()
+	status := group.Status()
+	c.timers.Observe(c.env.Loop.Now(), status.Term, status.Leader != 0, group.Contact())
+}
+
+// publish tells the cluster of this member's name and client URLs. Once that
+// is applied, so is all that was committed before this run, and it can serve.
+func (c *core) publish(self *pb.Member, ready func()) {
+	c.forwarder.Submit(&sequencer.Write{
+		Body:     self,
+		Size:     proto.Size(self),
+		Deadline: c.env.Loop.Now().Add(longestWrite),
+		Done: func(o journal.Outcome, _ *journal.View) {
+			if o.Err == nil {
+				ready()
+				return
+			}
+			c.env.Logger.Warn("still waiting for a quorum of members")
+			c.env.Loop.Post(func() { c.publish(self, ready) })
+		},
+	})
+}
+
+// handOver starts to give away what this member leads, and reports whether it leads anything still.
+func (c *core) handOver() bool {
+	group := c.journal.Group()
+	status := group.Status()
+	leads := status.Leader == c.env.Self && len(c.journal.View().Members) > 1
+	if leads && !status.Transferring {
+		group.TransferLeadership(0)
+	}
+	return c.regions.HandOver() || leads
+}

@@ -1,0 +1,99 @@
+package etcdserver
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/hmetcd/hmetcd/etcdserver/datadir"
+	"github.com/hmetcd/hmetcd/etcdserver/journal"
+	"github.com/hmetcd/hmetcd/raftimpl/peer"
+)
+
+// A new cluster's members start together and none answers yet, so they do not wait long.
+const (
+	greetingWaitNew      = time.Second
+	greetingWaitExisting = 10 * time.Second
+)
+
+// greeting is what a member tells a node that has no data yet.
+type greeting struct {
+	Cluster  uint64
+	Founders []datadir.Peer
+	Members  []journal.Member
+}
+
+// identify returns whose the directory is, and gives a new one to this member.
+func identify(ctx context.Context, dir *datadir.Dir, c Config) (datadir.Identity, error) {
+	if id, found := dir.Identity(); found {
+		return id, nil
+	}
+	if c.InitialClusterErr != nil {
+		return datadir.Identity{}, c.InitialClusterErr
+	}
+	id, err := newIdentity(ctx, c)
+	if err != nil {
+		return id, err
+	}
+	return id, dir.Create(id)
+}
+
+// newIdentity refuses a member that the cluster has seen before. With its data
+// it has lost its votes and acknowledgements, and could undo a commit.
+func newIdentity(ctx context.Context, c Config) (datadir.Identity, error) {
+	id := datadir.Identity{Cluster: c.Cluster, Node: c.Self, Name: c.Name, Peers: c.InitialCluster}
+	known := !c.Existing
+	for _, g := range askPeers(ctx, c) {
+		i := slices.IndexFunc(g.Members, func(m journal.Member) bool { return sameURLs(m.PeerURLs, c.PeerURLs) })
+		if i < 0 || (!c.Existing && g.Cluster != c.Cluster) {
+			continue
+		}
+		if len(g.Members[i].ClientURLs) > 0 {
+			return id, fmt.Errorf("member %s has already been bootstrapped, but %s holds no data: start it with its own data directory",
+				g.Members[i].ID, c.DataDir)
+		}
+		known, id.Cluster, id.Node, id.Peers = true, g.Cluster, g.Members[i].ID, g.Founders
+	}
+	if !known && ctx.Err() == nil {
+		return id, errors.New("--initial-cluster-state is existing, but no running member in --initial-cluster " +
+			"lists this one's --initial-advertise-peer-urls: start the others first, or correct the flags")
+	}
+	return id, ctx.Err()
+}
+
+func sameURLs(a, b []string) bool {
+	return slices.Equal(slices.Sorted(slices.Values(a)), slices.Sorted(slices.Values(b)))
+}
+
+func askPeers(ctx context.Context, c Config) (greetings []greeting) {
+	wait := greetingWaitNew
+	if c.Existing {
+		wait = greetingWaitExisting
+	}
+	ctx, cancel := context.WithTimeout(ctx, wait)
+	defer cancel()
+
+	var mu sync.Mutex
+	var asking sync.WaitGroup
+	for _, p := range c.InitialCluster {
+		if p.ID == c.Self {
+			continue
+		}
+		for _, url := range p.URLs {
+			asking.Go(func() {
+				var g greeting
+				if answer, err := peer.Ask(ctx, url, nil); err == nil && json.Unmarshal(answer, &g) == nil {
+					mu.Lock()
+					defer mu.Unlock()
+					greetings = append(greetings, g)
+				}
+			})
+		}
+	}
+	asking.Wait()
+	return greetings
+}

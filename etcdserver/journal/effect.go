@@ -1,0 +1,172 @@
+package journal
+
+import (
+	"cmp"
+	"slices"
+
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+
+	"github.com/hmetcd/hmetcd/multiregion"
+	"github.com/hmetcd/hmetcd/mvcc"
+	"github.com/hmetcd/hmetcd/raftimpl"
+	"github.com/hmetcd/hmetcd/raftimpl/wire"
+)
+
+// Effect is what a record changes besides keys.
+type Effect interface {
+	encode(*wire.Writer)
+	apply(*State)
+}
+
+// The kinds of Effect. The values are stored.
+const (
+	effectRenew byte = iota
+	effectRevoke
+	effectCompact
+	effectDiscard
+	effectForget
+	effectAlarm
+	effectMember
+	effectRegions
+)
+
+func decodeEffect(r *wire.Reader) Effect {
+	switch r.Byte() {
+	case effectRenew:
+		return Renew{mvcc.LeaseID(r.Int()), r.Int()}
+	case effectRevoke:
+		return Revoke{mvcc.LeaseID(r.Int())}
+	case effectCompact:
+		return Compact{mvcc.DecodeRevision(r), r.Int()}
+	case effectDiscard:
+		return Discard{mvcc.DecodeRevision(r)}
+	case effectForget:
+		return Forget{r.Int()}
+	case effectAlarm:
+		return SetAlarm{Alarm{raftimpl.NodeID(r.Uint()), pb.AlarmType(r.Int())}, r.Bool()}
+	case effectMember:
+		return Member{ID: raftimpl.NodeID(r.Uint()), Name: r.Text(), PeerURLs: r.Texts(), ClientURLs: r.Texts()}
+	case effectRegions:
+		return UpdateRegions{multiregion.DecodeUpdate(r)}
+	default:
+		r.Fail()
+		return nil
+	}
+}
+
+// Renew grants a lease, or starts its TTL anew.
+type Renew struct {
+	Lease mvcc.LeaseID
+	TTL   int64
+}
+
+func (e Renew) apply(s *State) { s.Leases.Renew(e.Lease, e.TTL) }
+
+func (e Renew) encode(w *wire.Writer) {
+	w.Byte(effectRenew)
+	w.Int(int64(e.Lease))
+	w.Int(e.TTL)
+}
+
+// Revoke ends a lease. The record's writes delete its keys.
+type Revoke struct{ Lease mvcc.LeaseID }
+
+func (e Revoke) apply(s *State) { s.Leases.Revoke(e.Lease) }
+
+func (e Revoke) encode(w *wire.Writer) {
+	w.Byte(effectRevoke)
+	w.Int(int64(e.Lease))
+}
+
+// Compact moves the compaction point. Freed is the change index's Garbage there.
+type Compact struct {
+	Revision mvcc.Revision
+	Freed    int64
+}
+
+func (e Compact) apply(s *State) { s.Compacted, s.freed = e.Revision, e.Freed }
+
+func (e Compact) encode(w *wire.Writer) {
+	w.Byte(effectCompact)
+	e.Revision.Encode(w)
+	w.Int(e.Freed)
+}
+
+// Discard gives up the versions that only a read below Floor could see.
+type Discard struct{ Floor mvcc.Revision }
+
+func (e Discard) apply(s *State) { s.Floor = max(s.Floor, e.Floor) }
+
+func (e Discard) encode(w *wire.Writer) {
+	w.Byte(effectDiscard)
+	e.Floor.Encode(w)
+}
+
+// Forget trims the history of the retries created before Horizon.
+type Forget struct{ Horizon int64 }
+
+func (e Forget) apply(s *State) { s.History.forget(e.Horizon) }
+
+func (e Forget) encode(w *wire.Writer) {
+	w.Byte(effectForget)
+	w.Int(e.Horizon)
+}
+
+// Alarm is one of etcd's alarms.
+type Alarm struct {
+	Member raftimpl.NodeID
+	Type   pb.AlarmType
+}
+
+// SetAlarm raises or clears an alarm.
+type SetAlarm struct {
+	Alarm
+	Raised bool
+}
+
+func (e SetAlarm) apply(s *State) {
+	s.Alarms = slices.DeleteFunc(slices.Clone(s.Alarms), func(a Alarm) bool { return a == e.Alarm })
+	if e.Raised {
+		s.Alarms = append(s.Alarms, e.Alarm)
+	}
+}
+
+func (e SetAlarm) encode(w *wire.Writer) {
+	w.Byte(effectAlarm)
+	w.Uint(uint64(e.Member))
+	w.Int(int64(e.Type))
+	w.Bool(e.Raised)
+}
+
+// Member is a member of the cluster. As an Effect it replaces the one with its ID.
+type Member struct {
+	ID       raftimpl.NodeID
+	Name     string
+	PeerURLs []string
+	// ClientURLs is empty until the member has first started.
+	ClientURLs []string
+}
+
+func (e Member) apply(s *State) {
+	s.Members = append(slices.DeleteFunc(slices.Clone(s.Members), func(m Member) bool { return m.ID == e.ID }), e)
+	slices.SortFunc(s.Members, func(a, b Member) int { return cmp.Compare(a.ID, b.ID) })
+}
+
+func (e Member) encode(w *wire.Writer) {
+	w.Byte(effectMember)
+	w.Uint(uint64(e.ID))
+	w.Text(e.Name)
+	w.Texts(e.PeerURLs)
+	w.Texts(e.ClientURLs)
+}
+
+// UpdateRegions changes the ledger. The sequencer decides nothing by the
+// ledger, so it is no part of a State.
+type UpdateRegions struct{ Update multiregion.Update }
+
+func (UpdateRegions) apply(*State) {}
+
+func (e UpdateRegions) encode(w *wire.Writer) {
+	w.Byte(effectRegions)
+	e.Update.Encode(w)
+}

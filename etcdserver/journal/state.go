@@ -1,0 +1,94 @@
+package journal
+
+import (
+	"fmt"
+	"slices"
+
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+
+	"github.com/hmetcd/hmetcd/etcdserver/lease"
+	"github.com/hmetcd/hmetcd/mvcc"
+	"github.com/hmetcd/hmetcd/raftimpl"
+)
+
+// Summary is the small part of a State. A copy of it is independent: its
+// slices are replaced, never changed.
+type Summary struct {
+	Revision  mvcc.Revision
+	Compacted mvcc.Revision
+	// Floor is the lowest revision that the regions keep readable.
+	Floor   mvcc.Revision
+	Alarms  []Alarm
+	Members []Member // by ID
+
+	// Logical bytes since the first revision: of all versions, of those that
+	// a compaction at Revision would free, and of those that one has freed.
+	written, garbage, freed int64
+}
+
+// Size is the logical bytes of the versions not yet compacted, in the tail or in regions.
+func (s *Summary) Size() int64 { return s.written - s.freed }
+
+// Alarmed reports whether any member has an alarm of this type.
+func (s *Summary) Alarmed(t pb.AlarmType) bool {
+	return slices.ContainsFunc(s.Alarms, func(a Alarm) bool { return a.Type == t })
+}
+
+// Member returns a member if the cluster has it.
+func (s *Summary) Member(id raftimpl.NodeID) (Member, bool) {
+	if i := slices.IndexFunc(s.Members, func(m Member) bool { return m.ID == id }); i >= 0 {
+		return s.Members[i], true
+	}
+	return Member{}, false
+}
+
+func (s *Summary) membership() (m raftimpl.Membership) {
+	for _, member := range s.Members {
+		m.Voters = append(m.Voters, raftimpl.ReplicaID{Node: member.ID})
+	}
+	return m
+}
+
+// State is all that deciding a request depends on, but for the keys. The
+// journal has the committed one; the sequencer runs a clone ahead of it.
+type State struct {
+	Summary
+	Leases  *lease.Table
+	History History
+}
+
+func newState() *State {
+	return &State{
+		Summary: Summary{Revision: mvcc.FirstRevision, Compacted: mvcc.NeverCompacted},
+		Leases:  lease.NewTable(),
+		History: newHistory(),
+	}
+}
+
+// Clone returns an independent copy.
+func (s *State) Clone() *State { return &State{s.Summary, s.Leases.Clone(), s.History.clone()} }
+
+// Apply takes the next record.
+func (s *State) Apply(rec *Record) {
+	if rec.Request != (RequestID{}) {
+		s.History.add(rec.Request, rec.Settled, rec.Outcome)
+	}
+	if rec.Retry != nil {
+		s.History.retries.Set(&retried{*rec.Retry, rec.Outcome})
+	}
+	if len(rec.Writes) > 0 {
+		s.Revision++
+	}
+	for i := range rec.Writes {
+		w := &rec.Writes[i]
+		if w.Modified != s.Revision {
+			panic(fmt.Sprintf("journal: a write at revision %d follows revision %d", w.Modified, s.Revision-1))
+		}
+		s.written += w.Size()
+		s.garbage += w.Garbage()
+		s.Leases.Note(w)
+	}
+	if rec.Effect != nil {
+		rec.Effect.apply(s)
+	}
+}

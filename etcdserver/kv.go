@@ -1,0 +1,133 @@
+package etcdserver
+
+import (
+	"context"
+	"errors"
+
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+
+	"github.com/hmetcd/hmetcd/mvcc"
+)
+
+// KV is etcd's KV service, for requests that have passed its checks.
+type KV struct{ access access }
+
+// Range reads keys.
+func (kv *KV) Range(ctx context.Context, req *pb.RangeRequest) (resp *pb.RangeResponse, err error) {
+	view, err := kv.access.view(ctx, req.Serializable)
+	if err != nil {
+		return nil, err
+	}
+	err = kv.access.readKeys(ctx, view, func(keys mvcc.Snapshot) error {
+		resp, err = keys.Range(req)
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	kv.access.fill(resp.Header)
+	return resp, nil
+}
+
+// RangeStream sends a range in chunks, of which the last has the header, count and more.
+func (kv *KV) RangeStream(ctx context.Context, req *pb.RangeRequest, send func(*pb.RangeResponse) error) error {
+	view, err := kv.access.view(ctx, req.Serializable)
+	for stream := mvcc.NewRangeStream(req); err == nil; view = kv.access.journal.View() {
+		var chunk *pb.RangeResponse
+		err = kv.access.readKeys(ctx, view, func(keys mvcc.Snapshot) error {
+			chunk, err = stream.Next(keys)
+			return err
+		})
+		if err != nil {
+			break
+		}
+		if chunk.Header != nil {
+			kv.access.fill(chunk.Header)
+			return send(chunk)
+		}
+		err = send(chunk)
+	}
+	return err
+}
+
+// Put writes a key.
+func (kv *KV) Put(ctx context.Context, req *pb.PutRequest) (*pb.PutResponse, error) {
+	txn, err := kv.write(ctx, mvcc.PutTxn(req))
+	if err != nil {
+		return nil, err
+	}
+	resp := txn.Responses[0].GetResponsePut()
+	resp.Header = txn.Header
+	return resp, nil
+}
+
+// DeleteRange deletes keys.
+func (kv *KV) DeleteRange(ctx context.Context, req *pb.DeleteRangeRequest) (*pb.DeleteRangeResponse, error) {
+	txn, err := kv.write(ctx, mvcc.DeleteTxn(req))
+	if err != nil {
+		return nil, err
+	}
+	resp := txn.Responses[0].GetResponseDeleteRange()
+	resp.Header = txn.Header
+	return resp, nil
+}
+
+// Txn runs a transaction. One of ranges alone is a read, and skips the log.
+func (kv *KV) Txn(ctx context.Context, req *pb.TxnRequest) (resp *pb.TxnResponse, err error) {
+	serializable := true
+	for op := range mvcc.Operations(req) {
+		if op.GetRequestRange() == nil {
+			return kv.write(ctx, req)
+		}
+		serializable = serializable && op.GetRequestRange().Serializable
+	}
+	view, err := kv.access.view(ctx, serializable)
+	if err != nil {
+		return nil, err
+	}
+	err = kv.access.readKeys(ctx, view, func(keys mvcc.Snapshot) error {
+		branches, _, err := keys.Evaluate(req, nil)
+		if err == nil {
+			resp, err = keys.Respond(req, branches)
+		}
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	kv.access.fill(resp.Header)
+	return resp, nil
+}
+
+// write has the leader decide a Txn, and builds the response here.
+func (kv *KV) write(ctx context.Context, req *pb.TxnRequest) (resp *pb.TxnResponse, err error) {
+	outcome, view, err := kv.access.write(ctx, req)
+	if err != nil {
+		return nil, err
+	}
+	err = kv.access.readKeys(ctx, view, func(keys mvcc.Snapshot) error {
+		keys.Revision = outcome.Revision
+		resp, err = keys.Respond(req, outcome.Branches)
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	kv.access.fill(resp.Header)
+	return resp, nil
+}
+
+// Compact moves the compaction point. If asked, it waits until every region has followed.
+func (kv *KV) Compact(ctx context.Context, req *pb.CompactionRequest) (*pb.CompactionResponse, error) {
+	outcome, _, err := kv.access.write(ctx, req)
+	// As in etcd, only the client's deadline ends the wait.
+	for waiting := err == nil && req.Physical; waiting; waiting = errors.Is(err, ErrTimeout) && ctx.Err() == nil {
+		err = kv.access.persist(ctx, func() (bool, error) {
+			return kv.access.journal.View().Ledger.HasCompacted(mvcc.Revision(req.Revision)), nil
+		})
+	}
+	if err != nil {
+		return nil, err
+	}
+	return &pb.CompactionResponse{Header: kv.access.header(outcome.Revision)}, nil
+}

@@ -1,0 +1,120 @@
+package etcdserver
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+
+	"github.com/hmetcd/hmetcd/etcdserver/sequencer"
+	"github.com/hmetcd/hmetcd/mvcc"
+	"github.com/hmetcd/hmetcd/raftimpl/wire"
+)
+
+const channelTimeToLive = sequencer.FirstUserChannel
+
+// Leases is etcd's Lease service.
+type Leases struct{ access access }
+
+// Grant creates a lease.
+func (l *Leases) Grant(ctx context.Context, req *pb.LeaseGrantRequest) (*pb.LeaseGrantResponse, error) {
+	outcome, _, err := l.access.write(ctx, req)
+	if err != nil {
+		return nil, err
+	}
+	return &pb.LeaseGrantResponse{Header: l.access.header(outcome.Revision), ID: int64(outcome.Lease), TTL: outcome.TTL}, nil
+}
+
+// Revoke ends a lease and deletes its keys, in one revision.
+func (l *Leases) Revoke(ctx context.Context, req *pb.LeaseRevokeRequest) (*pb.LeaseRevokeResponse, error) {
+	outcome, _, err := l.access.write(ctx, req)
+	if err != nil {
+		return nil, err
+	}
+	if outcome.Changed {
+		outcome.Revision++
+	}
+	return &pb.LeaseRevokeResponse{Header: l.access.header(outcome.Revision)}, nil
+}
+
+// Renew starts a lease's TTL anew. For a lease that has ended it answers TTL 0.
+func (l *Leases) Renew(ctx context.Context, req *pb.LeaseKeepAliveRequest) (*pb.LeaseKeepAliveResponse, error) {
+	outcome, _, err := l.access.write(ctx, req)
+	if err != nil {
+		return nil, err
+	}
+	return &pb.LeaseKeepAliveResponse{Header: l.access.header(outcome.Revision), ID: req.ID, TTL: outcome.TTL}, nil
+}
+
+// TimeToLive describes a lease. For one that does not exist it answers TTL -1.
+func (l *Leases) TimeToLive(ctx context.Context, req *pb.LeaseTimeToLiveRequest) (resp *pb.LeaseTimeToLiveResponse, err error) {
+	id := mvcc.LeaseID(req.ID)
+	err = l.access.persist(ctx, func() (bool, error) {
+		view, err := l.access.view(ctx, false)
+		if err != nil {
+			return true, err
+		}
+		resp = &pb.LeaseTimeToLiveResponse{Header: l.access.header(view.Revision), ID: req.ID, TTL: -1}
+		lease, found := view.Leases.Get(id)
+		if !found {
+			return true, nil
+		}
+		remaining, err := l.remainingOnLeader(ctx, id)
+		resp.TTL, resp.GrantedTTL = int64(remaining/time.Second), lease.TTL
+		if err == nil && req.Keys {
+			for k := range view.Leases.Keys(id) {
+				resp.Keys = append(resp.Keys, k.Key)
+			}
+		}
+		return err == nil, nil
+	})
+	return resp, err
+}
+
+// remainingOnLeader asks the member that will expire the lease. This member's
+// own timer is later if it has restarted.
+func (l *Leases) remainingOnLeader(ctx context.Context, id mvcc.LeaseID) (time.Duration, error) {
+	env := l.access.env
+	ctx, cancel := context.WithTimeout(ctx, env.ElectionTimeout)
+	defer cancel()
+	var request wire.Writer
+	request.Int(int64(id))
+	var answer []byte
+	var err error
+	if leader := l.access.leadership.Load().Leader; leader == env.Self {
+		answer, err = l.access.serveTimeToLive(ctx, request)
+	} else {
+		answer, err = env.Network.Call(ctx, leader, channelTimeToLive, request)
+	}
+	r := wire.NewReader(answer)
+	return time.Duration(r.Int()), cmp.Or(err, r.Finish())
+}
+
+func (c *core) serveTimeToLive(_ context.Context, request []byte) ([]byte, error) {
+	remaining, found := c.timers.Remaining(c.env.Loop.Now(), mvcc.LeaseID(wire.NewReader(request).Int()))
+	if !found {
+		return nil, errors.New("the leader has no timer for the lease")
+	}
+	var answer wire.Writer
+	answer.Int(int64(remaining))
+	return answer, nil
+}
+
+// List returns the leases, the first to end first.
+func (l *Leases) List(ctx context.Context, _ *pb.LeaseLeasesRequest) (*pb.LeaseLeasesResponse, error) {
+	view, err := l.access.view(ctx, false)
+	if err != nil {
+		return nil, err
+	}
+	resp := &pb.LeaseLeasesResponse{Header: l.access.header(view.Revision)}
+	now, remaining := l.access.env.Loop.Now(), map[int64]time.Duration{}
+	for lease := range view.Leases.All() {
+		resp.Leases = append(resp.Leases, &pb.LeaseStatus{ID: int64(lease.ID)})
+		remaining[int64(lease.ID)], _ = l.access.timers.Remaining(now, lease.ID)
+	}
+	slices.SortStableFunc(resp.Leases, func(a, b *pb.LeaseStatus) int { return cmp.Compare(remaining[a.ID], remaining[b.ID]) })
+	return resp, nil
+}

@@ -1,0 +1,131 @@
+// Package etcdserver is a member: it joins the journal, the sequencer, the
+// regions and the watchers into etcd's services. It knows nothing of gRPC
+// servers, flags or etcd's error texts.
+package etcdserver
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"log/slog"
+	"net"
+	"slices"
+	"time"
+
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+
+	"github.com/hmetcd/hmetcd/etcdserver/datadir"
+	"github.com/hmetcd/hmetcd/etcdserver/journal"
+	"github.com/hmetcd/hmetcd/etcdserver/watch"
+	"github.com/hmetcd/hmetcd/raftimpl"
+	"github.com/hmetcd/hmetcd/raftimpl/disk"
+)
+
+// Config is a member's settings.
+type Config struct {
+	Name, DataDir        string
+	PeerURLs, ClientURLs []string
+	// PeerListeners belong to the member once Start has succeeded.
+	PeerListeners []net.Listener
+
+	// These count only for a new data directory.
+	Cluster        uint64
+	Self           raftimpl.NodeID
+	InitialCluster []datadir.Peer
+	Existing       bool
+	// InitialClusterErr is why those make no sense, if they do not.
+	InitialClusterErr error
+
+	Heartbeat, ElectionTimeout time.Duration
+	// QuotaBytes limits the logical size of the keys' history, if it is positive.
+	QuotaBytes int64
+	// SnapshotCount entries of the journal call for a checkpoint, after which
+	// CatchUpEntries are kept for members that lag.
+	SnapshotCount, CatchUpEntries int
+	Logger                        *slog.Logger
+}
+
+// Member is a running member.
+type Member struct {
+	*process
+	access access
+	ready  chan struct{}
+
+	kv      KV
+	leases  Leases
+	cluster Cluster
+}
+
+// Start opens the data directory and joins the cluster. It does not wait for a quorum.
+func Start(ctx context.Context, c Config) (m *Member, err error) {
+	m = &Member{ready: make(chan struct{})}
+	identify := func(dir *datadir.Dir) (datadir.Identity, error) { return identify(ctx, dir, c) }
+	if m.process, err = openProcess(c, identify, m.greet); err != nil {
+		return nil, err
+	}
+	core, err := m.openCore(c)
+	if err != nil {
+		return nil, cmp.Or(err, m.Close())
+	}
+	m.access = access{core, m.stopping.Done()}
+	m.kv, m.leases, m.cluster = KV{m.access}, Leases{m.access}, Cluster{m.access, c.QuotaBytes}
+
+	peers := map[raftimpl.NodeID][]string{}
+	for _, member := range core.journal.View().Members {
+		peers[member.ID] = member.PeerURLs
+	}
+	m.setPeers(peers)
+	core.publish(&pb.Member{Name: c.Name, ClientURLs: c.ClientURLs}, func() { close(m.ready) })
+	m.run()
+	c.Logger.Info("started a member", "name", c.Name, "local-member-id", m.identity.Node,
+		"cluster-id", raftimpl.NodeID(m.identity.Cluster), "data-dir", c.DataDir)
+	return m, nil
+}
+
+func (m *Member) openCore(c Config) (*core, error) {
+	boot, err := m.dir.NextBoot(time.Now())
+	if err != nil {
+		return nil, err
+	}
+	dir, err := disk.OpenDir(m.dir.Journal())
+	if err != nil {
+		return nil, err
+	}
+	config := journal.Config{Dir: dir, CheckpointEntries: c.SnapshotCount}
+	for _, p := range m.identity.Peers {
+		config.Founders = append(config.Founders, journal.Member{ID: p.ID, Name: p.Name, PeerURLs: p.URLs})
+	}
+	slices.SortFunc(config.Founders, func(a, b journal.Member) int { return cmp.Compare(a.ID, b.ID) })
+	return openCore(m.stopping, m.env, coreConfig{m.identity.Cluster, journal.Boot(boot), config, c.QuotaBytes})
+}
+
+func (m *Member) greet(context.Context, []byte) ([]byte, error) {
+	return json.Marshal(greeting{m.identity.Cluster, m.identity.Peers, m.access.journal.View().Members})
+}
+
+// Ready is closed once the member has joined a quorum and caught up with it.
+func (m *Member) Ready() <-chan struct{} { return m.ready }
+
+// KV returns the member's KV service.
+func (m *Member) KV() *KV { return &m.kv }
+
+// Leases returns the member's Lease service.
+func (m *Member) Leases() *Leases { return &m.leases }
+
+// Cluster returns what the member knows of the cluster.
+func (m *Member) Cluster() *Cluster { return &m.cluster }
+
+// Watches returns the member's Watch service.
+func (m *Member) Watches() *watch.Hub { return m.access.watches }
+
+// HandOver gives this member's leaderships to others, so that stopping it
+// costs no election timeout. It returns once that is done, or cannot be.
+func (m *Member) HandOver(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, 2*m.env.ElectionTimeout)
+	defer cancel()
+	// Whatever ends the wait, the member stops all the same.
+	_ = m.access.persist(ctx, func() (bool, error) {
+		leading, err := ask(ctx, m.access, m.access.handOver)
+		return !leading, err
+	})
+}

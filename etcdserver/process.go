@@ -1,0 +1,130 @@
+package etcdserver
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"maps"
+	"math/rand/v2"
+	"slices"
+	"sync"
+
+	"github.com/hmetcd/hmetcd/etcdserver/datadir"
+	"github.com/hmetcd/hmetcd/multiregion"
+	"github.com/hmetcd/hmetcd/mvcc"
+	"github.com/hmetcd/hmetcd/mvcc/engine"
+	"github.com/hmetcd/hmetcd/raftimpl"
+	"github.com/hmetcd/hmetcd/raftimpl/disk"
+	"github.com/hmetcd/hmetcd/raftimpl/host"
+	"github.com/hmetcd/hmetcd/raftimpl/loop"
+	"github.com/hmetcd/hmetcd/raftimpl/peer"
+)
+
+// process is the real loop, disks and network beneath a node.
+type process struct {
+	dir       *datadir.Dir
+	identity  datadir.Identity
+	loop      *loop.Real
+	transport *peer.Transport
+	engine    *engine.Badger
+	env       multiregion.Env
+
+	stopping context.Context
+	stop     context.CancelFunc
+	failed   chan error
+	close    func() error
+}
+
+type greeter = func(ctx context.Context, request []byte) ([]byte, error)
+
+func openProcess(c Config, identify func(*datadir.Dir) (datadir.Identity, error), greet greeter) (*process, error) {
+	dir, err := datadir.Open(c.DataDir)
+	if err != nil {
+		return nil, err
+	}
+	p := &process{dir: dir, loop: loop.NewReal(), failed: make(chan error, 1)}
+	p.stopping, p.stop = context.WithCancel(context.Background())
+	p.close = sync.OnceValue(p.release)
+	if p.identity, err = identify(dir); err == nil {
+		err = p.open(c, greet)
+	}
+	if err != nil {
+		return nil, cmp.Or(err, p.Close())
+	}
+	return p, nil
+}
+
+func (p *process) open(c Config, greet greeter) error {
+	p.transport = peer.NewTransport(peer.Config{
+		Cluster: p.identity.Cluster, Self: p.identity.Node, Loop: p.loop, Listeners: c.PeerListeners, Logger: c.Logger, Greet: greet,
+	})
+	p.env = multiregion.Env{
+		Self:            p.identity.Node,
+		Loop:            p.loop,
+		Network:         p.transport,
+		Rand:            rand.New(rand.NewPCG(rand.Uint64(), rand.Uint64())),
+		Logger:          c.Logger,
+		Fail:            p.fail,
+		ElectionTimeout: c.ElectionTimeout,
+	}
+	walDir, err := disk.OpenDir(p.dir.WAL())
+	if err != nil {
+		return err
+	}
+	if p.env.Host, err = host.Open(hostConfig(p.env, walDir, c)); err != nil {
+		return err
+	}
+	if p.engine, err = engine.OpenBadger(p.dir.Store(), c.Logger); err != nil {
+		return err
+	}
+	p.env.Store, err = mvcc.OpenStore(p.engine)
+	p.env.Keeper = mvcc.NewKeeper(p.env.Store, p.loop, p.fail)
+	return err
+}
+
+func hostConfig(env multiregion.Env, wal disk.Dir, c Config) host.Config {
+	return host.Config{
+		Self: env.Self, Loop: env.Loop, Network: env.Network, Rand: env.Rand, Logger: env.Logger, Fail: env.Fail,
+		WAL: wal, Heartbeat: c.Heartbeat, ElectionTimeout: c.ElectionTimeout, CatchUpEntries: c.CatchUpEntries,
+	}
+}
+
+// setPeers is called on the loop, or before it runs.
+func (p *process) setPeers(urls map[raftimpl.NodeID][]string) {
+	delete(urls, p.identity.Node)
+	p.transport.SetPeers(urls)
+	p.env.Host.SetNodes(slices.Sorted(maps.Keys(urls)))
+}
+
+func (p *process) run() {
+	p.loop.Start()
+	p.transport.Start()
+}
+
+func (p *process) fail(err error) {
+	select {
+	case p.failed <- err:
+	default:
+	}
+}
+
+// Failed yields the error after which the node cannot go on, and must be closed.
+func (p *process) Failed() <-chan error { return p.failed }
+
+// Close stops the node and releases its data directory.
+func (p *process) Close() error { return p.close() }
+
+func (p *process) release() (err error) {
+	p.stop()
+	p.loop.Stop()
+	if p.transport != nil {
+		p.transport.Close()
+	}
+	if p.env.Host != nil {
+		err = p.env.Host.Close()
+	}
+	if p.engine != nil {
+		err = errors.Join(err, p.engine.Close())
+	}
+	return errors.Join(err, p.dir.Close())
+}

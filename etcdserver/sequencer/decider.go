@@ -1,0 +1,251 @@
+package sequencer
+
+import (
+	"math/rand/v2"
+	"slices"
+	"time"
+
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+
+	"github.com/hmetcd/hmetcd/etcdserver/journal"
+	"github.com/hmetcd/hmetcd/etcdserver/lease"
+	"github.com/hmetcd/hmetcd/mvcc"
+	"github.com/hmetcd/hmetcd/raftimpl"
+	"github.com/hmetcd/hmetcd/raftimpl/peer"
+	"github.com/hmetcd/hmetcd/raftimpl/wire"
+)
+
+const (
+	// maxRetries bounds the requests with applications' own IDs that the history holds.
+	maxRetries = 1 << 20
+	maxAlarms  = 1024
+	// maxChange is the tail memory of the largest change. Its region gets it in one message.
+	maxChange = peer.MaxPayload - 64<<20
+)
+
+// decider turns tasks into records. It has no clock and does no I/O.
+type decider struct {
+	// state is the journal's, as it will be once every record so far is applied.
+	state *journal.State
+	// recent has every write above forgotten, so it brings a fetch up to date.
+	recent    *mvcc.Tail
+	forgotten mvcc.Revision
+
+	rand   *rand.Rand
+	quota  int64
+	minTTL int64 // seconds
+}
+
+func (d *decider) forget(through mvcc.Revision) {
+	if through > d.forgotten {
+		d.recent.Drop(mvcc.Span{}, through)
+		d.forgotten = through
+	}
+}
+
+// keysOf estimates the work of deciding a task.
+func (d *decider) keysOf(t *task) int {
+	if t.keys != nil {
+		return t.keys.Len()
+	}
+	l, _ := d.state.Leases.Get(t.lease)
+	return l.Keys
+}
+
+// decide appends the task's record to entry, unless it needs none.
+func (d *decider) decide(t *task, now time.Time, entry *wire.Writer) {
+	var rec journal.Record
+	needed := false
+	if t.own != nil {
+		rec, needed = t.own(d)
+	} else if needed = d.state.History.IsNew(t.id); needed {
+		rec = d.answer(t, now)
+		rec.Request, rec.Settled = t.id, t.settled
+	}
+	if !needed {
+		return
+	}
+	d.state.Apply(&rec)
+	for i := range rec.Writes {
+		d.recent.Add(&rec.Writes[i])
+	}
+	rec.Encode(entry)
+}
+
+func refuse(err error) journal.Record { return journal.Record{Outcome: journal.Outcome{Err: err}} }
+
+func (d *decider) answer(t *task, now time.Time) journal.Record {
+	if t.retry != nil {
+		if outcome, settled := d.checkRetry(t.retry, now); settled {
+			return journal.Record{Outcome: outcome}
+		}
+	}
+	// A refusal for lack of room is not remembered, so that a retry can succeed.
+	if t.refusal != nil {
+		return refuse(t.refusal)
+	}
+	rec := d.evaluate(t)
+	if memory(rec.Writes) > maxChange {
+		rec = refuse(journal.ErrTooLarge)
+	}
+	rec.Retry, rec.Outcome.Revision = t.retry, d.state.Revision
+	rec.Outcome.Changed = rec.Outcome.Changed || len(rec.Writes) > 0
+	return rec
+}
+
+func memory(writes []mvcc.Write) (total int64) {
+	for i := range writes {
+		total += writes[i].Memory()
+	}
+	return total
+}
+
+func (d *decider) checkRetry(id *journal.Retry, now time.Time) (journal.Outcome, bool) {
+	if outcome, settled := d.state.History.Repeat(id); settled {
+		return outcome, true
+	}
+	var err error
+	switch n, _ := d.state.History.Retries(); {
+	case id.Created < now.Add(-journal.HistoryWindow).UnixMilli():
+		err = journal.ErrRetryTooOld
+	case id.Created > now.Add(journal.HistoryWindow).UnixMilli():
+		err = journal.ErrRetryFromFuture
+	case n >= maxRetries:
+		err = journal.ErrTooManyRequests
+	}
+	return journal.Outcome{Err: err}, err != nil
+}
+
+func (d *decider) evaluate(t *task) journal.Record {
+	switch req := t.body.(type) {
+	case *pb.LeaseKeepAliveRequest:
+		return d.renew(mvcc.LeaseID(req.ID))
+	case *pb.AlarmRequest:
+		return d.alarm(req)
+	case *pb.Member:
+		return d.publish(t.id.Member, req)
+	}
+	if d.state.Alarmed(pb.AlarmType_CORRUPT) {
+		return refuse(journal.ErrCorrupt)
+	}
+	switch req := t.body.(type) {
+	case *pb.TxnRequest:
+		return d.txn(t, req)
+	case *pb.CompactionRequest:
+		return d.compact(mvcc.Revision(req.Revision), t.freed)
+	case *pb.LeaseGrantRequest:
+		return d.grant(t, req)
+	default:
+		return d.revoke(t.lease)
+	}
+}
+
+// lacksSpace refuses a request that would add size bytes, and raises the alarm if the quota is the cause.
+func (d *decider) lacksSpace(t *task, size int64) (journal.Record, bool) {
+	rec := refuse(journal.ErrNoSpace)
+	if d.state.Alarmed(pb.AlarmType_NOSPACE) {
+		return rec, true
+	}
+	if d.quota <= 0 || d.state.Size()+size <= d.quota {
+		return journal.Record{}, false
+	}
+	rec.Effect = journal.SetAlarm{Alarm: journal.Alarm{Member: t.id.Member, Type: pb.AlarmType_NOSPACE}, Raised: true}
+	return rec, true
+}
+
+// putBytes is the most that a Txn can put, whichever branches it takes.
+func putBytes(txn *pb.TxnRequest) (most int64) {
+	for _, ops := range [][]*pb.RequestOp{txn.GetSuccess(), txn.GetFailure()} {
+		var size int64
+		for _, op := range ops {
+			put := op.GetRequestPut()
+			size += int64(len(put.GetKey())+len(put.GetValue())) + putBytes(op.GetRequestTxn())
+		}
+		most = max(most, size)
+	}
+	return most
+}
+
+func (d *decider) txn(t *task, req *pb.TxnRequest) journal.Record {
+	if size := putBytes(req); size > 0 {
+		if rec, lacks := d.lacksSpace(t, size); lacks {
+			return rec
+		}
+	}
+	keys := mvcc.Snapshot{
+		Reader:    &mvcc.Overlay{Tail: d.recent, Base: t.keys, BaseAt: t.at},
+		Revision:  d.state.Revision,
+		Compacted: d.state.Compacted,
+	}
+	branches, writes, err := keys.Evaluate(req, d.state.Leases.Exists)
+	return journal.Record{Outcome: journal.Outcome{Err: err, Branches: branches}, Writes: writes}
+}
+
+func (d *decider) compact(rev mvcc.Revision, freed int64) journal.Record {
+	switch {
+	case rev <= d.state.Compacted:
+		return refuse(mvcc.ErrCompacted)
+	case rev > d.state.Revision:
+		return refuse(mvcc.ErrFutureRevision)
+	}
+	return journal.Record{Effect: journal.Compact{Revision: rev, Freed: freed}}
+}
+
+func (d *decider) grant(t *task, req *pb.LeaseGrantRequest) journal.Record {
+	if rec, lacks := d.lacksSpace(t, 0); lacks {
+		return rec
+	}
+	id := mvcc.LeaseID(req.ID)
+	switch {
+	case req.TTL > lease.MaxTTL:
+		return refuse(journal.ErrLeaseTTLTooLarge)
+	case d.state.Leases.Exists(id):
+		return refuse(journal.ErrLeaseExists)
+	}
+	for id == 0 || d.state.Leases.Exists(id) {
+		id = mvcc.LeaseID(d.rand.Int64())
+	}
+	return renewal(id, max(req.TTL, d.minTTL))
+}
+
+func (d *decider) renew(id mvcc.LeaseID) journal.Record {
+	if l, found := d.state.Leases.Get(id); found {
+		return renewal(id, l.TTL)
+	}
+	return journal.Record{Outcome: journal.Outcome{Lease: id}}
+}
+
+func renewal(id mvcc.LeaseID, ttl int64) journal.Record {
+	return journal.Record{Outcome: journal.Outcome{Lease: id, TTL: ttl}, Effect: journal.Renew{Lease: id, TTL: ttl}}
+}
+
+func (d *decider) revoke(id mvcc.LeaseID) journal.Record {
+	l, found := d.state.Leases.Get(id)
+	if !found {
+		return refuse(mvcc.ErrLeaseNotFound)
+	}
+	rec := journal.Record{Writes: make([]mvcc.Write, 0, l.Keys), Effect: journal.Revoke{Lease: id}}
+	for k := range d.state.Leases.Keys(id) {
+		rec.Writes = append(rec.Writes, mvcc.Deletion(k.Key, k.Size, id, d.state.Revision+1))
+	}
+	return rec
+}
+
+func (d *decider) alarm(req *pb.AlarmRequest) journal.Record {
+	alarm := journal.Alarm{Member: raftimpl.NodeID(req.MemberID), Type: req.Alarm}
+	raise := req.Action == pb.AlarmRequest_ACTIVATE
+	changed := slices.Contains(d.state.Alarms, alarm) != raise
+	if changed && raise && len(d.state.Alarms) >= maxAlarms {
+		return refuse(journal.ErrTooManyRequests)
+	}
+	return journal.Record{Outcome: journal.Outcome{Changed: changed}, Effect: journal.SetAlarm{Alarm: alarm, Raised: raise}}
+}
+
+func (d *decider) publish(id raftimpl.NodeID, req *pb.Member) journal.Record {
+	member, found := d.state.Member(id)
+	if !found {
+		return journal.Record{}
+	}
+	member.Name, member.ClientURLs = req.Name, req.ClientURLs
+	return journal.Record{Effect: member}
+}

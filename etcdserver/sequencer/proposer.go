@@ -1,0 +1,81 @@
+package sequencer
+
+import (
+	"github.com/hmetcd/hmetcd/raftimpl"
+	"github.com/hmetcd/hmetcd/raftimpl/host"
+	"github.com/hmetcd/hmetcd/raftimpl/wire"
+)
+
+const (
+	entryBytes = 512 << 10
+	// maxSmallEntries is how many entries may be under way before one that is
+	// not full waits for more records. Under load that makes entries large;
+	// a lone write never waits.
+	maxSmallEntries = 2
+)
+
+// proposer gathers records into the journal's entries, and keeps their order.
+type proposer struct {
+	group *host.Group
+
+	entry     wire.Writer // the open one
+	callbacks []func()    // of the open entry
+	sealed    []proposal  // not proposed yet, as during a transfer of leadership
+	proposed  []proposal  // not applied yet
+}
+
+type proposal struct {
+	data      []byte
+	index     raftimpl.Index
+	callbacks []func()
+}
+
+// added follows each record that is appended to entry. applied may be nil.
+func (p *proposer) added(applied func()) {
+	if applied != nil {
+		p.callbacks = append(p.callbacks, applied)
+	}
+	if len(p.entry) >= entryBytes {
+		p.seal()
+	}
+}
+
+func (p *proposer) seal() {
+	if len(p.entry) == 0 {
+		return
+	}
+	// The log keeps the entry for long, so it gets an exact copy and the buffer is used again.
+	data, reuse := []byte(p.entry), wire.Writer(nil)
+	if cap(data) <= 2*entryBytes {
+		data, reuse = append([]byte(nil), data...), p.entry[:0]
+	}
+	p.sealed = append(p.sealed, proposal{data: data, callbacks: p.callbacks})
+	p.entry, p.callbacks = reuse, nil
+}
+
+func (p *proposer) propose() {
+	if len(p.sealed)+len(p.proposed) < maxSmallEntries {
+		p.seal()
+	}
+	for len(p.sealed) > 0 {
+		next := p.sealed[0]
+		at, err := p.group.Propose(next.data)
+		if err != nil {
+			// The term is ending, or is being handed over and may yet go on.
+			return
+		}
+		next.data, next.index = nil, at.Index
+		p.sealed[0] = proposal{}
+		p.sealed, p.proposed = p.sealed[1:], append(p.proposed, next)
+	}
+}
+
+func (p *proposer) applied(index raftimpl.Index) {
+	for len(p.proposed) > 0 && p.proposed[0].index <= index {
+		callbacks := p.proposed[0].callbacks
+		p.proposed = p.proposed[1:]
+		for _, applied := range callbacks {
+			applied()
+		}
+	}
+}

@@ -1,0 +1,212 @@
+package sequencer
+
+import (
+	"math/rand/v2"
+	"time"
+
+	"github.com/hmetcd/hmetcd/etcdserver/journal"
+	"github.com/hmetcd/hmetcd/multiregion"
+	"github.com/hmetcd/hmetcd/mvcc"
+	"github.com/hmetcd/hmetcd/raftimpl"
+	"github.com/hmetcd/hmetcd/raftimpl/loop"
+	"github.com/hmetcd/hmetcd/raftimpl/wire"
+)
+
+const (
+	tickInterval = 50 * time.Millisecond
+	// patience is how long a write waits for room in the tail before it is refused.
+	patience = 5 * time.Second
+	// largeKeys is the number of keys above which a decision is made in a job,
+	// so that heartbeats go on. Nothing else is decided meanwhile.
+	largeKeys = 10_000
+)
+
+// task is a request on its way through the sequencer, or a decision of the leader's own.
+type task struct {
+	request
+	arrived time.Time
+	fetch
+	// own makes the record of a task without a request, or returns false if there is nothing to do.
+	own func(*decider) (journal.Record, bool)
+	// lease is the one that the task may revoke.
+	lease mvcc.LeaseID
+	// applied, if not nil, runs once the journal has applied the record.
+	applied func()
+}
+
+// sequencer is the serial step, for one term. A task is fetched, decided
+// against a state that runs ahead of the journal, and logged. Every decision
+// goes through the log, refusals too: only its commit shows that this member
+// still led, and that all it was based on is committed.
+type sequencer struct {
+	Config
+	term    raftimpl.Term
+	stopped bool
+
+	taken   map[journal.RequestID]bool // and not decided yet
+	fetcher *fetcher
+	ready   []*task
+	// parked are the tasks to be fetched again shortly.
+	parked []*task
+
+	// These are nil until the journal has applied an entry of this term, and so all of earlier ones.
+	decider *decider
+	shipper *multiregion.Shipper
+	chores  *chores
+
+	deciding  bool // a job has the decider
+	log       *proposer
+	drainSoon func()
+}
+
+func newSequencer(c Config, term raftimpl.Term) *sequencer {
+	s := &sequencer{Config: c, term: term, taken: map[journal.RequestID]bool{}, log: &proposer{group: c.Journal.Group()}}
+	s.fetcher = newFetcher(s)
+	s.drainSoon = loop.Coalesce(c.Env.Loop, s.drain)
+	return s
+}
+
+func (s *sequencer) start() {
+	s.decider = &decider{
+		state:  s.Journal.State().Clone(),
+		recent: mvcc.NewTail(),
+		rand:   rand.New(rand.NewPCG(s.Env.Rand.Uint64(), s.Env.Rand.Uint64())),
+		quota:  s.QuotaBytes,
+		minTTL: int64((s.Env.ElectionTimeout*3/2 + time.Second - 1) / time.Second),
+	}
+	s.shipper = multiregion.StartShipper(s.Router, s)
+	s.chores = &chores{sequencer: s}
+	s.tick()
+}
+
+func (s *sequencer) stop() {
+	if s.stopped = true; s.shipper != nil {
+		s.shipper.Stop()
+	}
+}
+
+func (s *sequencer) tick() {
+	if s.stopped {
+		return
+	}
+	parked := s.parked
+	s.parked = nil
+	for _, t := range parked {
+		s.fetcher.add(t)
+	}
+	if !s.deciding {
+		s.chores.run()
+	}
+	s.Env.Loop.After(tickInterval, s.tick)
+}
+
+func (s *sequencer) take(req request) {
+	if s.taken[req.id] {
+		return
+	}
+	s.taken[req.id] = true
+	t := &task{request: req, arrived: s.Env.Loop.Now()}
+	if s.decider == nil {
+		s.parked = append(s.parked, t)
+	} else {
+		s.fetcher.add(t)
+	}
+}
+
+// park has a task that could not be read or admitted try again. After a while
+// it is refused, which needs no read.
+func (s *sequencer) park(t *task, refusal error, after time.Duration) {
+	t.fetch = fetch{}
+	if s.Env.Loop.Now().Sub(t.arrived) < after {
+		s.parked = append(s.parked, t)
+		return
+	}
+	t.refusal = refusal
+	s.enqueue(t)
+}
+
+func (s *sequencer) enqueue(t *task) {
+	s.ready = append(s.ready, t)
+	s.drainSoon()
+}
+
+func (s *sequencer) applied() {
+	view := s.Journal.View()
+	if s.decider == nil {
+		if view.Applied.Term == s.term {
+			s.start()
+		}
+		return
+	}
+	s.log.applied(view.Applied.Index)
+	s.drainSoon()
+}
+
+// drain decides the tasks that are ready, and proposes the result.
+func (s *sequencer) drain() {
+	if s.stopped || s.deciding {
+		return
+	}
+	now := s.Env.Loop.Now()
+	for len(s.ready) > 0 && !s.deciding {
+		t := s.ready[0]
+		s.ready[0], s.ready = nil, s.ready[1:]
+		switch {
+		case !s.admits(t):
+			s.park(t, journal.ErrTooManyRequests, patience)
+		case s.decider.keysOf(t) <= largeKeys:
+			s.decider.decide(t, now, &s.log.entry)
+			s.decided(t)
+		default:
+			s.decideInJob(t, now)
+		}
+	}
+	if !s.deciding {
+		s.decider.forget(min(s.Journal.View().Revision, s.fetcher.oldest()))
+		s.log.propose()
+	}
+}
+
+func (s *sequencer) admits(t *task) bool {
+	if t.refusal != nil {
+		return true
+	}
+	if t.compactsUnfetched(s.decider.state.Revision) {
+		return false
+	}
+	return len(t.reads) == 0 || s.shipper.HasRoom(t.reads.Overlaps)
+}
+
+func (s *sequencer) decideInJob(t *task, now time.Time) {
+	s.deciding = true
+	s.log.seal()
+	s.log.propose()
+	var entry wire.Writer
+	s.Env.Loop.Go(func() { s.decider.decide(t, now, &entry) }, func() {
+		if s.deciding = false; !s.stopped {
+			s.log.entry = entry
+			s.decided(t)
+			s.drain()
+		}
+	})
+}
+
+func (s *sequencer) decided(t *task) {
+	delete(s.taken, t.id)
+	s.log.added(t.applied)
+}
+
+// Ledger implements multiregion.Journal.
+func (s *sequencer) Ledger() (*multiregion.Ledger, multiregion.Mark) {
+	v := s.Journal.View()
+	return v.Ledger, multiregion.Mark{Through: v.Revision, Compacted: v.Compacted, Floor: v.Floor}
+}
+
+// Log implements multiregion.Journal.
+func (s *sequencer) Log(u multiregion.Update, applied func()) {
+	s.enqueue(&task{own: always(journal.UpdateRegions{Update: u}), applied: applied})
+}
+
+func always(e journal.Effect) func(*decider) (journal.Record, bool) {
+	return func(*decider) (journal.Record, bool) { return journal.Record{Effect: e}, true }
+}

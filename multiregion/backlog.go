@@ -1,0 +1,79 @@
+package multiregion
+
+import (
+	"bytes"
+	"cmp"
+	"slices"
+
+	"github.com/hmetcd/hmetcd/mvcc"
+)
+
+// batchBytes is the tail memory at which a batch ends, with the revision it has begun.
+const batchBytes = 8 << 20
+
+// regionsWithWrites returns the regions that have changes to take. It looks
+// only where the tail has keys, so idle regions cost nothing.
+func (l *Ledger) regionsWithWrites() (regions []*Descriptor) {
+	for rest, more := (mvcc.Span{}), true; more; {
+		more = false
+		for w := range l.Tail.Writes(rest) {
+			if _, rc := l.marks.At(w.Key); w.Modified > rc.Through {
+				span, region := l.directory.At(w.Key)
+				regions = append(regions, region)
+				rest, more = rest.Beyond(span)
+				break
+			}
+		}
+	}
+	return regions
+}
+
+// regionsBelow returns the regions that have yet to take goal's compaction or floor.
+func (l *Ledger) regionsBelow(goal Mark) (regions []*Descriptor) {
+	for span, rc := range l.marks.Within(mvcc.Span{}) {
+		if rc.Compacted < goal.Compacted || rc.Floor < goal.Floor {
+			for _, region := range l.directory.Within(span) {
+				regions = append(regions, region)
+			}
+		}
+	}
+	return regions
+}
+
+// nextBatch returns the oldest changes that a region has yet to take, and the memory of all of them.
+func (l *Ledger) nextBatch(region *Descriptor, goal Mark) (b *batch, backlog int64) {
+	b = &batch{epoch: region.Epoch, to: goal}
+	var writes []*mvcc.Write
+	for span, rc := range l.marks.Within(region.Span) {
+		b.from = append(b.from, spanAt{span, rc.Through})
+		for w := range l.Tail.Writes(span) {
+			if w.Modified > rc.Through {
+				writes, backlog = append(writes, w), backlog+w.Memory()
+			}
+		}
+	}
+	if backlog > batchBytes {
+		through := lastToFit(slices.Clone(writes))
+		writes = slices.DeleteFunc(writes, func(w *mvcc.Write) bool { return w.Modified > through })
+		b.to = Mark{through, min(goal.Compacted, through), min(goal.Floor, through)}
+	}
+
+	b.writes = make([]mvcc.Write, len(writes))
+	keyStart := 0
+	for i, w := range writes {
+		b.writes[i] = *w
+		if i+1 == len(writes) || !bytes.Equal(writes[i+1].Key, w.Key) {
+			slices.Reverse(b.writes[keyStart : i+1])
+			keyStart = i + 1
+		}
+	}
+	return b, backlog
+}
+
+func lastToFit(writes []*mvcc.Write) (through mvcc.Revision) {
+	slices.SortFunc(writes, func(a, b *mvcc.Write) int { return cmp.Compare(a.Modified, b.Modified) })
+	for size := int64(0); size < batchBytes; writes = writes[1:] {
+		through, size = writes[0].Modified, size+writes[0].Memory()
+	}
+	return through
+}

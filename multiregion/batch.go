@@ -1,0 +1,114 @@
+package multiregion
+
+import (
+	"bytes"
+	"fmt"
+	"slices"
+
+	"github.com/hmetcd/hmetcd/mvcc"
+	"github.com/hmetcd/hmetcd/mvcc/engine"
+	"github.com/hmetcd/hmetcd/raftimpl"
+	"github.com/hmetcd/hmetcd/raftimpl/wire"
+)
+
+// batch is a region's share of the tail.
+type batch struct {
+	epoch Epoch
+	// from is the revision that each part of the span must have reached
+	// already. The parts differ only after a merge.
+	from []spanAt
+	to   Mark
+	// writes are those in (from, to.Through], by key and then oldest first:
+	// a version written beneath a tombstone that has been purged would revive its key.
+	writes []mvcc.Write
+}
+
+type spanAt struct {
+	span mvcc.Span
+	at   mvcc.Revision
+}
+
+func (b *batch) encode(w *wire.Writer) {
+	w.Byte(commandBatch)
+	b.epoch.encode(w)
+	w.Count(len(b.from))
+	for _, f := range b.from {
+		f.span.Encode(w)
+		f.at.Encode(w)
+	}
+	b.to.encode(w)
+	w.Count(len(b.writes))
+	for i := range b.writes {
+		b.writes[i].Encode(w)
+	}
+}
+
+func decodeBatch(r *wire.Reader) *batch {
+	b := &batch{epoch: decodeEpoch(r)}
+	for range r.Count() {
+		b.from = append(b.from, spanAt{mvcc.DecodeSpan(r), mvcc.DecodeRevision(r)})
+	}
+	b.to, b.writes = decodeMark(r), mvcc.DecodeWrites(r)
+	return b
+}
+
+func (b *batch) apply(r *replica, at raftimpl.Position) {
+	if b.epoch != r.state.Epoch || b.leavesGap(r.state) {
+		r.skip(at, refused)
+		return
+	}
+	next, store := r.state.after(at), r.node.env.Store
+	r.commit(next, func() (engine.Ticket, error) {
+		rest := b.writes
+		for i, old := range next.pieces {
+			n := len(rest)
+			if end := old.Span.End; len(end) > 0 {
+				n, _ = slices.BinarySearchFunc(rest, end, func(w mvcc.Write, key []byte) int { return bytes.Compare(w.Key, key) })
+			}
+			var err error
+			if next.pieces[i], err = old.take(store, rest[:n], b.to); err != nil {
+				return 0, fmt.Errorf("region %d: %w", next.ID, err)
+			}
+			rest = rest[n:]
+		}
+		return store.SetRecords(next.record())
+	})
+}
+
+func (b *batch) leavesGap(s *state) bool {
+	return slices.ContainsFunc(s.pieces, func(p *piece) bool {
+		return slices.ContainsFunc(b.from, func(f spanAt) bool { return f.at > p.Through && f.span.Overlaps(p.Span) })
+	})
+}
+
+// take stores the writes that the piece does not hold yet, compacts if to asks
+// for it, and returns the piece that results.
+func (p piece) take(store *mvcc.Store, writes []mvcc.Write, to Mark) (*piece, error) {
+	writes = slices.DeleteFunc(writes, func(w mvcc.Write) bool { return w.Modified <= p.Through })
+	if len(writes) > 0 {
+		var added mvcc.Usage
+		for i := range writes {
+			added.Note(&writes[i])
+		}
+		versions := mvcc.NewBatch(len(writes), added.Bytes)
+		for i := range writes {
+			versions.Add(p.Generation, &writes[i].KeyValue)
+		}
+		if err := store.Write(versions); err != nil {
+			return nil, err
+		}
+		p.usage.Add(added)
+	}
+	p.Mark = p.raised(to)
+	p.counter.Note(writes, p.Through)
+
+	if p.usage.Garbage == 0 || p.usage.Garbage > p.Compacted {
+		return &p, nil
+	}
+	usage, err := store.Measure(p.Extent, p.Compacted, p.Through)
+	if err == nil && usage.Keys != p.usage.Keys {
+		err = fmt.Errorf("the store has %d keys where the log put %d: it is damaged", usage.Keys, p.usage.Keys)
+	}
+	p.usage = usage
+	return &p, err
+}

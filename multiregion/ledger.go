@@ -1,0 +1,132 @@
+package multiregion
+
+import (
+	"github.com/hmetcd/hmetcd/mvcc"
+	"github.com/hmetcd/hmetcd/raftimpl"
+	"github.com/hmetcd/hmetcd/raftimpl/wire"
+)
+
+// tailLimit is the memory beyond which a member stops keeping shipped changes
+// for a local replica that lags, and reads that span elsewhere.
+const tailLimit = 128 << 20
+
+// Ledger is the journal's part in the regions: what they have yet to take, how
+// far they have come and where they are. Only its owner may change or clone
+// it; any goroutine may read a clone.
+type Ledger struct {
+	// Tail holds every change above the marks, and some below.
+	Tail *mvcc.Tail
+
+	// The maps are shared with clones, and so are cloned before each change.
+	marks     mvcc.SpanMap[receipt]
+	directory mvcc.SpanMap[*Descriptor]
+	// dropped is the revision that a replica must have reached to be read with
+	// this Tail. Unlike the rest it is not replicated.
+	dropped mvcc.SpanMap[mvcc.Revision]
+}
+
+// receipt is a mark, with the entry of a region's log that committed it.
+type receipt struct {
+	Mark
+	region RegionID
+	proof  raftimpl.Position
+}
+
+func (rc receipt) encode(w *wire.Writer) {
+	rc.Mark.encode(w)
+	w.Uint(uint64(rc.region))
+	rc.proof.Encode(w)
+}
+
+func decodeReceipt(r *wire.Reader) receipt {
+	return receipt{decodeMark(r), RegionID(r.Uint()), raftimpl.DecodePosition(r)}
+}
+
+// NewLedger describes a new cluster: one empty region, on every founder.
+func NewLedger(founders []raftimpl.NodeID) *Ledger {
+	return &Ledger{
+		Tail:      mvcc.NewTail(),
+		marks:     mvcc.NewSpanMap(receipt{firstMark, firstRegion, Origin}),
+		directory: mvcc.NewSpanMap(firstDescriptor(founders)),
+		dropped:   mvcc.NewSpanMap(mvcc.FirstRevision),
+	}
+}
+
+// Clone returns an independent copy in constant time.
+func (l *Ledger) Clone() *Ledger {
+	c := *l
+	c.Tail = l.Tail.Clone()
+	return &c
+}
+
+// HasCompacted reports whether every region has carried out a compaction.
+func (l *Ledger) HasCompacted(rev mvcc.Revision) bool {
+	for _, rc := range l.marks.Within(mvcc.Span{}) {
+		if rc.Compacted < rev {
+			return false
+		}
+	}
+	return true
+}
+
+func (l *Ledger) raiseMarks(span mvcc.Span, to receipt) {
+	l.marks = l.marks.Clone()
+	even := true
+	for part, old := range l.marks.Within(span) {
+		if old.raised(to.Mark) == to.Mark {
+			l.marks.Set(part, to)
+		} else {
+			even = false
+		}
+	}
+	if even {
+		l.marks.Set(span, to)
+	}
+}
+
+// Encode writes the ledger as self-contained parts, of which there is at least
+// one. It leaves out the changes that the regions have committed.
+func (l *Ledger) Encode(part func() *wire.Writer) {
+	for span, d := range l.directory.Within(mvcc.Span{}) {
+		w := part()
+		w.Byte(partDirectory)
+		span.Encode(w)
+		d.encode(w)
+	}
+	for span, rc := range l.marks.Within(mvcc.Span{}) {
+		w := part()
+		w.Byte(partMark)
+		span.Encode(w)
+		rc.encode(w)
+		for write := range l.Tail.Writes(span) {
+			if write.Modified > rc.Through {
+				w := part()
+				w.Byte(partWrite)
+				write.Encode(w)
+			}
+		}
+	}
+}
+
+// The parts of an encoded ledger.
+const (
+	partDirectory byte = iota
+	partMark
+	partWrite
+)
+
+// DecodePart adds one part of an encoded ledger to a new one.
+func (l *Ledger) DecodePart(r *wire.Reader) {
+	switch r.Byte() {
+	case partDirectory:
+		l.directory.Set(mvcc.DecodeSpan(r).Clone(), decodeDescriptor(r))
+	case partMark:
+		span, rc := mvcc.DecodeSpan(r).Clone(), decodeReceipt(r)
+		l.marks.Set(span, rc)
+		l.dropped.Set(span, rc.Through)
+	case partWrite:
+		l.Tail.Add(new(mvcc.DecodeWrite(r)))
+	default:
+		r.Fail()
+	}
+}

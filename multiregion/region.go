@@ -1,0 +1,123 @@
+// Package multiregion stores the key space in regions, each a Raft group that
+// owns a span. It ships committed changes to them and routes reads. It knows
+// nothing of leases or watches, and a Node needs no journal in its process.
+package multiregion
+
+import (
+	"slices"
+
+	"github.com/hmetcd/hmetcd/mvcc"
+	"github.com/hmetcd/hmetcd/raftimpl"
+	"github.com/hmetcd/hmetcd/raftimpl/peer"
+	"github.com/hmetcd/hmetcd/raftimpl/wire"
+)
+
+// RegionID names a region and its Raft group. Zero is left for the journal.
+type RegionID uint64
+
+const firstRegion RegionID = 1
+
+// The peer channels of this package.
+const (
+	channelCommand = peer.FirstUserChannel | peer.Bulk
+	channelResult  = peer.FirstUserChannel + 1
+	channelRead    = peer.FirstUserChannel + 2
+
+	// FirstUserChannel is the lowest that this package leaves to others.
+	FirstUserChannel = peer.FirstUserChannel + 8
+)
+
+// Origin is where the log of every new group starts. A replica with an empty
+// log is behind it, and so gets the group's first state by snapshot.
+var Origin = raftimpl.Position{Index: 1, Term: 1}
+
+// Epoch dates a region's descriptor. A command must name it exactly.
+type Epoch struct {
+	// Version rises with the span and with each step of a merge. It also
+	// orders the different regions that have owned a key.
+	Version uint64
+	// ConfVer rises with each change of replicas.
+	ConfVer uint64
+}
+
+func (e Epoch) encode(w *wire.Writer) {
+	w.Uint(e.Version)
+	w.Uint(e.ConfVer)
+}
+
+func decodeEpoch(r *wire.Reader) Epoch { return Epoch{Version: r.Uint(), ConfVer: r.Uint()} }
+
+// Descriptor says what a region owns and where it is. It never changes once shared.
+type Descriptor struct {
+	ID      RegionID
+	Span    mvcc.Span
+	Epoch   Epoch
+	Members raftimpl.Membership
+}
+
+// firstDescriptor is the region that a cluster starts with.
+func firstDescriptor(founders []raftimpl.NodeID) *Descriptor {
+	d := &Descriptor{ID: firstRegion, Epoch: Epoch{1, 1}}
+	for _, node := range founders {
+		d.Members.Voters = append(d.Members.Voters, raftimpl.ReplicaID{Node: node, Serial: 1})
+	}
+	return d
+}
+
+// Replicas returns the voters and then the learners.
+func (d *Descriptor) Replicas() []raftimpl.ReplicaID {
+	return slices.Concat(d.Members.Voters, d.Members.Learners)
+}
+
+func (d *Descriptor) replicaOn(node raftimpl.NodeID) (raftimpl.ReplicaID, bool) {
+	for _, list := range [][]raftimpl.ReplicaID{d.Members.Voters, d.Members.Learners} {
+		if i := slices.IndexFunc(list, func(id raftimpl.ReplicaID) bool { return id.Node == node }); i >= 0 {
+			return list[i], true
+		}
+	}
+	return raftimpl.ReplicaID{}, false
+}
+
+func (d *Descriptor) encode(w *wire.Writer) {
+	w.Uint(uint64(d.ID))
+	d.Span.Encode(w)
+	d.Epoch.encode(w)
+	d.Members.Encode(w)
+}
+
+func decodeDescriptor(r *wire.Reader) *Descriptor {
+	return &Descriptor{
+		ID:      RegionID(r.Uint()),
+		Span:    mvcc.DecodeSpan(r).Clone(),
+		Epoch:   decodeEpoch(r),
+		Members: raftimpl.DecodeMembership(r),
+	}
+}
+
+// Mark is how far a span has come. It moves only when the span has something
+// to take, so it may be far below the journal's revision and lack nothing.
+type Mark struct {
+	// Through is the revision up to which the span holds every change.
+	Through mvcc.Revision
+	// Compacted is the compaction that the span's size reflects.
+	Compacted mvcc.Revision
+	// Floor is the lowest revision that can still be read. It trails
+	// Compacted, for the responses and events that are rebuilt from history.
+	Floor mvcc.Revision
+}
+
+var firstMark = Mark{Through: mvcc.FirstRevision}
+
+func (m Mark) raised(to Mark) Mark {
+	return Mark{max(m.Through, to.Through), max(m.Compacted, to.Compacted), max(m.Floor, to.Floor)}
+}
+
+func (m Mark) encode(w *wire.Writer) {
+	m.Through.Encode(w)
+	m.Compacted.Encode(w)
+	m.Floor.Encode(w)
+}
+
+func decodeMark(r *wire.Reader) Mark {
+	return Mark{mvcc.DecodeRevision(r), mvcc.DecodeRevision(r), mvcc.DecodeRevision(r)}
+}

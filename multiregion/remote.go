@@ -1,0 +1,185 @@
+package multiregion
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"slices"
+	"sync"
+
+	"github.com/hmetcd/hmetcd/mvcc"
+	"github.com/hmetcd/hmetcd/raftimpl"
+	"github.com/hmetcd/hmetcd/raftimpl/wire"
+)
+
+// A scan does not know how many keys its caller wants, so its pages start small and grow.
+const (
+	firstPageKeys = 64
+	maxPageKeys   = 16384
+)
+
+// remoteRead asks another node for a first part of a span.
+type remoteRead struct {
+	read
+	detail mvcc.Detail
+	limit  int // of keys; zero asks for their count only
+}
+
+// page answers a remoteRead. The tally's span is the part that it covers.
+type page struct {
+	tally mvcc.Tally
+	kvs   []mvcc.KeyValue
+}
+
+// The first byte of an answer. The values are part of the peer protocol.
+const (
+	answerPage byte = iota
+	answerCompacted
+	answerUnavailable
+)
+
+func (r *regionReader) askReplicas(rd remoteRead) (page, error) {
+	if r.ctx == nil {
+		return page{}, ErrUnavailable
+	}
+	var request wire.Writer
+	rd.span.Encode(&request)
+	rd.at.Encode(&request)
+	rd.need.Encode(&request)
+	request.Bool(bool(rd.detail))
+	request.Uint(uint64(rd.limit))
+
+	n := r.node
+	_, region := r.ledger.directory.At(rd.span.Start)
+	for _, replica := range n.silent.last(region.Replicas()) {
+		if replica.Node == n.env.Self {
+			continue
+		}
+		ctx, cancel := context.WithTimeout(r.ctx, 2*n.env.ElectionTimeout)
+		answer, err := n.env.Network.Call(ctx, replica.Node, channelRead, request)
+		cancel()
+		if r.ctx.Err() != nil {
+			break
+		}
+		n.silent.note(replica.Node, err != nil)
+		if err != nil {
+			continue
+		}
+		if p, err := decodePage(answer, rd.span); !worthAskingOthers(err) {
+			return p, err
+		}
+	}
+	return page{}, ErrUnavailable
+}
+
+func worthAskingOthers(err error) bool {
+	return errors.Is(err, ErrUnavailable) && !errors.Is(err, errDiscarded)
+}
+
+func decodePage(answer []byte, asked mvcc.Span) (p page, err error) {
+	r := wire.NewReader(answer)
+	switch r.Byte() {
+	case answerCompacted:
+		return p, errDiscarded
+	case answerUnavailable:
+		return p, ErrUnavailable
+	}
+	p.tally = mvcc.Tally{Span: mvcc.Span{Start: asked.Start, End: r.Bytes()}, Keys: r.Int(), AsOf: mvcc.DecodeRevision(r)}
+	for r.More() {
+		p.kvs = append(p.kvs, mvcc.DecodeKeyValue(r))
+	}
+	if r.Finish() != nil || p.tally.Span.Empty() {
+		return page{}, ErrUnavailable
+	}
+	return p, nil
+}
+
+func (n *Node) serveRead(_ context.Context, request []byte) ([]byte, error) {
+	r := wire.NewReader(request)
+	rd := remoteRead{
+		read:   read{mvcc.DecodeSpan(r), mvcc.DecodeRevision(r), mvcc.DecodeRevision(r)},
+		detail: mvcc.Detail(r.Bool()),
+		limit:  int(min(r.Uint(), maxPageKeys)),
+	}
+	if rd.at < mvcc.FirstRevision || rd.span.Empty() {
+		r.Fail()
+	}
+	if err := r.Finish(); err != nil {
+		return nil, err
+	}
+	switch p, err := n.readPage(rd); {
+	case errors.Is(err, mvcc.ErrCompacted):
+		return []byte{answerCompacted}, nil
+	case errors.Is(err, ErrUnavailable):
+		return []byte{answerUnavailable}, nil
+	case err != nil:
+		return nil, err
+	default:
+		w := wire.Writer{answerPage}
+		w.Bytes(p.tally.Span.End)
+		w.Int(p.tally.Keys)
+		p.tally.AsOf.Encode(&w)
+		for i := range p.kvs {
+			p.kvs[i].Encode(&w)
+		}
+		return w, nil
+	}
+}
+
+func (n *Node) readPage(rd remoteRead) (p page, err error) {
+	if rd.limit == 0 {
+		p.tally, err = n.count(rd.read)
+		return p, err
+	}
+	if rd.span.Single() {
+		kv, found, err := n.get(rd.span.Start, rd.at, rd.need)
+		if p.tally.Span = rd.span; found {
+			p.kvs = append(p.kvs, kv)
+		}
+		return p, err
+	}
+	local, err := n.pieceFor(rd.span.Start, rd.at, rd.need)
+	if err != nil {
+		return p, err
+	}
+	var unread []byte
+	size := 0
+	p.tally.Span, err = n.scan(local, rd.read, rd.detail, func(kv mvcc.KeyValue) bool {
+		if len(p.kvs) == rd.limit || size >= chunkBytes {
+			unread = bytes.Clone(kv.Key)
+			return false
+		}
+		p.kvs, size = append(p.kvs, kv), size+len(kv.Key)+len(kv.Value)
+		return true
+	})
+	if unread != nil {
+		p.tally.Span.End = unread
+	}
+	return p, err
+}
+
+// silence remembers the nodes whose last call failed, so that one frozen node
+// does not cost every read a timeout. Any goroutine may use it.
+type silence struct {
+	mu    sync.Mutex
+	nodes map[raftimpl.NodeID]bool
+}
+
+func (s *silence) note(node raftimpl.NodeID, silent bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if silent {
+		s.nodes[node] = true
+	} else {
+		delete(s.nodes, node)
+	}
+}
+
+// last moves the replicas on silent nodes to the end.
+func (s *silence) last(replicas []raftimpl.ReplicaID) []raftimpl.ReplicaID {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	rank := map[bool]int{true: 1}
+	slices.SortStableFunc(replicas, func(a, b raftimpl.ReplicaID) int { return rank[s.nodes[a.Node]] - rank[s.nodes[b.Node]] })
+	return replicas
+}

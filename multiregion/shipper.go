@@ -1,0 +1,160 @@
+package multiregion
+
+import (
+	"slices"
+	"time"
+
+	"github.com/hmetcd/hmetcd/mvcc"
+	"github.com/hmetcd/hmetcd/raftimpl/wire"
+)
+
+const (
+	shipTick = 10 * time.Millisecond
+	// A round of shipments is followed by a pause, so that batches are large:
+	// the longer of shipPause and pausePerRegion for each region it reached.
+	shipPause      = 100 * time.Millisecond
+	pausePerRegion = 3 * time.Millisecond
+	// urgentTail is the memory of the tail at which the pause is cut short.
+	urgentTail   = 32 << 20
+	maxShipments = 32
+	retryPause   = 100 * time.Millisecond
+
+	// Writers wait when their region's backlog is over regionBudget, or over
+	// tightBudget once the whole tail is over tailLimit. At tailCeiling all do.
+	regionBudget = 48 << 20
+	tightBudget  = 1 << 20
+	tailCeiling  = 4 * tailLimit
+)
+
+// Journal is what the journal's leader offers to the work that it runs.
+type Journal interface {
+	// Ledger returns the committed ledger, which does not change, and the mark that would leave nothing to ship.
+	Ledger() (*Ledger, Mark)
+	// Log proposes an update, and runs applied once Ledger shows it. If the
+	// leadership ends first, the update may be lost and applied never runs.
+	Log(u Update, applied func())
+}
+
+// Shipper sends the tail to the regions, for one term of the journal's leader.
+// It keeps no progress of its own: each batch starts at the logged marks, and
+// a region skips what it already holds. It lives on the loop.
+type Shipper struct {
+	env     Env
+	router  *Router
+	journal Journal
+	stopped bool
+
+	round     []*Descriptor     // still to be shipped to
+	roundEnd  time.Time         // of the pause after it
+	roundGoal Mark              // the compaction and floor that every region has been seen to have
+	shipping  map[RegionID]bool // until the mark is logged, or the pause after a failure is over
+	active    int
+	full      []*Descriptor // the regions over their budget
+}
+
+// StartShipper ships until Stop.
+func StartShipper(router *Router, journal Journal) *Shipper {
+	s := &Shipper{env: router.node.env, router: router, journal: journal, shipping: map[RegionID]bool{}}
+	s.schedule()
+	return s
+}
+
+// Stop ends the shipper with its term.
+func (s *Shipper) Stop() { s.stopped = true }
+
+// HasRoom reports whether the tail can take writes to the spans for which touches holds.
+func (s *Shipper) HasRoom(touches func(mvcc.Span) bool) bool {
+	ledger, _ := s.journal.Ledger()
+	return ledger.Tail.Memory() < tailCeiling &&
+		!slices.ContainsFunc(s.full, func(d *Descriptor) bool { return touches(d.Span) })
+}
+
+func (s *Shipper) schedule() {
+	pause := shipPause / 2
+	if ledger, _ := s.journal.Ledger(); ledger.Tail.Memory() > 0 {
+		pause = shipTick
+	}
+	s.env.Loop.After(pause, func() {
+		if !s.stopped {
+			s.tick()
+			s.schedule()
+		}
+	})
+}
+
+func (s *Shipper) tick() {
+	ledger, goal := s.journal.Ledger()
+	now := s.env.Loop.Now()
+	compacting := goal.Compacted > s.roundGoal.Compacted
+	if len(s.round) > 0 || (now.Before(s.roundEnd) && ledger.Tail.Memory() < urgentTail && !compacting) {
+		return
+	}
+	behind := ledger.regionsWithWrites()
+	if compacting || goal.Floor > s.roundGoal.Floor {
+		uncompacted := ledger.regionsBelow(goal)
+		if behind = append(behind, uncompacted...); len(uncompacted) == 0 {
+			s.roundGoal = goal
+		}
+	}
+	s.full = slices.DeleteFunc(s.full, func(full *Descriptor) bool {
+		return !slices.ContainsFunc(behind, func(d *Descriptor) bool { return d.ID == full.ID })
+	})
+	for _, d := range behind {
+		if !s.shipping[d.ID] {
+			s.round, s.shipping[d.ID] = append(s.round, d), true
+		}
+	}
+	if len(s.round) > 0 {
+		s.roundEnd = now.Add(max(shipPause, time.Duration(len(s.round))*pausePerRegion))
+		s.launch()
+	}
+}
+
+func (s *Shipper) launch() {
+	for ; len(s.round) > 0 && s.active < maxShipments; s.round = s.round[1:] {
+		s.active++
+		s.ship(s.round[0])
+	}
+}
+
+func (s *Shipper) ship(region *Descriptor) {
+	ledger, goal := s.journal.Ledger()
+	var (
+		data    wire.Writer
+		mark    Mark
+		backlog int64
+	)
+	s.env.Loop.Go(func() {
+		var b *batch
+		b, backlog = ledger.nextBatch(region, goal)
+		mark, data = b.to, make([]byte, 0, min(backlog, batchBytes)+128)
+		b.encode(&data)
+	}, func() {
+		if s.stopped {
+			return
+		}
+		s.noteBacklog(region, backlog, ledger.Tail.Memory())
+		s.router.deliver(region, data, func(res result) { s.shipped(region, mark, res) })
+	})
+}
+
+func (s *Shipper) noteBacklog(region *Descriptor, backlog, tail int64) {
+	s.full = slices.DeleteFunc(s.full, func(d *Descriptor) bool { return d.ID == region.ID })
+	if backlog > regionBudget || (backlog > tightBudget && tail > tailLimit) {
+		s.full = append(s.full, region)
+	}
+}
+
+func (s *Shipper) shipped(region *Descriptor, mark Mark, res result) {
+	if s.stopped {
+		return
+	}
+	s.active--
+	release := func() { delete(s.shipping, region.ID) }
+	if res.verdict == done {
+		s.journal.Log(markUpdate{region.Span, receipt{mark, region.ID, res.at}}, release)
+	} else {
+		s.env.Loop.After(retryPause, release)
+	}
+	s.launch()
+}
