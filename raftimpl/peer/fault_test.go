@@ -3,7 +3,6 @@ package peer
 import (
 	"context"
 	"errors"
-	"io"
 	"net"
 	"strconv"
 	"sync"
@@ -66,7 +65,8 @@ func (p *pipes) dial(ctx context.Context, url string) (net.Conn, error) {
 		return nil, errors.New("connection refused")
 	}
 	conn, err := l.DialContext(ctx)
-	return cuttable{conn, p}, err
+	closed, cancel := context.WithCancel(context.Background())
+	return cuttable{conn, p, closed.Done(), cancel}, err
 }
 
 func (p *pipes) setCut(cut bool) {
@@ -89,7 +89,14 @@ func (p *pipes) dialsOf(url string) int {
 
 type cuttable struct {
 	net.Conn
-	pipes *pipes
+	pipes  *pipes
+	closed <-chan struct{}
+	cancel func()
+}
+
+func (c cuttable) Close() error {
+	c.cancel()
+	return c.Conn.Close()
 }
 
 func (c cuttable) Write(data []byte) (int, error) {
@@ -102,11 +109,12 @@ func (c cuttable) Write(data []byte) (int, error) {
 func (c cuttable) Read(data []byte) (int, error) {
 	for {
 		n, err := c.Conn.Read(data)
-		if !c.pipes.isCut() || errors.Is(err, io.ErrClosedPipe) {
+		if !c.pipes.isCut() {
 			return n, err
 		}
 		if err != nil {
-			time.Sleep(time.Second) // not even the server's hanging up gets through
+			<-c.closed // not even the server's hanging up gets through
+			return 0, err
 		}
 	}
 }

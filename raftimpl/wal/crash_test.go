@@ -1,11 +1,13 @@
 package wal
 
 import (
+	"bytes"
 	"errors"
 	"math/rand/v2"
 	"slices"
 	"testing"
 
+	"github.com/hmetcd/hmetcd/raftimpl"
 	"github.com/hmetcd/hmetcd/raftimpl/disk"
 )
 
@@ -153,5 +155,61 @@ func TestFailureIsFinal(t *testing.T) {
 	}
 	if dir.changesLeft != -1 {
 		t.Error("a failed WAL changed its files")
+	}
+}
+
+// TestPowerCutDuringRestart kills a write that ends one segment and deletes
+// another at each operation, and then cuts the power at each of Open's.
+func TestPowerCutDuringRestart(t *testing.T) {
+	const operations = 16
+	for i := range uint64(operations * operations * 20) {
+		memory := disk.NewMemory()
+		dir := &process{Dir: memory, changesLeft: -1}
+		w := open(t, dir, 1000, model{})
+		w.put(appendOne(1, 1, make([]byte, 1000)))
+		w.put(appendOne(1, 2, make([]byte, 3000)))
+		dir.changesLeft = int(i % operations)
+		update := trimmed(1, 3, make([]byte, 1000))
+		writeErr := w.Write([]Update{update})
+
+		memory.FailAfter(int(i / operations % operations))
+		_, seen, openErr := Open(memory, Options{})
+		memory.Crash(rand.New(rand.NewPCG(i, 0)))
+		_, logs, err := Open(memory, Options{})
+		check(t, err)
+		allowed := w.want.after(update).is(logs) || writeErr != nil && w.want.is(logs)
+		if !allowed || openErr == nil && !model(seen).is(logs) {
+			t.Fatalf("case %d: recovered the wrong logs", i)
+		}
+		if i == operations*operations-1 && errors.Join(writeErr, openErr) != nil {
+			t.Fatal("there are more operations than this test covers")
+		}
+	}
+}
+
+// TestTornWriteStaysLost repeats an entry with another vote, so that the two
+// writes differ only in their first sector.
+func TestTornWriteStaysLost(t *testing.T) {
+	for seed := range uint64(2000) {
+		memory, r := disk.NewMemory(), rand.New(rand.NewPCG(seed, 0))
+		var last Log
+		for vote := range raftimpl.NodeID(5) {
+			w, logs, err := Open(memory, Options{})
+			check(t, err)
+			if l, ok := logs[LogID{Group: 1}]; ok {
+				if l.State != last.State {
+					t.Fatalf("seed %d: a write that was cut off came back", seed)
+				}
+				break
+			}
+			u := appendOne(1, 1, bytes.Repeat([]byte{1}, 600))
+			u.State.Vote.Node = vote
+			last = u.Log
+			memory.FailAfter(1)
+			if w.Write([]Update{u}) == nil {
+				t.Fatal("the sync did not fail")
+			}
+			memory.Crash(r)
+		}
 	}
 }
