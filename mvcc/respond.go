@@ -88,7 +88,8 @@ func (r *response) operation(op *pb.RequestOp) (*pb.ResponseOp, error) {
 func (r *response) put(req *pb.PutRequest) (*pb.PutResponse, error) {
 	resp := &pb.PutResponse{}
 	if req.PrevKv || r.own != nil {
-		prev, found, err := r.Reader.Get(req.Key, r.Revision)
+		// No earlier operation wrote this key, and the store may hold this very put at next.
+		prev, found, err := r.Reader.Get(req.Key, r.next-1)
 		if err != nil {
 			return nil, err
 		}
