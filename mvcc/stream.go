@@ -2,19 +2,21 @@ package mvcc
 
 import (
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/etcd/api/v3/mvccpb"
 )
 
 // chunkBytes is about the size of one message of a RangeStream.
 const chunkBytes = 1 << 20
 
-// RangeStream answers an unsorted, unfiltered range in chunks, all at the
-// revision of the first. It holds nothing open between chunks.
+// RangeStream answers a range without revision filters in chunks, all at the
+// revision of the first. In key order it holds nothing between chunks.
 type RangeStream struct {
 	req    *pb.RangeRequest
 	rest   Span
 	at     Revision
 	header *pb.ResponseHeader
 	sent   int64
+	sorted *pb.RangeResponse // what is left of a range in another order
 }
 
 // NewRangeStream starts before the first chunk.
@@ -26,8 +28,8 @@ func NewRangeStream(req *pb.RangeRequest) *RangeStream {
 // The last chunk, and only that, has a header, count and more. After an error
 // the same chunk can be asked for again.
 func (rs *RangeStream) Next(s Snapshot) (*pb.RangeResponse, error) {
-	if rs.req.CountOnly {
-		return s.Range(rs.req)
+	if rs.req.CountOnly || sortOrder(rs.req) != nil {
+		return rs.nextSorted(s)
 	}
 	if rs.header == nil {
 		at, err := s.resolve(rs.req.Revision)
@@ -55,7 +57,7 @@ func (rs *RangeStream) Next(s Snapshot) (*pb.RangeResponse, error) {
 		}
 		chunk.Kvs = append(chunk.Kvs, out)
 		sent++
-		size += int64(len(out.Key) + len(out.Value) + writeOverhead)
+		size += sizeInChunk(out)
 		return true
 	})
 	if err == nil && chunk.More {
@@ -71,4 +73,28 @@ func (rs *RangeStream) Next(s Snapshot) (*pb.RangeResponse, error) {
 		rs.rest, rs.sent = *unsent, sent
 	}
 	return chunk, nil
+}
+
+func (rs *RangeStream) nextSorted(s Snapshot) (*pb.RangeResponse, error) {
+	if rs.sorted == nil {
+		whole, err := s.Range(rs.req)
+		if err != nil {
+			return nil, err
+		}
+		rs.sorted = whole
+	}
+	var size int64
+	for i, kv := range rs.sorted.Kvs {
+		if size >= chunkBytes {
+			chunk := &pb.RangeResponse{Kvs: rs.sorted.Kvs[:i]}
+			rs.sorted.Kvs = rs.sorted.Kvs[i:]
+			return chunk, nil
+		}
+		size += sizeInChunk(kv)
+	}
+	return rs.sorted, nil
+}
+
+func sizeInChunk(kv *mvccpb.KeyValue) int64 {
+	return int64(len(kv.Key) + len(kv.Value) + writeOverhead)
 }
