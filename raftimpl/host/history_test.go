@@ -101,7 +101,8 @@ func (h *history) applied(m *testMachine, before state, e raftimpl.Entry) state 
 	}
 	m.must(before.Position == h.latest.Position, fmt.Sprintf("applied %v after %v", e.Position, before.Position))
 	sum, wasProposed := h.proposed[e.Position]
-	m.must(e.Kind == raftimpl.EntryEmpty || wasProposed && sum == digest(0, e.Data), "applied what was not proposed")
+	opensTerm := e.Kind == raftimpl.EntryEmpty && len(e.Data) == 0
+	m.must(opensTerm || wasProposed && sum == digest(0, e.Data), "applied what was not proposed")
 	h.latest, h.states[e.Index] = after, after
 	h.commits = append(h.commits, commit{e.Position, h.highestTerm})
 	switch {
@@ -199,8 +200,10 @@ func (h *history) converged() bool {
 	return true
 }
 
-func (h *history) asleep() bool {
-	return !slices.ContainsFunc(h.machines(), func(m *testMachine) bool { return !m.group.replica.Asleep() })
+func (h *history) awaitSleep() {
+	h.t.Helper()
+	awake := func(m *testMachine) bool { return !m.group.replica.Asleep() }
+	h.await("sleep", func() bool { return h.converged() && !slices.ContainsFunc(h.machines(), awake) })
 }
 
 // settle waits until the group has converged, and returns its leader.

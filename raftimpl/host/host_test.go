@@ -36,7 +36,7 @@ func sleepers(t *testing.T, groups int) *world {
 func (w *world) awaitSleep() {
 	w.t.Helper()
 	for _, h := range w.groups {
-		w.await("sleep", func() bool { return h.converged() && h.asleep() })
+		h.awaitSleep()
 	}
 	w.sim.Run(electionTimeout)
 }

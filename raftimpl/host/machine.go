@@ -20,7 +20,8 @@ type Machine interface {
 	Apply(entries []raftimpl.Entry)
 	// StatusChanged says that the term, the leader or Transferring changed.
 	StatusChanged(Status)
-	// OpenSnapshot captures the state as of the last call of Group.Applied.
+	// OpenSnapshot captures the state as of the last call of Group.Applied. No
+	// Apply is outstanding, and no sink is between Prepare and its end.
 	OpenSnapshot() SnapshotSource
 	// ReceiveSnapshot prepares to take the state at p, beside the present one.
 	// An error refuses the snapshot for now; the leader offers one again later.
@@ -46,7 +47,7 @@ type SnapshotSink interface {
 	// a later one, to say whether the snapshot can still be installed.
 	Prepare(ready func(bool))
 	// Commit runs in a job and makes the snapshot the state that a restart
-	// finds. An error stops the node.
+	// finds. An error stops the node, with neither Install nor Abort.
 	Commit() error
 	// Install runs on the loop after Commit, and makes the snapshot the present state.
 	Install()

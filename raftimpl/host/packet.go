@@ -79,8 +79,9 @@ func (p *packet) encode() []byte {
 	for _, v := range [...]uint64{uint64(p.transfer.term), p.transfer.attempt, p.count, p.first, p.end} {
 		w.Uint(v)
 	}
-	p.progress.Position.Encode(&w)
-	p.progress.Members.Encode(&w)
+	position, members := p.progress.Position, p.progress.Members
+	position.Encode(&w)
+	members.Encode(&w)
 	w.Bytes(p.data)
 	return w
 }

@@ -198,7 +198,7 @@ func (w *world) checkLiveness() {
 		return !slices.ContainsFunc(w.nodes, func(n *testNode) bool { return n.openSources+n.openSinks > 0 })
 	})
 	for _, h := range w.groups[1:] {
-		w.await("sleep", func() bool { return h.asleep() && h.converged() })
+		h.awaitSleep()
 	}
 	if h := w.groups[1]; len(h.latest.Members.Voters) >= 3 {
 		h.settle().node.crash()
