@@ -1,0 +1,52 @@
+package rpc
+
+import (
+	"context"
+	"errors"
+
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/hmetcd/hmetcd/etcdserver"
+	"github.com/hmetcd/hmetcd/mvcc"
+)
+
+// statuses says how each error reaches a client. Clients know etcd's errors by
+// their exact text, so whatever wraps one is dropped.
+var statuses = []struct{ cause, status error }{
+	{mvcc.ErrCompacted, rpctypes.ErrGRPCCompacted},
+	{mvcc.ErrFutureRevision, rpctypes.ErrGRPCFutureRev},
+	{mvcc.ErrKeyNotFound, rpctypes.ErrGRPCKeyNotFound},
+	{mvcc.ErrLeaseNotFound, rpctypes.ErrGRPCLeaseNotFound},
+	{etcdserver.ErrLeaseExists, rpctypes.ErrGRPCLeaseExist},
+	{etcdserver.ErrLeaseTTLTooLarge, rpctypes.ErrGRPCLeaseTTLTooLarge},
+	{etcdserver.ErrNoSpace, rpctypes.ErrGRPCNoSpace},
+	{etcdserver.ErrCorrupt, rpctypes.ErrGRPCCorrupt},
+	{etcdserver.ErrTooManyRequests, rpctypes.ErrGRPCRequestTooManyRequests},
+	{etcdserver.ErrTooLarge, rpctypes.ErrGRPCRequestTooLarge},
+	{etcdserver.ErrTimeout, rpctypes.ErrGRPCTimeout},
+	{etcdserver.ErrStopped, rpctypes.ErrGRPCStopped},
+	{etcdserver.ErrRetryTooOld, status.Error(codes.FailedPrecondition,
+		"hmetcd: the request ID is older than the request history; read the keys to learn whether the write took effect")},
+	{etcdserver.ErrRetryFromFuture, status.Error(codes.InvalidArgument,
+		"hmetcd: the request ID's creation time is in the future; check the client's clock")},
+	{etcdserver.ErrRetryDiffers, status.Error(codes.InvalidArgument,
+		"hmetcd: the request ID was used for a different request; give each write its own")},
+	{context.Canceled, status.FromContextError(context.Canceled).Err()},
+	{context.DeadlineExceeded, status.FromContextError(context.DeadlineExceeded).Err()},
+}
+
+// toStatus leaves other errors as they are: gRPC sends a status as itself and
+// anything else as Unknown.
+func toStatus(err error) error {
+	if err == nil {
+		return nil
+	}
+	for _, s := range statuses {
+		if errors.Is(err, s.cause) {
+			return s.status
+		}
+	}
+	return err
+}

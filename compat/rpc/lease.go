@@ -1,0 +1,113 @@
+package rpc
+
+import (
+	"context"
+	"errors"
+	"io"
+	"sync"
+
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+)
+
+// maxRenewals bounds the renewals that one stream has unanswered.
+const maxRenewals = 256
+
+type leaseService struct {
+	pb.UnimplementedLeaseServer
+	*gate
+}
+
+func (s *leaseService) LeaseGrant(ctx context.Context, r *pb.LeaseGrantRequest) (*pb.LeaseGrantResponse, error) {
+	return write(ctx, s.gate, r, nil, s.member.Leases.Grant)
+}
+
+func (s *leaseService) LeaseRevoke(ctx context.Context, r *pb.LeaseRevokeRequest) (*pb.LeaseRevokeResponse, error) {
+	return write(ctx, s.gate, r, nil, s.member.Leases.Revoke)
+}
+
+func (s *leaseService) LeaseTimeToLive(ctx context.Context, r *pb.LeaseTimeToLiveRequest) (*pb.LeaseTimeToLiveResponse, error) {
+	return read(ctx, s.gate, r, nil, s.member.Leases.TimeToLive)
+}
+
+func (s *leaseService) LeaseLeases(ctx context.Context, r *pb.LeaseLeasesRequest) (*pb.LeaseLeasesResponse, error) {
+	return read(ctx, s.gate, r, nil, s.member.Leases.List)
+}
+
+func (s *leaseService) LeaseKeepAlive(stream pb.Lease_LeaseKeepAliveServer) error {
+	return s.endlessStream(stream.Context(), func(ctx context.Context) error { return s.keepAlive(ctx, stream) })
+}
+
+// result is what a call returned, on its way to another goroutine.
+type result[T any] struct {
+	value T
+	err   error
+}
+
+type renewal = result[*pb.LeaseKeepAliveResponse]
+
+// keepAlive answers a stream's renewals in order but runs them together. Each
+// takes a consensus round, and clientv3 sends all its leases' down one stream:
+// one at a time, a client with many leases would lose them.
+func (s *leaseService) keepAlive(ctx context.Context, stream pb.Lease_LeaseKeepAliveServer) error {
+	var renewing sync.WaitGroup
+	defer renewing.Wait()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+
+	requests := receive(ctx, stream)
+	var unanswered []chan renewal
+	for requests != nil || len(unanswered) > 0 {
+		next := requests
+		if len(unanswered) == maxRenewals {
+			next = nil
+		}
+		var oldest chan renewal
+		if len(unanswered) > 0 {
+			oldest = unanswered[0]
+		}
+		select {
+		case request := <-next:
+			if errors.Is(request.err, io.EOF) {
+				requests = nil
+				continue
+			}
+			if request.err != nil {
+				return request.err
+			}
+			done := make(chan renewal, 1)
+			unanswered = append(unanswered, done)
+			renewing.Go(func() {
+				response, err := s.member.Leases.Renew(ctx, request.value)
+				done <- renewal{response, err}
+			})
+		case response := <-oldest:
+			unanswered = unanswered[1:]
+			if response.err != nil {
+				return response.err
+			}
+			if err := stream.Send(response.value); err != nil {
+				return err
+			}
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+	return nil
+}
+
+// receive delivers a stream's requests and then its error. Nothing waits for
+// its goroutine, because only the handler's return interrupts a Recv.
+func receive(ctx context.Context, stream pb.Lease_LeaseKeepAliveServer) <-chan result[*pb.LeaseKeepAliveRequest] {
+	requests := make(chan result[*pb.LeaseKeepAliveRequest])
+	go func() {
+		for r := (result[*pb.LeaseKeepAliveRequest]{}); r.err == nil; {
+			r.value, r.err = stream.Recv()
+			select {
+			case requests <- r:
+			case <-ctx.Done():
+				return
+			}
+		}
+	}()
+	return requests
+}

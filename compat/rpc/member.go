@@ -1,0 +1,53 @@
+package rpc
+
+import (
+	"context"
+
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+
+	"github.com/hmetcd/hmetcd/etcdserver/watch"
+	"github.com/hmetcd/hmetcd/raftimpl"
+)
+
+// Member is what the services need of a member. Its parts are given only
+// requests that passed package check, and fill in whole response headers.
+type Member struct {
+	ID      uint64
+	KV      KV
+	Leases  Leases
+	Cluster Cluster
+	Watches Watches
+}
+
+// KV is the part of a member that holds keys.
+type KV interface {
+	Range(context.Context, *pb.RangeRequest) (*pb.RangeResponse, error)
+	RangeStream(ctx context.Context, r *pb.RangeRequest, send func(*pb.RangeResponse) error) error
+	Put(context.Context, *pb.PutRequest) (*pb.PutResponse, error)
+	DeleteRange(context.Context, *pb.DeleteRangeRequest) (*pb.DeleteRangeResponse, error)
+	Txn(context.Context, *pb.TxnRequest) (*pb.TxnResponse, error)
+	Compact(context.Context, *pb.CompactionRequest) (*pb.CompactionResponse, error)
+}
+
+// Leases is the part of a member that holds leases.
+type Leases interface {
+	Grant(context.Context, *pb.LeaseGrantRequest) (*pb.LeaseGrantResponse, error)
+	Revoke(context.Context, *pb.LeaseRevokeRequest) (*pb.LeaseRevokeResponse, error)
+	Renew(context.Context, *pb.LeaseKeepAliveRequest) (*pb.LeaseKeepAliveResponse, error)
+	TimeToLive(context.Context, *pb.LeaseTimeToLiveRequest) (*pb.LeaseTimeToLiveResponse, error)
+	List(context.Context, *pb.LeaseLeasesRequest) (*pb.LeaseLeasesResponse, error)
+}
+
+// Cluster is the part of a member that knows the others.
+type Cluster interface {
+	Members(context.Context, *pb.MemberListRequest) (*pb.MemberListResponse, error)
+	Alarm(context.Context, *pb.AlarmRequest) (*pb.AlarmResponse, error)
+	Status(context.Context) (*pb.StatusResponse, error)
+	// Leader returns zero if none is known. changed closes when the answer is out of date.
+	Leader() (id raftimpl.NodeID, changed <-chan struct{})
+}
+
+// Watches is the part of a member that serves watch streams.
+type Watches interface {
+	Serve(context.Context, watch.Conn, watch.Options) error
+}
