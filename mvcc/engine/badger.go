@@ -4,10 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 	"log/slog"
-	"os"
-	"path/filepath"
 	"strings"
 	"sync"
 
@@ -44,10 +41,11 @@ func OpenBadger(dir string, logger *slog.Logger) (*Badger, error) {
 }
 
 func openBadger(dir string, logger *slog.Logger) (*Badger, error) {
-	if err := prepareDirectory(dir); err != nil {
+	o := badgerOptions(dir, logger)
+	if err := prepareDirectory(o); err != nil {
 		return nil, err
 	}
-	db, err := badger.OpenManaged(badgerOptions(dir, logger))
+	db, err := badger.OpenManaged(o)
 	if err != nil {
 		return nil, err
 	}
@@ -83,7 +81,7 @@ func badgerOptions(dir string, logger *slog.Logger) badger.Options {
 	o.NumMemtables = 2
 	o.NumCompactors = 2
 	// A table is built on the heap, in twice its size, and many at once.
-	o.BaseTableSize = 8 << 20
+	o.BaseTableSize = 4 << 20
 	o.TableSizeMultiplier = 1
 	o.BaseLevelSize = 64 << 20
 	// Badger merges any four idle tables of level 0, and drops their deletions
@@ -92,34 +90,6 @@ func badgerOptions(dir string, logger *slog.Logger) badger.Options {
 	o.NumLevelZeroTables = 5
 	o.NumLevelZeroTablesStall = o.NumLevelZeroTables + 3
 	return o
-}
-
-// prepareDirectory leaves only what can be trusted after a power cut. The
-// value log holds nothing of ours, and a torn one would stop Badger from opening.
-func prepareDirectory(dir string) error {
-	if err := os.MkdirAll(dir, 0o700); err != nil {
-		return err
-	}
-	files, err := os.ReadDir(dir)
-	if err != nil {
-		return err
-	}
-	_, err = os.Stat(filepath.Join(dir, badger.ManifestFilename))
-	unlisted := errors.Is(err, fs.ErrNotExist)
-	for _, file := range files {
-		switch filepath.Ext(file.Name()) {
-		case memtableExtension, ".vlog":
-			if err := os.Remove(filepath.Join(dir, file.Name())); err != nil {
-				return err
-			}
-		case ".sst":
-			// Badger would start an empty manifest and delete every table.
-			if unlisted {
-				return fmt.Errorf("there are tables but no %s: %w", badger.ManifestFilename, ErrDamaged)
-			}
-		}
-	}
-	return syncDirectory(filepath.Dir(filepath.Clean(dir)))
 }
 
 // Discard implements Engine.

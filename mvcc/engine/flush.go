@@ -167,11 +167,3 @@ func (b *Badger) hasMemtable(number int) bool {
 	_, err := os.Stat(filepath.Join(b.dir, fmt.Sprintf("%05d%s", number, memtableExtension)))
 	return !errors.Is(err, fs.ErrNotExist)
 }
-
-func syncDirectory(dir string) error {
-	f, err := os.Open(dir)
-	if err != nil {
-		return err
-	}
-	return errors.Join(f.Sync(), f.Close())
-}

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"log/slog"
 	"maps"
+	"math"
+	"math/rand/v2"
 	"slices"
 	"testing"
 
@@ -33,6 +35,24 @@ func write(t testing.TB, e Engine, entries ...Entry) Ticket {
 	ticket, err := e.Write(entries)
 	check(t, err)
 	return ticket
+}
+
+// compact makes Badger drop all that it may. Flatten merges levels, so it does
+// nothing until level 0 has spilled into a second.
+func compact(t testing.TB, b *Badger) {
+	t.Helper()
+	for merged := false; !merged; {
+		merged = len(b.db.Tables()) > b.db.Levels()[0].NumTables
+		write(t, b, Entry{Space: math.MaxUint64, Key: []byte("last")})
+		check(t, b.Flush())
+		check(t, b.db.Flatten(1))
+	}
+}
+
+func noise(seed, size int) []byte {
+	data := make([]byte, size)
+	_, _ = rand.NewChaCha8([32]byte{byte(seed)}).Read(data)
+	return data
 }
 
 func collect(t testing.TB, read func(Range, Version, func(Entry) bool) error, r Range, at Version) []Entry {

@@ -3,7 +3,6 @@ package engine
 import (
 	"bytes"
 	"fmt"
-	"math"
 	"math/rand/v2"
 	"slices"
 	"testing"
@@ -42,22 +41,6 @@ func TestEnginesMatchModel(t *testing.T) {
 	}
 }
 
-// compact makes Badger drop all that it may. Flatten does nothing to a single
-// level, so the first round gives the second two.
-func compact(t testing.TB, b *Badger) {
-	t.Helper()
-	for range 2 {
-		write(t, b, Entry{Space: math.MaxUint64, Key: []byte("last")})
-		check(t, b.Flush())
-		for b.db.Levels()[0].NumTables > 0 && len(b.db.Tables()) == b.db.Levels()[0].NumTables &&
-			b.db.Levels()[0].NumTables < 5 {
-			write(t, b, Entry{Space: math.MaxUint64, Key: []byte("last")})
-			check(t, b.Flush())
-		}
-		check(t, b.db.Flatten(1))
-	}
-}
-
 // trial drives an engine and its model. Odd spaces are unversioned.
 type trial struct {
 	*subject
@@ -74,10 +57,9 @@ type trial struct {
 
 func newTrial(t *testing.T, seed uint64, s *subject) *trial {
 	tr := &trial{
-		subject: s, t: t, random: rand.New(rand.NewPCG(seed, 1)), noise: make([]byte, 4<<20),
+		subject: s, t: t, random: rand.New(rand.NewPCG(seed, 1)), noise: noise(int(seed), 4<<20),
 		spaces: []model{{}, {}, {}}, erased: make([]Range, 3), next: 1,
 	}
-	_, _ = rand.NewChaCha8([32]byte{byte(seed)}).Read(tr.noise)
 	long := bytes.Repeat([]byte("k"), maxPlainKey)
 	for _, key := range []string{"\x00", "a", "a\x00", "a\xff", "ab", "b", "k", "l", "\xff", "\xff\xff"} {
 		tr.keys = append(tr.keys, []byte(key))
