@@ -162,13 +162,19 @@ func (x *ChangeIndex) deletePages(start, end []byte) error {
 // Read visits the changes from a revision on, until visit returns false; their
 // bytes last for the visit only. If the first has been trimmed, it is ErrCompacted.
 func (x *ChangeIndex) Read(from Revision, visit func(IndexedChange) bool) error {
-	next, trimmed := max(from, FirstRevision+1), false
+	x.mu.Lock()
+	stored := x.stored
+	x.mu.Unlock()
+
+	next, wanted, trimmed := max(from, FirstRevision+1), true, false
 	err := x.read(next, func(c IndexedChange) bool {
 		trimmed = c.Revision != next
 		next++
-		return !trimmed && visit(c)
+		wanted = !trimmed && visit(c)
+		return wanted
 	})
-	if err == nil && trimmed {
+	// A trim may have left no later change to show the gap.
+	if err == nil && (trimmed || wanted && next <= stored) {
 		return ErrCompacted
 	}
 	return err
@@ -218,12 +224,22 @@ func (x *ChangeIndex) ExportPage(from, through Revision) (records []byte, last R
 
 // ImportPage adds what another index exported, as the next sealed page.
 func (x *ChangeIndex) ImportPage(records []byte) error {
-	p := page{records: records}
-	if err := p.changes(func(c IndexedChange) bool { p.last = c.Revision; return true }); err != nil {
-		return err
-	}
 	x.mu.Lock()
 	defer x.mu.Unlock()
+	p, ascending := page{x.stored, records}, false
+	if len(x.sealed) > 0 {
+		p.last = x.sealed[len(x.sealed)-1].last
+	}
+	err := p.changes(func(c IndexedChange) bool {
+		ascending, p.last = c.Revision > p.last, c.Revision
+		return ascending
+	})
+	if err != nil {
+		return err
+	}
+	if !ascending {
+		return fmt.Errorf("importing a page of the change index that is empty or out of order: %w", wire.ErrMalformed)
+	}
 	x.sealed = append(x.sealed, p)
 	return nil
 }

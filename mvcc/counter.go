@@ -68,11 +68,15 @@ func (c *Counter) Note(writes []Write, through Revision) {
 			continue
 		}
 		b.take(step{w.Modified, w.Growth()})
-		if b.keys > 8*blockKeys || (w.Deleted() && b.keys < blockKeys/8) {
+		if !b.worthKeeping() {
 			c.blocks.Delete(b)
 		}
 	}
 }
+
+// worthKeeping holds of every block. It bounds their number by the keys that
+// exist, and what an edge of a count has to scan.
+func (b *block) worthKeeping() bool { return b.keys >= blockKeys/8 && b.keys <= 8*blockKeys }
 
 func (b *block) take(s step) {
 	b.keys += s.growth
@@ -163,8 +167,8 @@ func (c *Counter) sumBlocks(first *block, span Span, at Revision) (total int64, 
 	return total, counted, some
 }
 
-// fillGap counts the start of a stretch that has no block, and makes it one if
-// it has enough keys, or ends at a block.
+// fillGap counts the start of a stretch that has no block, and keeps the count
+// if it has a block's keys, or ends at a block.
 func (c *Counter) fillGap(gap Span, endsAtBlock bool, at, through Revision) (keys int64, counted Span, err error) {
 	latest, counted, err := c.scan(gap, through, blockKeys)
 	keys = latest
@@ -177,14 +181,35 @@ func (c *Counter) fillGap(gap Span, endsAtBlock bool, at, through Revision) (key
 
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if next := c.blockFrom(counted.Start); c.through == through && (next == nil || !next.span.Overlaps(counted)) {
-		if c.blocks == nil {
-			less := func(a, b *block) bool { return bytes.Compare(a.span.End, b.span.End) < 0 }
-			c.blocks = btree.NewBTreeGOptions(less, btree.Options{NoLocks: true})
-		}
-		c.blocks.Set(&block{span: counted.Clone(), keys: latest, since: through, older: Tally{Keys: keys, AsOf: at}})
+	if c.through == through {
+		c.add(&block{span: counted.Clone(), keys: latest, since: through, older: Tally{Keys: keys, AsOf: at}})
 	}
 	return keys, counted, nil
+}
+
+// add keeps a new block, unless another count has been there meanwhile. One
+// that is too small takes in the block after it.
+func (c *Counter) add(b *block) {
+	next := c.blockFrom(b.span.Start)
+	if next != nil && next.span.Overlaps(b.span) {
+		return
+	}
+	if !b.worthKeeping() && next != nil && bytes.Equal(next.span.Start, b.span.End) {
+		c.blocks.Delete(next)
+		b.span.End, b.keys = next.span.End, b.keys+next.keys
+		older, known := next.keysAt(b.older.AsOf)
+		if b.older.Keys += older; !known {
+			b.older = Tally{}
+		}
+	}
+	if !b.worthKeeping() {
+		return
+	}
+	if c.blocks == nil {
+		less := func(a, b *block) bool { return bytes.Compare(a.span.End, b.span.End) < 0 }
+		c.blocks = btree.NewBTreeGOptions(less, btree.Options{NoLocks: true})
+	}
+	c.blocks.Set(b)
 }
 
 // scan counts span's keys, but no more than limit if that is not zero.

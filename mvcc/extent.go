@@ -115,6 +115,7 @@ type Export struct {
 	// below, if not zero, says that the versions of rest's first key from this revision up are done.
 	below Revision
 	done  bool
+	err   error // final, since the chunk that met it is incomplete
 }
 
 // Export starts an export. The caller holds off discarding above floor until it ends.
@@ -124,21 +125,21 @@ func (s *Store) Export(x Extent, floor, through Revision) *Export {
 
 // Next appends about limit bytes of versions to w, and reports whether more may follow.
 func (x *Export) Next(w *wire.Writer, limit int) (more bool, err error) {
-	for !x.done && len(*w) < limit && err == nil {
+	for !x.done && len(*w) < limit && x.err == nil {
 		if x.below == 0 {
-			x.done, err = x.scan(w, limit, x.rest, x.through)
+			x.done, x.err = x.scan(w, limit, x.rest, x.through)
 			continue
 		}
 		// A chunk ended within this key, which may have any number of versions.
 		key, finished := x.rest.Span.Start, true
 		if x.below > x.floor && x.below > FirstRevision {
-			finished, err = x.scan(w, limit, Extent{SpanOf(key, nil), x.rest.Generation}, x.below-1)
+			finished, x.err = x.scan(w, limit, Extent{SpanOf(key, nil), x.rest.Generation}, x.below-1)
 		}
 		if finished {
 			x.rest.Span, x.below = x.rest.Span.After(key), 0
 		}
 	}
-	return !x.done, err
+	return !x.done, x.err
 }
 
 func (x *Export) scan(w *wire.Writer, limit int, part Extent, at Revision) (finished bool, err error) {

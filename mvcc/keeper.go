@@ -24,8 +24,11 @@ type Keeper struct {
 	fail  func(error)
 
 	waiting []flushWaiter // oldest first; a poll is under way while there are any
-	floors  map[Revision]int
-	erasing []erasure // the first is under way
+	erasing []erasure     // the first is under way
+
+	floors      map[Revision]int
+	discard     Revision // what the engine was last told; never above a floor
+	discardSoon func()
 }
 
 type flushWaiter struct {
@@ -42,7 +45,9 @@ type erasure struct {
 
 // NewKeeper reports a failure of the engine to fail.
 func NewKeeper(s *Store, l loop.Loop, fail func(error)) *Keeper {
-	return &Keeper{store: s, loop: l, fail: fail, floors: map[Revision]int{}}
+	k := &Keeper{store: s, loop: l, fail: fail, floors: map[Revision]int{}}
+	k.discardSoon = loop.Coalesce(l, k.setDiscard)
+	return k
 }
 
 // Run does work in a job and then, unless it failed, which stops the node, runs done.
@@ -98,15 +103,18 @@ func (k *Keeper) poll() {
 
 // Hold keeps what a read at floor or later needs, in every generation, until
 // it is released. The engine discards below the lowest floor that is held.
+// That point rises only in a later step, so the holds of one step, or of a
+// node that is starting, may come in any order.
 func (k *Keeper) Hold(floor Revision) (release func()) {
-	k.floors[floor]++
-	if k.floors[floor] == 1 {
+	if k.floors[floor]++; floor < k.discard {
 		k.setDiscard()
+	} else if len(k.floors) == 1 {
+		k.discardSoon()
 	}
 	return func() {
 		if k.floors[floor]--; k.floors[floor] == 0 {
 			delete(k.floors, floor)
-			k.setDiscard()
+			k.discardSoon()
 		}
 	}
 }
@@ -117,7 +125,8 @@ func (k *Keeper) setDiscard() {
 		lowest = min(lowest, floor)
 	}
 	if lowest != endOfTime {
-		k.store.engine.Discard(engine.Version(max(lowest, 0)))
+		k.discard = max(lowest, 0)
+		k.store.engine.Discard(engine.Version(k.discard))
 	}
 }
 

@@ -36,7 +36,7 @@ func (s Span) Contains(key []byte) bool {
 }
 
 // Covers reports whether every key of other is in the span.
-func (s Span) Covers(other Span) bool { return s.Intersect(other).Equal(other) }
+func (s Span) Covers(other Span) bool { return other.Empty() || s.Intersect(other).Equal(other) }
 
 // Equal reports whether the two spans have the same bounds.
 func (s Span) Equal(other Span) bool {

@@ -87,7 +87,7 @@ func (s *Store) Records(prefix string) (records []Record, err error) {
 // none without every write that returned before. The same record must not be
 // in two calls at once.
 func (s *Store) SetRecords(records ...Record) (engine.Ticket, error) {
-	if len(records) == 1 {
+	if len(records) <= 1 {
 		return s.writeRecords(records)
 	}
 	// The engine keeps a prefix of what is written, so an intent goes first.
