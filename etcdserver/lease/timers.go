@@ -2,6 +2,7 @@ package lease
 
 import (
 	"cmp"
+	"math"
 	"sync"
 	"time"
 
@@ -99,7 +100,9 @@ func (t *Timers) Reset(now time.Time, table *Table) {
 }
 
 func (t *Timers) start(now time.Time, l Lease) {
-	started := timer{t.reading(now) + time.Duration(l.TTL)*time.Second, Expiry{l.ID, l.Stamp}}
+	// MaxTTL is within a few years of the longest Duration.
+	from := t.reading(now)
+	started := timer{from + min(time.Duration(l.TTL)*time.Second, math.MaxInt64-from), Expiry{l.ID, l.Stamp}}
 	t.byLease[l.ID] = started
 	t.byDeadline.Set(started)
 }
@@ -117,11 +120,11 @@ func (t *Timers) Due(limit int) (due []Expiry) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.byDeadline.Scan(func(l timer) bool {
-		if l.deadline > t.elapsed-grace {
+		if len(due) >= limit || l.deadline > t.elapsed-grace {
 			return false
 		}
 		due = append(due, l.Expiry)
-		return len(due) < limit
+		return true
 	})
 	return due
 }
