@@ -171,3 +171,18 @@ func TestCounterCountsWhileWritesAreNoted(t *testing.T) {
 	readers.Wait()
 	c.count(0, keys, c.head())
 }
+
+func TestAJoinedBlockCountsOldRevisionsOnlyIfBothPartsCould(t *testing.T) {
+	const keys = 2 * blockKeys
+	for _, warmedAt := range []Revision{2, 3} {
+		c := newCounted(t, keys)
+		c.set(0, keys, true)
+		c.set(5, 25, false)
+		c.note()
+		c.count(10, keys, warmedAt)
+		// The first count joins the keys below 10 to the block, and the rest read the result.
+		for _, at := range []Revision{2, 2, 3} {
+			c.count(0, keys, at)
+		}
+	}
+}
