@@ -108,17 +108,3 @@ func (a access) persist(ctx context.Context, attempt func() (final bool, err err
 		}
 	}
 }
-
-// ask runs a step and returns its result.
-func ask[T any](ctx context.Context, a access, step func() T) (result T, err error) {
-	answer := make(chan T, 1)
-	a.env.Loop.Post(func() { answer <- step() })
-	select {
-	case result = <-answer:
-		return result, nil
-	case <-ctx.Done():
-		return result, ctx.Err()
-	case <-a.stopped:
-		return result, ErrStopped
-	}
-}

@@ -26,6 +26,9 @@ type coreConfig struct {
 	boot       journal.Boot
 	journal    journal.Config
 	quotaBytes int64
+	placement  multiregion.Placement
+	// meet is told of the cluster's nodes, whenever they change.
+	meet func([]multiregion.Address)
 }
 
 // core wires together the parts of a member that live on its loop, and passes
@@ -59,7 +62,7 @@ func openCore(stopping context.Context, env multiregion.Env, config coreConfig) 
 	for _, m := range config.journal.Founders {
 		founders = append(founders, m.ID)
 	}
-	if c.regions, err = multiregion.OpenNode(env, founders); err != nil {
+	if c.regions, err = multiregion.OpenNode(env, founders, config.meet); err != nil {
 		return nil, err
 	}
 	if c.journal, err = journal.Open(env, c.regions, config.journal); err != nil {
@@ -73,6 +76,7 @@ func openCore(stopping context.Context, env multiregion.Env, config coreConfig) 
 		Router:     multiregion.NewRouter(c.regions),
 		Timers:     c.timers,
 		QuotaBytes: config.quotaBytes,
+		Placement:  config.placement,
 	})
 	c.forwarder = sequencer.NewForwarder(env, config.boot, c.intake)
 	c.gate = newReadGate(env, c.journal)
@@ -80,6 +84,7 @@ func openCore(stopping context.Context, env multiregion.Env, config coreConfig) 
 	env.Network.Serve(channelTimeToLive, c.serveTimeToLive)
 	loop.Every(env.Loop, leaseClockTick, c.advanceLeaseClock)
 	c.journal.Start(c)
+	config.meet(c.journal.View().Addresses())
 	return c, nil
 }
 

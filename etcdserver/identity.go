@@ -30,6 +30,9 @@ type greeting struct {
 // identify returns whose the directory is, and gives a new one to this member.
 func identify(ctx context.Context, dir *datadir.Dir, c Config) (datadir.Identity, error) {
 	if id, found := dir.Identity(); found {
+		if id.Store {
+			return id, fmt.Errorf("%s belongs to a store: start it with hmetcd store run, or change --data-dir", c.DataDir)
+		}
 		return id, nil
 	}
 	if c.InitialClusterErr != nil {

@@ -17,6 +17,7 @@ import (
 	"github.com/hmetcd/hmetcd/etcdserver/datadir"
 	"github.com/hmetcd/hmetcd/etcdserver/journal"
 	"github.com/hmetcd/hmetcd/etcdserver/watch"
+	"github.com/hmetcd/hmetcd/multiregion"
 	"github.com/hmetcd/hmetcd/raftimpl"
 	"github.com/hmetcd/hmetcd/raftimpl/disk"
 )
@@ -39,6 +40,7 @@ type Config struct {
 	Heartbeat, ElectionTimeout time.Duration
 	// QuotaBytes limits the logical size of the keys' history, if it is positive.
 	QuotaBytes int64
+	Placement  multiregion.Placement
 	// SnapshotCount entries of the journal call for a checkpoint, after which
 	// CatchUpEntries are kept for members that lag.
 	SnapshotCount, CatchUpEntries int
@@ -54,6 +56,7 @@ type Member struct {
 	kv      KV
 	leases  Leases
 	cluster Cluster
+	regions Regions
 }
 
 // Start opens the data directory and joins the cluster. It does not wait for a quorum.
@@ -69,12 +72,8 @@ func Start(ctx context.Context, c Config) (m *Member, err error) {
 	}
 	m.access = access{core, m.stopping.Done()}
 	m.kv, m.leases, m.cluster = KV{m.access}, Leases{m.access}, Cluster{m.access, c.QuotaBytes}
-
-	peers := map[raftimpl.NodeID][]string{}
-	for _, member := range core.journal.View().Members {
-		peers[member.ID] = member.PeerURLs
-	}
-	m.setPeers(peers)
+	m.regions = Regions{m.access}
+	m.transport.Serve(channelSteering, m.regions.serve)
 	core.publish(&pb.Member{Name: c.Name, ClientURLs: c.ClientURLs}, func() { close(m.ready) })
 	m.run()
 	c.Logger.Info("started a member", "name", c.Name, "local-member-id", m.identity.Node,
@@ -83,10 +82,6 @@ func Start(ctx context.Context, c Config) (m *Member, err error) {
 }
 
 func (m *Member) openCore(c Config) (*core, error) {
-	boot, err := m.dir.NextBoot(time.Now())
-	if err != nil {
-		return nil, err
-	}
 	dir, err := disk.OpenDir(m.dir.Journal())
 	if err != nil {
 		return nil, err
@@ -96,7 +91,7 @@ func (m *Member) openCore(c Config) (*core, error) {
 		config.Founders = append(config.Founders, journal.Member{ID: p.ID, Name: p.Name, PeerURLs: p.URLs})
 	}
 	slices.SortFunc(config.Founders, func(a, b journal.Member) int { return cmp.Compare(a.ID, b.ID) })
-	return openCore(m.stopping, m.env, coreConfig{m.identity.Cluster, journal.Boot(boot), config, c.QuotaBytes})
+	return openCore(m.stopping, m.env, coreConfig{m.identity.Cluster, m.boot, config, c.QuotaBytes, c.Placement, m.meet})
 }
 
 func (m *Member) greet(context.Context, []byte) ([]byte, error) {
@@ -115,17 +110,12 @@ func (m *Member) Leases() *Leases { return &m.leases }
 // Cluster returns what the member knows of the cluster.
 func (m *Member) Cluster() *Cluster { return &m.cluster }
 
+// Regions returns the operator's view of the regions and stores.
+func (m *Member) Regions() *Regions { return &m.regions }
+
 // Watches returns the member's Watch service.
 func (m *Member) Watches() *watch.Hub { return m.access.watches }
 
 // HandOver gives this member's leaderships to others, so that stopping it
 // costs no election timeout. It returns once that is done, or cannot be.
-func (m *Member) HandOver(ctx context.Context) {
-	ctx, cancel := context.WithTimeout(ctx, 2*m.env.ElectionTimeout)
-	defer cancel()
-	// Whatever ends the wait, the member stops all the same.
-	_ = m.access.persist(ctx, func() (bool, error) {
-		leading, err := ask(ctx, m.access, m.access.handOver)
-		return !leading, err
-	})
-}
+func (m *Member) HandOver(ctx context.Context) { m.handOver(ctx, m.access.handOver) }

@@ -4,12 +4,16 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"maps"
 	"math/rand/v2"
+	"os"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/hmetcd/hmetcd/etcdserver/datadir"
+	"github.com/hmetcd/hmetcd/etcdserver/journal"
 	"github.com/hmetcd/hmetcd/multiregion"
 	"github.com/hmetcd/hmetcd/mvcc"
 	"github.com/hmetcd/hmetcd/mvcc/engine"
@@ -24,6 +28,7 @@ import (
 type process struct {
 	dir       *datadir.Dir
 	identity  datadir.Identity
+	boot      journal.Boot
 	loop      *loop.Real
 	transport *peer.Transport
 	engine    *engine.Badger
@@ -67,18 +72,31 @@ func (p *process) open(c Config, greet greeter) error {
 		Fail:            p.fail,
 		ElectionTimeout: c.ElectionTimeout,
 	}
-	walDir, err := disk.OpenDir(p.dir.WAL())
+	if err := p.openHost(c); err != nil {
+		return err
+	}
+	boot, err := p.dir.NextBoot(time.Now())
 	if err != nil {
 		return err
 	}
-	if p.env.Host, err = host.Open(hostConfig(p.env, walDir, c)); err != nil {
-		return err
-	}
+	p.boot = journal.Boot(boot)
 	if p.engine, err = engine.OpenBadger(p.dir.Store(), c.Logger); err != nil {
 		return err
 	}
 	p.env.Store, err = mvcc.OpenStore(p.engine)
 	p.env.Keeper = mvcc.NewKeeper(p.env.Store, p.loop, p.fail)
+	return err
+}
+
+// openHost refuses a node that has lost its WAL, and with it its votes and acknowledgements.
+func (p *process) openHost(c Config) error {
+	if files, _ := os.ReadDir(p.dir.WAL()); len(files) == 0 && p.dir.Booted() {
+		return fmt.Errorf("%s is missing or empty, though this node has run before: put its files back, or replace the node", p.dir.WAL())
+	}
+	dir, err := disk.OpenDir(p.dir.WAL())
+	if err == nil {
+		p.env.Host, err = host.Open(hostConfig(p.env, dir, c))
+	}
 	return err
 }
 
@@ -89,11 +107,32 @@ func hostConfig(env multiregion.Env, wal disk.Dir, c Config) host.Config {
 	}
 }
 
-// setPeers is called on the loop, or before it runs.
-func (p *process) setPeers(urls map[raftimpl.NodeID][]string) {
-	delete(urls, p.identity.Node)
+// meet is called on the loop, or before it runs.
+func (p *process) meet(nodes []multiregion.Address) {
+	urls := map[raftimpl.NodeID][]string{}
+	for _, n := range nodes {
+		if n.ID != p.identity.Node {
+			urls[n.ID] = n.PeerURLs
+		}
+	}
 	p.transport.SetPeers(urls)
 	p.env.Host.SetNodes(slices.Sorted(maps.Keys(urls)))
+}
+
+// handOver repeats a step until that reports that the node leads nothing, for two election timeouts at most.
+func (p *process) handOver(ctx context.Context, stillLeads func() bool) {
+	ctx, cancel := context.WithTimeout(ctx, 2*p.env.ElectionTimeout)
+	defer cancel()
+	var step func()
+	step = func() {
+		if ctx.Err() == nil && stillLeads() {
+			p.loop.After(retryPause, step)
+		} else {
+			cancel()
+		}
+	}
+	p.loop.Post(step)
+	<-ctx.Done()
 }
 
 func (p *process) run() {

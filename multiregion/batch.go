@@ -53,12 +53,12 @@ func decodeBatch(r *wire.Reader) *batch {
 }
 
 func (b *batch) apply(r *replica, at raftimpl.Position) {
-	if b.epoch != r.state.Epoch || b.leavesGap(r.state) {
+	if b.epoch != r.state.Epoch || r.state.frozen || b.leavesGap(r.state) {
 		r.skip(at, refused)
 		return
 	}
 	next, store := r.state.after(at), r.node.env.Store
-	r.commit(next, func() (engine.Ticket, error) {
+	r.commit(transition{next: next}, func() (engine.Ticket, error) {
 		rest := b.writes
 		for i, old := range next.pieces {
 			n := len(rest)
@@ -71,6 +71,7 @@ func (b *batch) apply(r *replica, at raftimpl.Position) {
 			}
 			rest = rest[n:]
 		}
+		next.joinPieces(store)
 		return store.SetRecords(next.record())
 	})
 }

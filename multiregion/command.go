@@ -1,6 +1,7 @@
 package multiregion
 
 import (
+	"bytes"
 	"fmt"
 
 	"github.com/hmetcd/hmetcd/raftimpl"
@@ -18,13 +19,36 @@ type command interface {
 // The kinds of command. The values are stored.
 const (
 	commandBatch byte = iota
+	commandSplit
+	commandChangeReplicas
+	commandPrepareMerge
+	commandAcceptMerge
+	commandCommitMerge
+	commandRollbackMerge
 )
+
+func encodeCommand(c command) (w wire.Writer) {
+	c.encode(&w)
+	return w
+}
 
 func decodeCommand(data []byte) (c command, err error) {
 	r := wire.NewReader(data)
 	switch r.Byte() {
 	case commandBatch:
 		c = decodeBatch(r)
+	case commandSplit:
+		c = split{decodeEpoch(r), bytes.Clone(r.Bytes()), RegionID(r.Uint()), r.Int()}
+	case commandChangeReplicas:
+		c = changeReplicas{decodeEpoch(r), raftimpl.DecodeMembership(r)}
+	case commandPrepareMerge:
+		c = prepareMerge{mergeID(r.Uint()), decodeEpoch(r)}
+	case commandAcceptMerge:
+		c = acceptMerge{mergeID(r.Uint()), decodeEpoch(r), decodeDescriptor(r)}
+	case commandCommitMerge:
+		c = commitMerge{mergeID(r.Uint()), RegionID(r.Uint()), raftimpl.DecodePosition(r)}
+	case commandRollbackMerge:
+		c = rollbackMerge{mergeID(r.Uint()), decodeEpoch(r)}
 	default:
 		r.Fail()
 	}
@@ -46,6 +70,8 @@ const (
 	notLeader
 	// unanswered says that no node decided in time. The command may yet take effect.
 	unanswered
+	// indivisible says that a region to be split has only one key.
+	indivisible
 )
 
 // result answers a command.
@@ -53,16 +79,19 @@ type result struct {
 	verdict verdict
 	leader  raftimpl.NodeID   // the sender's best guess
 	at      raftimpl.Position // of the command's entry
+	// regions are the region as its leader has it afterwards, and the one that a split made.
+	regions []*Descriptor
 }
 
 func (res result) encode(w *wire.Writer) {
 	w.Byte(byte(res.verdict))
 	w.Uint(uint64(res.leader))
 	res.at.Encode(w)
+	encodeList(w, res.regions, (*Descriptor).encode)
 }
 
 func decodeResult(r *wire.Reader) result {
-	return result{verdict: verdict(r.Byte()), leader: raftimpl.NodeID(r.Uint()), at: raftimpl.DecodePosition(r)}
+	return result{verdict(r.Byte()), raftimpl.NodeID(r.Uint()), raftimpl.DecodePosition(r), decodeList(r, decodeDescriptor)}
 }
 
 // caller is who waits for a result.
@@ -78,8 +107,10 @@ func (n *Node) handleCommand(from raftimpl.NodeID, payload []byte) {
 		n.env.Logger.Warn("dropped a malformed region command", "from", from)
 		return
 	}
-	if replica := n.replicas[region]; replica != nil {
+	if replica := n.replicas[region]; replica != nil && replica.leads() {
 		replica.propose(who, data)
+	} else if replica != nil {
+		n.answer(who, result{verdict: notLeader, leader: replica.group.Status().Leader})
 	} else {
 		n.answer(who, result{verdict: notLeader})
 	}

@@ -23,6 +23,12 @@ type Ledger struct {
 	// dropped is the revision that a replica must have reached to be read with
 	// this Tail. Unlike the rest it is not replicated.
 	dropped mvcc.SpanMap[mvcc.Revision]
+
+	// The slices are replaced, never changed.
+	merges     []merge
+	stores     []store
+	lastRegion RegionID
+	lastMerge  mergeID
 }
 
 // receipt is a mark, with the entry of a region's log that committed it.
@@ -49,6 +55,8 @@ func NewLedger(founders []raftimpl.NodeID) *Ledger {
 		marks:     mvcc.NewSpanMap(receipt{firstMark, firstRegion, Origin}),
 		directory: mvcc.NewSpanMap(firstDescriptor(founders)),
 		dropped:   mvcc.NewSpanMap(mvcc.FirstRevision),
+
+		lastRegion: firstRegion,
 	}
 }
 
@@ -84,9 +92,64 @@ func (l *Ledger) raiseMarks(span mvcc.Span, to receipt) {
 	}
 }
 
+// describe takes a descriptor for each key of which it is the newest news.
+func (l *Ledger) describe(d *Descriptor) {
+	l.directory = l.directory.Clone()
+	newest := true
+	for part, old := range l.directory.Within(d.Span) {
+		if old.Epoch.before(d.Epoch) {
+			l.directory.Set(part, d)
+		}
+		newest = newest && !d.Epoch.before(old.Epoch)
+	}
+	if newest {
+		l.directory.Set(d.Span, d)
+	}
+}
+
+// isNews reports whether describe would change anything.
+func (l *Ledger) isNews(d *Descriptor) bool {
+	for _, old := range l.directory.Within(d.Span) {
+		if old.Epoch.before(d.Epoch) {
+			return true
+		}
+	}
+	return false
+}
+
+// latest returns the newest descriptor of the same region, or nil if it has been merged away.
+func (l *Ledger) latest(d *Descriptor) *Descriptor {
+	if span, now := l.directory.At(d.Span.Start); now.ID == d.ID && span.Equal(now.Span) {
+		return now
+	}
+	return l.find(d.ID)
+}
+
+// find searches the whole directory.
+func (l *Ledger) find(id RegionID) (found *Descriptor) {
+	for _, d := range l.directory.Within(mvcc.Span{}) {
+		if d.ID == id && (found == nil || found.Epoch.before(d.Epoch)) {
+			found = d
+		}
+	}
+	return found
+}
+
 // Encode writes the ledger as self-contained parts, of which there is at least
 // one. It leaves out the changes that the regions have committed.
 func (l *Ledger) Encode(part func() *wire.Writer) {
+	updates := []Update{reserveUpdate{l.lastRegion, l.lastMerge}}
+	for _, m := range l.merges {
+		updates = append(updates, m)
+	}
+	for _, s := range l.stores {
+		updates = append(updates, s)
+	}
+	for _, u := range updates {
+		w := part()
+		w.Byte(partUpdate)
+		u.Encode(w)
+	}
 	for span, d := range l.directory.Within(mvcc.Span{}) {
 		w := part()
 		w.Byte(partDirectory)
@@ -113,6 +176,7 @@ const (
 	partDirectory byte = iota
 	partMark
 	partWrite
+	partUpdate
 )
 
 // DecodePart adds one part of an encoded ledger to a new one.
@@ -126,6 +190,10 @@ func (l *Ledger) DecodePart(r *wire.Reader) {
 		l.dropped.Set(span, rc.Through)
 	case partWrite:
 		l.Tail.Add(new(mvcc.DecodeWrite(r)))
+	case partUpdate:
+		if u := DecodeUpdate(r); u != nil {
+			u.apply(l)
+		}
 	default:
 		r.Fail()
 	}

@@ -1,6 +1,7 @@
 package multiregion
 
 import (
+	"errors"
 	"fmt"
 	"log/slog"
 	"maps"
@@ -31,35 +32,54 @@ type Env struct {
 	ElectionTimeout time.Duration
 }
 
+// abandonedAfter is how long a replica with no state stays without hearing from a leader.
+const abandonedAfter = time.Minute
+
 // Node holds the replicas of one process. It lives on the loop.
 type Node struct {
-	env      Env
-	replicas map[RegionID]*replica
+	env        Env
+	replicas   map[RegionID]*replica
+	tombstones map[RegionID]raftimpl.Serial
+	// owners maps keys to the replica that holds them or is installing them, or to nil.
+	owners mvcc.SpanMap[*replica]
 	// local maps keys to the pieces that hold them here, or to nil. It is
 	// replaced, never changed, so that any goroutine can read it.
-	local  atomic.Pointer[mvcc.SpanMap[*piece]]
-	silent silence
+	local    atomic.Pointer[mvcc.SpanMap[*piece]]
+	silent   silence
+	reporter reporter
 }
 
 // OpenNode starts the replicas in the store, before the loop runs. A node
-// among the founders starts out with the first region.
-func OpenNode(env Env, founders []raftimpl.NodeID) (*Node, error) {
-	n := &Node{env: env, replicas: map[RegionID]*replica{}}
+// among the founders starts out with the first region. meet is told of all the
+// cluster's nodes, whenever they change.
+func OpenNode(env Env, founders []raftimpl.NodeID, meet func([]Address)) (*Node, error) {
+	n := &Node{
+		env:        env,
+		replicas:   map[RegionID]*replica{},
+		tombstones: map[RegionID]raftimpl.Serial{},
+		owners:     mvcc.NewSpanMap[*replica](nil),
+	}
 	n.silent.nodes = map[raftimpl.NodeID]bool{}
+	n.reporter = reporter{node: n, meet: meet, changed: map[RegionID]bool{}, serial: env.Rand.Uint64()}
 	n.local.Store(new(mvcc.NewSpanMap[*piece](nil)))
 	states, err := n.load()
-	if err != nil {
+	if err = errors.Join(err, n.loadTombstones()); err != nil {
 		return nil, err
-	}
-	if len(states) == 0 && slices.Contains(founders, env.Self) {
-		first := &piece{Extent: mvcc.Extent{Generation: mvcc.FirstGeneration}, Mark: firstMark}
-		states = []*state{{Descriptor: firstDescriptor(founders), serial: 1, applied: Origin, pieces: []*piece{first}}}
 	}
 	for _, s := range states {
 		s.resetCounters(env.Store)
-		n.start(s)
+		n.start(s.ID, s.serial, s).durable = s.applied.Index
 	}
+	if len(states) == 0 && len(n.tombstones) == 0 && slices.Contains(founders, env.Self) {
+		// This needs no record, since a restart would come to it again.
+		first := &piece{Extent: mvcc.Extent{Generation: mvcc.FirstGeneration}, Mark: firstMark}
+		s := &state{Descriptor: firstDescriptor(founders), serial: 1, applied: Origin, pieces: []*piece{first}}
+		s.resetCounters(env.Store)
+		n.start(s.ID, s.serial, s).durable = Origin.Index
+	}
+	env.Host.OnUnknown(n.summon)
 	env.Network.Handle(channelCommand, n.handleCommand)
+	env.Network.Handle(channelPoll, n.reporter.handlePoll)
 	env.Network.Serve(channelRead, n.serveRead)
 	return n, nil
 }
@@ -76,46 +96,77 @@ func (n *Node) load() (states []*state, err error) {
 	return states, err
 }
 
-// EraseOrphans frees what a crash left in the store that no replica uses,
-// except in the generation keep. It is called once, before the loop runs.
-func (n *Node) EraseOrphans(keep mvcc.Generation) error {
-	generations, err := n.env.Store.Generations()
-	used := map[mvcc.Generation]bool{keep: true}
-	for _, p := range n.local.Load().Within(mvcc.Span{}) {
-		if p != nil {
-			used[p.Generation] = true
-		}
+// start runs a replica, with no state if s is nil.
+func (n *Node) start(id RegionID, serial raftimpl.Serial, s *state) *replica {
+	r := &replica{node: n, id: id, serial: serial, releaseFloor: func() {}}
+	n.replicas[id] = r
+	options := host.Options{ID: raftimpl.GroupID(id), Serial: serial, Machine: r, MaySleep: true}
+	if s != nil {
+		options.From, r.releaseFloor = s.progress(), n.env.Keeper.Hold(s.floor())
+		n.publish(r, s)
+	} else {
+		n.reporter.note(id)
+		n.watchForAbandon(r)
 	}
-	for _, g := range generations {
-		if !used[g] {
-			n.env.Keeper.Erase(mvcc.Extent{Generation: g}, true)
-		}
-	}
-	return err
-}
-
-func (n *Node) start(s *state) *replica {
-	r := &replica{node: n, state: s, releaseFloor: n.env.Keeper.Hold(s.floor())}
-	n.replicas[s.ID] = r
-	n.publish(nil, s)
-	r.group = n.env.Host.Start(host.Options{
-		ID: raftimpl.GroupID(s.ID), Serial: s.serial, Machine: r, From: s.progress(), MaySleep: true,
-	})
+	r.group = n.env.Host.Start(options)
 	return r
 }
 
-// publish shows readers the pieces of next in place of those of old. Either may be nil.
-func (n *Node) publish(old, next *state) {
-	local := n.local.Load().Clone()
-	if old != nil {
-		local.Set(old.Span, nil)
+// summon answers a message for a replica that this node does not run. It may
+// be one that was just added, or the child of a split that has not been applied
+// here, and its region may need its vote before it can be given a state.
+func (n *Node) summon(group raftimpl.GroupID, serial raftimpl.Serial) {
+	id := RegionID(group)
+	switch old := n.replicas[id]; {
+	case id == 0 || serial == 0 || serial < n.tombstones[id]:
+	case old == nil:
+		n.start(id, serial, nil)
+	case old.serial < serial:
+		n.destroy(old, serial, func() {})
 	}
-	if next != nil {
-		for _, p := range next.pieces {
-			local.Set(p.Span, p)
+}
+
+// watchForAbandon stops a replica that a stale message summoned. Its log stays, in case it was not stale.
+func (n *Node) watchForAbandon(r *replica) {
+	n.env.Loop.After(abandonedAfter, func() {
+		switch {
+		case r.state != nil || r.stopped:
+		case r.busy || n.env.Loop.Now().Sub(r.group.Contact()) < abandonedAfter:
+			n.watchForAbandon(r)
+		default:
+			r.stop()
+			delete(n.replicas, r.id)
 		}
+	})
+}
+
+// publish makes next the replica's state, and shows readers its pieces in one step.
+func (n *Node) publish(r *replica, next *state) {
+	local := n.without(r)
+	for _, p := range next.pieces {
+		local.Set(p.Span, p)
 	}
 	n.local.Store(&local)
+	n.owners.Set(next.Span, r)
+	r.state = next
+	n.reporter.note(r.id)
+}
+
+// withdraw hides a replica's pieces from readers.
+func (n *Node) withdraw(r *replica) { n.local.Store(new(n.without(r))) }
+
+// without frees the keys that are still the replica's, and returns the pieces of the others.
+func (n *Node) without(r *replica) mvcc.SpanMap[*piece] {
+	local := n.local.Load().Clone()
+	if r.state != nil {
+		for span, owner := range n.owners.Within(r.state.Span) {
+			if owner == r {
+				n.owners.Set(span, nil)
+				local.Set(span, nil)
+			}
+		}
+	}
+	return local
 }
 
 // reached is the lowest Through of the local pieces in span, and at most limit.
@@ -130,7 +181,7 @@ func (n *Node) reached(span mvcc.Span, limit mvcc.Revision) mvcc.Revision {
 
 // proveCommit lets a replica apply what it has even if its region has no quorum.
 func (n *Node) proveCommit(rc receipt) {
-	if r := n.replicas[rc.region]; r != nil && r.state.applied.Index < rc.proof.Index {
+	if r := n.replicas[rc.region]; r != nil && r.state != nil && r.state.applied.Index < rc.proof.Index {
 		r.group.ProveCommit(rc.proof)
 	}
 }
@@ -138,6 +189,7 @@ func (n *Node) proveCommit(rc receipt) {
 // HandOver starts to give away the regions that this node leads, and reports
 // whether it leads any that another voter could take.
 func (n *Node) HandOver() (leading bool) {
+	n.reporter.leaving = true
 	for _, id := range slices.Sorted(maps.Keys(n.replicas)) {
 		r := n.replicas[id]
 		if r.leads() && len(r.state.Members.Voters) > 1 {

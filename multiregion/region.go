@@ -4,6 +4,7 @@
 package multiregion
 
 import (
+	"bytes"
 	"slices"
 
 	"github.com/hmetcd/hmetcd/mvcc"
@@ -22,6 +23,8 @@ const (
 	channelCommand = peer.FirstUserChannel | peer.Bulk
 	channelResult  = peer.FirstUserChannel + 1
 	channelRead    = peer.FirstUserChannel + 2
+	channelPoll    = peer.FirstUserChannel + 3 | peer.Bulk
+	channelReport  = peer.FirstUserChannel + 4 | peer.Bulk
 
 	// FirstUserChannel is the lowest that this package leaves to others.
 	FirstUserChannel = peer.FirstUserChannel + 8
@@ -40,6 +43,10 @@ type Epoch struct {
 	ConfVer uint64
 }
 
+func (e Epoch) before(other Epoch) bool {
+	return e.Version < other.Version || (e.Version == other.Version && e.ConfVer < other.ConfVer)
+}
+
 func (e Epoch) encode(w *wire.Writer) {
 	w.Uint(e.Version)
 	w.Uint(e.ConfVer)
@@ -53,11 +60,15 @@ type Descriptor struct {
 	Span    mvcc.Span
 	Epoch   Epoch
 	Members raftimpl.Membership
+	// Since is the entry of the region's log that began this epoch.
+	Since raftimpl.Position
+	// SplitAt is when the region last split or was split off, in Unix milliseconds.
+	SplitAt int64
 }
 
 // firstDescriptor is the region that a cluster starts with.
 func firstDescriptor(founders []raftimpl.NodeID) *Descriptor {
-	d := &Descriptor{ID: firstRegion, Epoch: Epoch{1, 1}}
+	d := &Descriptor{ID: firstRegion, Epoch: Epoch{1, 1}, Since: Origin}
 	for _, node := range founders {
 		d.Members.Voters = append(d.Members.Voters, raftimpl.ReplicaID{Node: node, Serial: 1})
 	}
@@ -78,11 +89,39 @@ func (d *Descriptor) replicaOn(node raftimpl.NodeID) (raftimpl.ReplicaID, bool) 
 	return raftimpl.ReplicaID{}, false
 }
 
+func (d *Descriptor) isOn(node raftimpl.NodeID) bool {
+	_, found := d.replicaOn(node)
+	return found
+}
+
+// voters returns the voters' nodes.
+func (d *Descriptor) voters() []raftimpl.NodeID {
+	nodes := make([]raftimpl.NodeID, len(d.Members.Voters))
+	for i, id := range d.Members.Voters {
+		nodes[i] = id.Node
+	}
+	return nodes
+}
+
+// isExactlyOn reports whether the region has a voter on each of the nodes, and no other replica.
+func (d *Descriptor) isExactlyOn(nodes []raftimpl.NodeID) bool {
+	return len(d.Members.Learners) == 0 && len(d.Members.Voters) == len(nodes) &&
+		!slices.ContainsFunc(nodes, func(node raftimpl.NodeID) bool { return !d.isOn(node) })
+}
+
+func (d *Descriptor) precedes(other *Descriptor) bool {
+	return len(d.Span.End) > 0 && bytes.Equal(d.Span.End, other.Span.Start)
+}
+
+func (d *Descriptor) adjoins(other *Descriptor) bool { return d.precedes(other) || other.precedes(d) }
+
 func (d *Descriptor) encode(w *wire.Writer) {
 	w.Uint(uint64(d.ID))
 	d.Span.Encode(w)
 	d.Epoch.encode(w)
 	d.Members.Encode(w)
+	d.Since.Encode(w)
+	w.Int(d.SplitAt)
 }
 
 func decodeDescriptor(r *wire.Reader) *Descriptor {
@@ -91,6 +130,8 @@ func decodeDescriptor(r *wire.Reader) *Descriptor {
 		Span:    mvcc.DecodeSpan(r).Clone(),
 		Epoch:   decodeEpoch(r),
 		Members: raftimpl.DecodeMembership(r),
+		Since:   raftimpl.DecodePosition(r),
+		SplitAt: r.Int(),
 	}
 }
 

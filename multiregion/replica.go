@@ -6,59 +6,46 @@ import (
 	"github.com/hmetcd/hmetcd/raftimpl/host"
 )
 
-// maxProposals bounds the commands that wait on a leader without a quorum.
-const maxProposals = 4
-
 // replica is this node's copy of a region: the host.Machine of its group.
 type replica struct {
-	node  *Node
-	group *host.Group
+	node   *Node
+	id     RegionID
+	serial raftimpl.Serial
+	group  *host.Group
+	// state is nil until a snapshot or its parent's split gives it one. Meanwhile it only votes.
 	state *state
-	// reported is the state that the host was last told of, while a batch is
-	// applied. Its floor is held, since a snapshot may be taken of it.
-	reported        *state
-	releaseReported func()
+
+	// busy says that a job is writing the replica's record. Nothing else may change or remove it then.
+	busy    bool
+	stopped bool
+	// merged says that the journal knows the region to be merged away.
+	merged bool
+
 	// queue is the rest of the host's batch. Its first entry is being applied.
-	queue     []raftimpl.Entry
-	proposals []proposal // in log order
-	// durable is the index of the state that a restart would find, and
-	// releaseFloor ends the hold on that state's floor.
+	queue []raftimpl.Entry
+
+	// durable is the index of the state that a restart would find, or zero if
+	// it would find none. releaseFloor ends the hold on that state's floor.
 	durable      raftimpl.Index
 	releaseFloor func()
+
+	proposals []proposal // in log order
+	surveying bool       // a job is looking for a key to split at
 }
 
-type proposal struct {
-	caller caller
-	at     raftimpl.Position
-}
+func (r *replica) leads() bool { return !r.stopped && r.group.Status().Leader == r.node.env.Self }
 
-func (r *replica) leads() bool { return r.group.Status().Leader == r.node.env.Self }
-
-func (r *replica) propose(who caller, data []byte) {
-	if len(r.proposals) == maxProposals {
-		r.node.answer(who, result{verdict: unanswered})
-		return
-	}
-	at, err := r.group.Propose(data)
-	if err != nil {
-		r.node.answer(who, result{verdict: notLeader, leader: r.group.Status().Leader})
-		return
-	}
-	r.proposals = append(r.proposals, proposal{who, at})
-}
-
-// StatusChanged implements host.Machine.
-func (r *replica) StatusChanged(s host.Status) {
-	for len(r.proposals) > 0 && (s.Leader != r.node.env.Self || r.proposals[0].at.Term != s.Term) {
-		r.node.answer(r.proposals[0].caller, result{verdict: notLeader, leader: s.Leader})
-		r.proposals = r.proposals[1:]
-	}
+// stop ends the replica's part in its group. It stays busy until it is removed.
+func (r *replica) stop() {
+	r.stopped, r.busy = true, true
+	r.group.Stop()
+	r.StatusChanged(host.Status{})
+	r.queue = nil
 }
 
 // Apply implements host.Machine.
 func (r *replica) Apply(entries []raftimpl.Entry) {
-	r.reported, r.queue = r.state, entries
-	r.releaseReported = r.node.env.Keeper.Hold(r.state.floor())
+	r.queue = entries
 	r.applyNext()
 }
 
@@ -82,26 +69,56 @@ func (r *replica) skip(at raftimpl.Position, v verdict) {
 	r.finish(result{verdict: v})
 }
 
-// commit runs write in a job. It must store next, which then becomes the state.
-func (r *replica) commit(next *state, write func() (engine.Ticket, error)) {
+// transition is what an entry makes of a replica.
+type transition struct {
+	next *state
+	// born is the region that a split has made.
+	born *Descriptor
+	// stored, if not nil, runs just before next becomes the state, and flushed
+	// once a restart would find it.
+	stored, flushed func()
+}
+
+// commit runs write in a job. It must store t.next, which then becomes the state.
+func (r *replica) commit(t transition, write func() (engine.Ticket, error)) {
+	keeper := r.node.env.Keeper
 	var ticket engine.Ticket
-	r.node.env.Keeper.Run("applying a region's log", func() (err error) {
+	r.busy = true
+	keeper.Run("applying a region's log", func() (err error) {
 		ticket, err = write()
 		return err
 	}, func() {
-		r.node.publish(r.state, next)
-		r.state = next
-		release := r.node.env.Keeper.Hold(next.floor())
-		r.node.env.Keeper.AfterFlush(ticket, func() { r.flushed(next.applied.Index, release) })
-		r.finish(result{verdict: done})
+		if r.busy = false; t.stored != nil {
+			t.stored()
+		}
+		r.node.publish(r, t.next)
+		index, release, flushed := t.next.applied.Index, keeper.Hold(t.next.floor()), t.flushed
+		keeper.AfterFlush(ticket, func() {
+			if r.flushed(index, release); flushed != nil {
+				flushed()
+			}
+		})
+		res := result{verdict: done}
+		if t.born != nil {
+			res.regions = append(res.regions, t.born)
+		}
+		r.finish(res)
 	})
+}
+
+// commitState is commit for an entry that changes the state and no keys.
+func (r *replica) commitState(next *state) {
+	r.commit(transition{next: next}, func() (engine.Ticket, error) { return r.node.env.Store.SetRecords(next.record()) })
 }
 
 // flushed says that a restart would find a newer state, whose floor is held by release.
 func (r *replica) flushed(index raftimpl.Index, release func()) {
-	if index < r.durable {
+	if index < r.durable || r.stopped {
 		release()
 		return
+	}
+	if r.durable == 0 {
+		r.node.reporter.note(r.id)
 	}
 	r.releaseFloor()
 	r.durable, r.releaseFloor = index, release
@@ -110,16 +127,11 @@ func (r *replica) flushed(index raftimpl.Index, release func()) {
 
 // finish ends the entry that the state has just taken.
 func (r *replica) finish(res result) {
-	if len(r.proposals) > 0 && r.proposals[0].at == r.state.applied {
-		res.at, res.leader = r.state.applied, r.node.env.Self
-		r.node.answer(r.proposals[0].caller, res)
-		r.proposals = r.proposals[1:]
-	}
+	r.answerProposal(res)
 	if r.queue = r.queue[1:]; len(r.queue) > 0 {
 		r.applyNext()
 		return
 	}
-	r.reported, r.queue = nil, nil
-	r.releaseReported()
+	r.queue = nil
 	r.group.Applied(r.state.progress())
 }

@@ -23,6 +23,7 @@ type Router struct {
 	leaders     map[RegionID]raftimpl.NodeID // guesses
 	attempts    map[attemptID]*delivery
 	lastAttempt attemptID
+	driver      *Driver // nil unless this node leads the journal
 }
 
 type delivery struct {
@@ -42,11 +43,16 @@ func NewRouter(n *Node) *Router {
 		lastAttempt: attemptID(n.env.Rand.Uint64() >> 1),
 	}
 	n.env.Network.Handle(channelResult, r.handleResult)
+	n.env.Network.Handle(channelReport, func(from raftimpl.NodeID, payload []byte) {
+		if r.driver != nil {
+			r.driver.handleAnswer(from, payload)
+		}
+	})
 	return r
 }
 
 // deliver proposes an encoded command, and calls done in a later step with
-// done, refused or unanswered. A command may take effect more than once.
+// any verdict but notLeader. A command may take effect more than once.
 func (r *Router) deliver(region *Descriptor, data []byte, done func(result)) {
 	guess := r.leaders[region.ID]
 	if local := r.node.replicas[region.ID]; local != nil && local.group.Status().Leader != 0 {
@@ -80,6 +86,9 @@ func (r *Router) try(d *delivery, guess raftimpl.NodeID) {
 		r.settle(attempt, result{verdict: unanswered})
 	})
 }
+
+// forget is told of a region that no longer exists.
+func (r *Router) forget(id RegionID) { delete(r.leaders, id) }
 
 func (r *Router) handleResult(_ raftimpl.NodeID, payload []byte) {
 	reader := wire.NewReader(payload)

@@ -33,6 +33,8 @@ type Journal interface {
 	// Log proposes an update, and runs applied once Ledger shows it. If the
 	// leadership ends first, the update may be lost and applied never runs.
 	Log(u Update, applied func())
+	// Members returns the journal's members.
+	Members() []Address
 }
 
 // Shipper sends the tail to the regions, for one term of the journal's leader.
@@ -100,14 +102,24 @@ func (s *Shipper) tick() {
 		return !slices.ContainsFunc(behind, func(d *Descriptor) bool { return d.ID == full.ID })
 	})
 	for _, d := range behind {
-		if !s.shipping[d.ID] {
-			s.round, s.shipping[d.ID] = append(s.round, d), true
-		}
+		s.add(d)
 	}
 	if len(s.round) > 0 {
 		s.roundEnd = now.Add(max(shipPause, time.Duration(len(s.round))*pausePerRegion))
 		s.launch()
 	}
+}
+
+func (s *Shipper) add(d *Descriptor) {
+	if !s.shipping[d.ID] {
+		s.round, s.shipping[d.ID] = append(s.round, d), true
+	}
+}
+
+// even ships to a region that a merge has made, so that its parts get one mark.
+func (s *Shipper) even(d *Descriptor) {
+	s.add(d)
+	s.launch()
 }
 
 func (s *Shipper) launch() {
@@ -119,6 +131,9 @@ func (s *Shipper) launch() {
 
 func (s *Shipper) ship(region *Descriptor) {
 	ledger, goal := s.journal.Ledger()
+	if _, now := ledger.directory.At(region.Span.Start); now.ID == region.ID {
+		region = now
+	}
 	var (
 		data    wire.Writer
 		mark    Mark
@@ -151,9 +166,12 @@ func (s *Shipper) shipped(region *Descriptor, mark Mark, res result) {
 	}
 	s.active--
 	release := func() { delete(s.shipping, region.ID) }
-	if res.verdict == done {
+	switch ledger, _ := s.journal.Ledger(); {
+	case res.verdict == done:
 		s.journal.Log(markUpdate{region.Span, receipt{mark, region.ID, res.at}}, release)
-	} else {
+	case slices.ContainsFunc(res.regions, ledger.isNews):
+		s.journal.Log(directoryUpdate(res.regions), release)
+	default:
 		s.env.Loop.After(retryPause, release)
 	}
 	s.launch()

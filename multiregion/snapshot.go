@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 
 	"github.com/hmetcd/hmetcd/mvcc"
 	"github.com/hmetcd/hmetcd/raftimpl/host"
@@ -16,9 +17,6 @@ const chunkBytes = 1 << 20
 // needs only to keep them from being discarded.
 func (r *replica) OpenSnapshot() host.SnapshotSource {
 	s := r.state
-	if r.reported != nil {
-		s = r.reported
-	}
 	source := &snapshotSource{node: r.node, state: s, release: r.node.env.Keeper.Hold(s.floor())}
 	for _, p := range s.pieces {
 		source.exports = append(source.exports, r.node.env.Store.Export(p.Extent, p.Floor, p.Through))
@@ -62,16 +60,36 @@ func (r *replica) ReceiveSnapshot(p host.Progress, header []byte) (host.Snapshot
 	if err != nil {
 		return nil, fmt.Errorf("reading a snapshot's header: %w", err)
 	}
-	next.serial, next.applied = r.state.serial, p.Position
+	next.serial, next.applied = r.serial, p.Position
+	if _, ok := r.makeRoom(next.Span); !ok {
+		return nil, errors.New("another replica here still holds some of the snapshot's keys")
+	}
 	// Chunks bring each key's newest version first, which is safe only while
 	// none of its tombstones can be purged.
 	return &snapshotSink{replica: r, next: next, release: r.node.env.Keeper.Hold(next.floor())}, nil
+}
+
+// makeRoom returns the replicas that a snapshot of span would swallow. It can
+// swallow only those that the journal knows to be merged away. Any other must
+// first catch up or be removed, since its data may be a live region's last copy.
+func (r *replica) makeRoom(span mvcc.Span) (swallowed []*replica, ok bool) {
+	for _, other := range r.node.owners.Within(span) {
+		switch {
+		case other == nil || other == r || slices.Contains(swallowed, other):
+		case other.merged && !other.busy:
+			swallowed = append(swallowed, other)
+		default:
+			return nil, false
+		}
+	}
+	return swallowed, true
 }
 
 type snapshotSink struct {
 	replica    *replica
 	next       *state
 	generation mvcc.Generation // zero until the first job
+	swallowed  []*replica
 	release    func()
 }
 
@@ -101,7 +119,21 @@ func (s *snapshotSink) Write(chunk []byte) error {
 	return s.replica.node.env.Store.Write(versions)
 }
 
-func (s *snapshotSink) Prepare(ready func(bool)) { ready(true) }
+// Prepare claims the span, so that two snapshots cannot both be installed over a key.
+func (s *snapshotSink) Prepare(ready func(bool)) {
+	r := s.replica
+	swallowed, ok := r.makeRoom(s.next.Span)
+	if !ok || r.busy {
+		ready(false)
+		return
+	}
+	r.busy, s.swallowed = true, swallowed
+	for _, other := range swallowed {
+		other.stop()
+	}
+	r.node.owners.Set(s.next.Span, r)
+	ready(true)
+}
 
 func (s *snapshotSink) Commit() error {
 	if err := s.claimGeneration(); err != nil {
@@ -111,23 +143,30 @@ func (s *snapshotSink) Commit() error {
 		p.Generation = s.generation
 	}
 	store := s.replica.node.env.Store
-	if _, err := store.SetRecords(s.next.record()); err != nil {
+	records := []mvcc.Record{s.next.record()}
+	for _, other := range s.swallowed {
+		records = append(records, obituary(other.id, never)...)
+	}
+	if _, err := store.SetRecords(records...); err != nil {
 		return err
 	}
 	return store.Flush()
 }
 
 func (s *snapshotSink) Install() {
-	r, env := s.replica, s.replica.node.env
+	r, n := s.replica, s.replica.node
 	old := r.state
-	s.next.resetCounters(env.Store)
-	r.node.publish(old, s.next)
-	r.state = s.next
-	r.flushed(s.next.applied.Index, s.release)
-	for _, p := range old.pieces {
-		env.Keeper.Erase(p.Extent, false)
+	s.next.resetCounters(n.env.Store)
+	for _, other := range s.swallowed {
+		n.remove(other, never)
+		n.release(other, never)
+		n.erase(other.state)
 	}
-	env.Logger.Info("installed a region snapshot", "region", s.next.ID, "index", s.next.applied.Index)
+	r.busy = false
+	n.publish(r, s.next)
+	r.flushed(s.next.applied.Index, s.release)
+	n.erase(old)
+	n.env.Logger.Info("installed a region snapshot", "region", s.next.ID, "index", s.next.applied.Index)
 }
 
 func (s *snapshotSink) Abort() {

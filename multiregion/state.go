@@ -19,6 +19,12 @@ type state struct {
 	serial  raftimpl.Serial
 	applied raftimpl.Position
 	pieces  []*piece // tile the span
+	// merge is the one that the region takes part in, or zero. Until its own
+	// log ends that, it does not split, change replicas or join another.
+	merge mergeID
+	// frozen says that the region is that merge's source, and so takes no
+	// writes either. The epoch, and Since, are then those of its prepareMerge.
+	frozen bool
 }
 
 // piece is a part of a region that lies in one generation and has one mark.
@@ -40,6 +46,37 @@ func (s *state) after(p raftimpl.Position) *state {
 	return &next
 }
 
+// nextEpoch returns a copy to change, with a descriptor of its own that begins at p.
+func (s *state) nextEpoch(p raftimpl.Position) *state {
+	next := s.after(p)
+	next.Descriptor = new(*s.Descriptor)
+	next.Since = p
+	return next
+}
+
+func (s *state) usage() (total mvcc.Usage) {
+	for _, p := range s.pieces {
+		total.Add(p.usage)
+	}
+	return total
+}
+
+// joinPieces makes one of neighbours that have come to be alike. The state must not be shared yet.
+func (s *state) joinPieces(store *mvcc.Store) {
+	joined := s.pieces[:1]
+	for _, p := range s.pieces[1:] {
+		last := *joined[len(joined)-1]
+		if last.Generation != p.Generation || last.Mark != p.Mark {
+			joined = append(joined, p)
+			continue
+		}
+		last.Span.End, last.counter = p.Span.End, store.NewCounter(p.Generation, p.Through)
+		last.usage.Add(p.usage)
+		joined[len(joined)-1] = &last
+	}
+	s.pieces = slices.Clone(joined)
+}
+
 func (s *state) floor() mvcc.Revision {
 	floor := s.pieces[0].Floor
 	for _, p := range s.pieces {
@@ -48,16 +85,20 @@ func (s *state) floor() mvcc.Revision {
 	return floor
 }
 
+func (id RegionID) recordName() string { return mvcc.NumberedName(replicaPrefix, uint64(id)) }
+
 func (s *state) record() mvcc.Record {
 	var w wire.Writer
 	s.encode(&w)
-	return mvcc.Record{Name: mvcc.NumberedName(replicaPrefix, uint64(s.ID)), Value: w}
+	return mvcc.Record{Name: s.ID.recordName(), Value: w}
 }
 
 func (s *state) encode(w *wire.Writer) {
 	s.Descriptor.encode(w)
 	w.Uint(uint64(s.serial))
 	s.applied.Encode(w)
+	w.Uint(uint64(s.merge))
+	w.Bool(s.frozen)
 	w.Count(len(s.pieces))
 	for _, p := range s.pieces {
 		p.Span.Encode(w)
@@ -71,6 +112,7 @@ func (s *state) encode(w *wire.Writer) {
 func decodeState(data []byte) (*state, error) {
 	r := wire.NewReader(data)
 	s := &state{Descriptor: decodeDescriptor(r), serial: raftimpl.Serial(r.Uint()), applied: raftimpl.DecodePosition(r)}
+	s.merge, s.frozen = mergeID(r.Uint()), r.Bool()
 	for range r.Count() {
 		extent := mvcc.Extent{Span: mvcc.DecodeSpan(r).Clone(), Generation: mvcc.Generation(r.Uint())}
 		s.pieces = append(s.pieces, &piece{Extent: extent, Mark: decodeMark(r), usage: mvcc.DecodeUsage(r)})

@@ -12,8 +12,9 @@ import (
 const (
 	flushPoll = 100 * time.Millisecond
 	// flushPatience is how long a write may wait for the memtable to fill by itself.
-	flushPatience = 3 * time.Second
-	erasedPerJob  = 4096
+	flushPatience   = 3 * time.Second
+	hurriedPatience = 500 * time.Millisecond
+	erasedPerJob    = 4096
 )
 
 // Keeper does a Store's background work on a node's loop: it learns which
@@ -24,7 +25,8 @@ type Keeper struct {
 	fail  func(error)
 
 	waiting []flushWaiter // oldest first; a poll is under way while there are any
-	erasing []erasure     // the first is under way
+	hurried bool
+	erasing []erasure // the first is under way
 
 	floors      map[Revision]int
 	discard     Revision // what the engine was last told; never above a floor
@@ -73,8 +75,13 @@ func (k *Keeper) AfterFlush(ticket engine.Ticket, step func()) {
 	}
 }
 
+// Hurry has the writes that are waited for flushed sooner than usual.
+func (k *Keeper) Hurry() { k.hurried = true }
+
 func (k *Keeper) poll() {
-	force := k.loop.Now().Sub(k.waiting[0].since) >= flushPatience
+	waited := k.loop.Now().Sub(k.waiting[0].since)
+	force := waited >= flushPatience || (k.hurried && waited >= hurriedPatience)
+	k.hurried = k.hurried && !force
 	var flushed engine.Ticket
 	k.Run("flushing the store", func() (err error) {
 		if force {

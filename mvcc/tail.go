@@ -43,6 +43,9 @@ func (t *Tail) Memory() int64 { return t.memory }
 // Memory estimates the bytes that the write takes in a tail.
 func (w *Write) Memory() int64 { return w.Size() + writeOverhead }
 
+// DeletionMemory is the Memory of a write that deletes key.
+func DeletionMemory(key []byte) int64 { return int64(len(key)) + writeOverhead }
+
 // Add inserts a write, which must not change afterwards.
 func (t *Tail) Add(w *Write) {
 	t.writes.Set(w)

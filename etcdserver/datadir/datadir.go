@@ -160,6 +160,9 @@ func (d *Dir) NextBoot(now time.Time) (uint64, error) {
 	return next.Boot, nil
 }
 
+// Booted reports whether NextBoot has ever succeeded for this directory.
+func (d *Dir) Booted() bool { return d.record != nil && d.record.Boot != 0 }
+
 func (d *Dir) save(r *record) error {
 	if err := r.write(d.locked); err != nil {
 		return fmt.Errorf("cannot write to the data directory: %w; check its permissions and free space", err)

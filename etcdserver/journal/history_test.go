@@ -37,7 +37,7 @@ func TestARequestIsNewUntilDecidedSettledOrOutlivedByABoot(t *testing.T) {
 }
 
 func TestARepeatGetsItsFirstOutcomeUntilItIsForgotten(t *testing.T) {
-	s := newState()
+	s := NewState()
 	for created := range int64(3) {
 		s.Apply(&Record{Retry: &Retry{10 + created, Hash{1}, Hash{2}}, Outcome: Outcome{Revision: mvcc.Revision(created)}})
 	}

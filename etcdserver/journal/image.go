@@ -23,7 +23,7 @@ type image struct {
 }
 
 func newImage(founders []Member) image {
-	img := image{applied: multiregion.Origin, state: newState()}
+	img := image{applied: multiregion.Origin, state: NewState()}
 	var nodes []raftimpl.NodeID
 	for _, m := range founders {
 		m.apply(img.state)

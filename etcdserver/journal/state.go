@@ -7,6 +7,7 @@ import (
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 
 	"github.com/hmetcd/hmetcd/etcdserver/lease"
+	"github.com/hmetcd/hmetcd/multiregion"
 	"github.com/hmetcd/hmetcd/mvcc"
 	"github.com/hmetcd/hmetcd/raftimpl"
 )
@@ -42,6 +43,14 @@ func (s *Summary) Member(id raftimpl.NodeID) (Member, bool) {
 	return Member{}, false
 }
 
+// Addresses says how the members are reached.
+func (s *Summary) Addresses() (all []multiregion.Address) {
+	for _, m := range s.Members {
+		all = append(all, multiregion.Address{ID: m.ID, Name: m.Name, PeerURLs: m.PeerURLs})
+	}
+	return all
+}
+
 func (s *Summary) membership() (m raftimpl.Membership) {
 	for _, member := range s.Members {
 		m.Voters = append(m.Voters, raftimpl.ReplicaID{Node: member.ID})
@@ -57,7 +66,8 @@ type State struct {
 	History History
 }
 
-func newState() *State {
+// NewState is that of a cluster with no members, before any write.
+func NewState() *State {
 	return &State{
 		Summary: Summary{Revision: mvcc.FirstRevision, Compacted: mvcc.NeverCompacted},
 		Leases:  lease.NewTable(),

@@ -20,6 +20,8 @@ type Lease struct {
 	ID   mvcc.LeaseID
 	TTL  int64 // seconds
 	Keys int
+	// Revocation is the tail memory that deleting the keys would take.
+	Revocation int64
 	// Stamp changes with each grant and renewal, so that an expiry can tell
 	// whether it is still due. It means something only among clones of one table.
 	Stamp Stamp
@@ -81,7 +83,7 @@ func (t *Table) Keys(id mvcc.LeaseID) iter.Seq[Key] {
 func (t *Table) Renew(id mvcc.LeaseID, ttl int64) {
 	old, _ := t.Get(id)
 	t.lastStamp++
-	t.leases.Set(Lease{ID: id, TTL: ttl, Keys: old.Keys, Stamp: t.lastStamp})
+	t.leases.Set(Lease{ID: id, TTL: ttl, Keys: old.Keys, Revocation: old.Revocation, Stamp: t.lastStamp})
 }
 
 // Revoke removes a lease whose keys have been deleted.
@@ -91,7 +93,7 @@ func (t *Table) Revoke(id mvcc.LeaseID) { t.leases.Delete(Lease{ID: id}) }
 func (t *Table) Note(w *mvcc.Write) {
 	if w.ReplacedLease != 0 && w.ReplacedLease != w.Lease {
 		t.keys.Delete(Key{Lease: w.ReplacedLease, Key: w.Key})
-		t.addKeys(w.ReplacedLease, -1)
+		t.addKeys(w.ReplacedLease, w.Key, -1)
 	}
 	if w.Lease != 0 {
 		t.Attach(Key{w.Lease, w.Key, w.Size()})
@@ -102,13 +104,14 @@ func (t *Table) Note(w *mvcc.Write) {
 func (t *Table) Attach(k Key) {
 	k.Key = bytes.Clone(k.Key)
 	if _, replaced := t.keys.Set(k); !replaced {
-		t.addKeys(k.Lease, 1)
+		t.addKeys(k.Lease, k.Key, 1)
 	}
 }
 
-func (t *Table) addKeys(id mvcc.LeaseID, n int) {
+func (t *Table) addKeys(id mvcc.LeaseID, key []byte, n int) {
 	if l, found := t.Get(id); found {
 		l.Keys += n
+		l.Revocation += int64(n) * mvcc.DeletionMemory(key)
 		t.leases.Set(l)
 	}
 }

@@ -3,6 +3,8 @@ package sequencer
 import (
 	"time"
 
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+
 	"github.com/hmetcd/hmetcd/etcdserver/journal"
 	"github.com/hmetcd/hmetcd/etcdserver/lease"
 	"github.com/hmetcd/hmetcd/mvcc"
@@ -12,6 +14,8 @@ const (
 	expiriesPerTick = 1000
 	// forgetStep is how much of the history is trimmed at a time.
 	forgetStep = time.Second
+	// keepCompacted is the longest that an outcome stays in the history.
+	keepCompacted = journal.HistoryWindow + clockSkew + forgetStep
 )
 
 // chores are the decisions that time calls for. They are ordinary records,
@@ -40,10 +44,11 @@ func (c *chores) run() {
 	c.discard(now, state)
 }
 
-// expire drops an expiry if a later renewal is committed or under way.
+// expire drops an expiry if a later renewal is committed or under way. Like
+// any revocation, it waits out a corruption alarm.
 func expire(due lease.Expiry) func(*decider) (journal.Record, bool) {
 	return func(d *decider) (journal.Record, bool) {
-		if l, found := d.state.Leases.Get(due.ID); !found || l.Stamp != due.Stamp {
+		if l, found := d.state.Leases.Get(due.ID); !found || l.Stamp != due.Stamp || d.state.Alarmed(pb.AlarmType_CORRUPT) {
 			return journal.Record{}, false
 		}
 		return d.revoke(due.ID), true
@@ -59,7 +64,7 @@ func (c *chores) discard(now time.Time, state *journal.State) {
 		c.compactions = append(c.compactions, compaction{state.Compacted, now})
 	}
 	var floor mvcc.Revision
-	for len(c.compactions) > 0 && now.Sub(c.compactions[0].seen) > journal.HistoryWindow {
+	for len(c.compactions) > 0 && now.Sub(c.compactions[0].seen) > keepCompacted {
 		floor, c.compactions = c.compactions[0].revision-1, c.compactions[1:]
 	}
 	if floor > 0 {

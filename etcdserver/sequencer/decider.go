@@ -18,7 +18,9 @@ import (
 const (
 	// maxRetries bounds the requests with applications' own IDs that the history holds.
 	maxRetries = 1 << 20
-	maxAlarms  = 1024
+	// clockSkew is how far an application's clock may be ahead of the leader's.
+	clockSkew = 15 * time.Second
+	maxAlarms = 1024
 	// maxChange is the tail memory of the largest change. Its region gets it in one message.
 	maxChange = peer.MaxPayload - 64<<20
 )
@@ -55,7 +57,7 @@ func (d *decider) keysOf(t *task) int {
 // decide appends the task's record to entry, unless it needs none.
 func (d *decider) decide(t *task, now time.Time, entry *wire.Writer) {
 	var rec journal.Record
-	needed := false
+	var needed bool
 	if t.own != nil {
 		rec, needed = t.own(d)
 	} else if needed = d.state.History.IsNew(t.id); needed {
@@ -85,7 +87,7 @@ func (d *decider) answer(t *task, now time.Time) journal.Record {
 		return refuse(t.refusal)
 	}
 	rec := d.evaluate(t)
-	if memory(rec.Writes) > maxChange {
+	if d.isTooLarge(rec.Writes) {
 		rec = refuse(journal.ErrTooLarge)
 	}
 	rec.Retry, rec.Outcome.Revision = t.retry, d.state.Revision
@@ -93,11 +95,21 @@ func (d *decider) answer(t *task, now time.Time) journal.Record {
 	return rec
 }
 
-func memory(writes []mvcc.Write) (total int64) {
+// isTooLarge also holds for a put to a lease whose revocation would be too
+// large, since an expiry cannot be refused.
+func (d *decider) isTooLarge(writes []mvcc.Write) bool {
+	var total, attached int64
 	for i := range writes {
-		total += writes[i].Memory()
+		w := &writes[i]
+		total += w.Memory()
+		if w.Lease != 0 && w.Lease != w.ReplacedLease {
+			attached += mvcc.DeletionMemory(w.Key)
+			if l, _ := d.state.Leases.Get(w.Lease); l.Revocation+attached > maxChange {
+				return true
+			}
+		}
 	}
-	return total
+	return total > maxChange
 }
 
 func (d *decider) checkRetry(id *journal.Retry, now time.Time) (journal.Outcome, bool) {
@@ -108,7 +120,7 @@ func (d *decider) checkRetry(id *journal.Retry, now time.Time) (journal.Outcome,
 	switch n, _ := d.state.History.Retries(); {
 	case id.Created < now.Add(-journal.HistoryWindow).UnixMilli():
 		err = journal.ErrRetryTooOld
-	case id.Created > now.Add(journal.HistoryWindow).UnixMilli():
+	case id.Created > now.Add(clockSkew).UnixMilli():
 		err = journal.ErrRetryFromFuture
 	case n >= maxRetries:
 		err = journal.ErrTooManyRequests

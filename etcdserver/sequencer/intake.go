@@ -22,6 +22,7 @@ type Config struct {
 	Timers   *lease.Timers
 	// QuotaBytes limits the journal's Size, if it is positive.
 	QuotaBytes int64
+	Placement  multiregion.Placement
 }
 
 // Intake takes every member's requests. It runs a sequencer for each term that
@@ -57,6 +58,14 @@ func (in *Intake) Applied() {
 	if in.current != nil {
 		in.current.applied()
 	}
+}
+
+// Driver returns the placement driver, or nil if this member does not run it.
+func (in *Intake) Driver() *multiregion.Driver {
+	if in.current == nil {
+		return nil
+	}
+	return in.current.driver
 }
 
 func (in *Intake) take(req request) {

@@ -100,7 +100,10 @@ func (req *request) encode(w *wire.Writer, size int) (err error) {
 
 func decodeRequest(r *wire.Reader) (req request, ok bool) {
 	req.id = journal.DecodeRequestID(r)
-	req.settled = req.id.Sequence - journal.Sequence(r.Uint())
+	behind := journal.Sequence(r.Uint())
+	if req.settled = req.id.Sequence - behind; behind >= req.id.Sequence {
+		r.Fail()
+	}
 	if r.Bool() {
 		req.retry = journal.DecodeRetry(r)
 	}

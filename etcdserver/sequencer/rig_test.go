@@ -10,13 +10,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/hmetcd/hmetcd/etcdserver/journal"
-	"github.com/hmetcd/hmetcd/multiregion"
 	"github.com/hmetcd/hmetcd/mvcc"
-	"github.com/hmetcd/hmetcd/mvcc/engine"
-	"github.com/hmetcd/hmetcd/raftimpl/disk"
-	"github.com/hmetcd/hmetcd/raftimpl/host"
-	"github.com/hmetcd/hmetcd/raftimpl/loop"
-	"github.com/hmetcd/hmetcd/raftimpl/peer"
 	"github.com/hmetcd/hmetcd/raftimpl/wire"
 )
 
@@ -34,26 +28,6 @@ func expect[T comparable](t *testing.T, what string, got, want T) {
 	}
 }
 
-// firstState opens a journal on a loop that never runs, for the state that a cluster starts with.
-func firstState(t *testing.T, r *rand.Rand) *journal.State {
-	sim := loop.NewSimulator(r)
-	l := sim.NewLoop()
-	store, err := mvcc.OpenStore(engine.NewMemory(1 << 20))
-	check(t, err)
-	env := multiregion.Env{Self: 1, Loop: l, Network: peer.NewSimulated(sim, r).Join(1, l), Store: store}
-	env.Host, err = host.Open(host.Config{
-		Self: 1, Loop: l, Network: env.Network, WAL: disk.NewMemory(), Rand: r,
-		Heartbeat: 100 * time.Millisecond, ElectionTimeout: time.Second,
-	})
-	check(t, err)
-	env.Keeper = mvcc.NewKeeper(store, l, func(err error) { t.Fatal(err) })
-	node, err := multiregion.OpenNode(env, nil)
-	check(t, err)
-	j, err := journal.Open(env, node, journal.Config{Dir: disk.NewMemory(), Founders: []journal.Member{{ID: 1}}})
-	check(t, err)
-	return j.State()
-}
-
 // rig is a decider with a member that sends to it, and a region and a change index that keep up.
 type rig struct {
 	*decider
@@ -66,7 +40,9 @@ type rig struct {
 
 func newRig(t *testing.T) *rig {
 	r := rand.New(rand.NewPCG(1, 0))
-	d := &decider{state: firstState(t, r), recent: mvcc.NewTail(), rand: r, minTTL: 2}
+	state := journal.NewState()
+	state.Members = []journal.Member{{ID: 1}}
+	d := &decider{state: state, recent: mvcc.NewTail(), rand: r, minTTL: 2}
 	return &rig{decider: d, t: t, now: time.Unix(1e9, 0), region: mvcc.NewTail(), garbage: []int64{0, 0}}
 }
 

@@ -52,6 +52,7 @@ type sequencer struct {
 	// These are nil until the journal has applied an entry of this term, and so all of earlier ones.
 	decider *decider
 	shipper *multiregion.Shipper
+	driver  *multiregion.Driver
 	chores  *chores
 
 	deciding  bool // a job has the decider
@@ -75,6 +76,7 @@ func (s *sequencer) start() {
 		minTTL: int64((s.Env.ElectionTimeout*3/2 + time.Second - 1) / time.Second),
 	}
 	s.shipper = multiregion.StartShipper(s.Router, s)
+	s.driver = multiregion.StartDriver(s.shipper, s.term, s.Placement)
 	s.chores = &chores{sequencer: s}
 	s.tick()
 }
@@ -82,6 +84,7 @@ func (s *sequencer) start() {
 func (s *sequencer) stop() {
 	if s.stopped = true; s.shipper != nil {
 		s.shipper.Stop()
+		s.driver.Stop()
 	}
 }
 
@@ -201,6 +204,9 @@ func (s *sequencer) Ledger() (*multiregion.Ledger, multiregion.Mark) {
 	v := s.Journal.View()
 	return v.Ledger, multiregion.Mark{Through: v.Revision, Compacted: v.Compacted, Floor: v.Floor}
 }
+
+// Members implements multiregion.Journal.
+func (s *sequencer) Members() []multiregion.Address { return s.Journal.View().Addresses() }
 
 // Log implements multiregion.Journal.
 func (s *sequencer) Log(u multiregion.Update, applied func()) {

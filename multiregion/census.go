@@ -1,0 +1,210 @@
+package multiregion
+
+import (
+	"slices"
+	"time"
+
+	"github.com/hmetcd/hmetcd/mvcc"
+	"github.com/hmetcd/hmetcd/raftimpl"
+)
+
+// maxOrders bounds one poll. What does not fit is found again by a later survey.
+const maxOrders = 4096
+
+// census is what the driver has heard from the nodes in its term.
+type census struct {
+	nodes []*nodeRecord // the members and then the stores
+	byID  map[raftimpl.NodeID]*nodeRecord
+}
+
+type nodeRecord struct {
+	Address
+	isStore bool
+	stage   storeStage // storeStarted for a member
+
+	reports  map[RegionID]*Report // nil until it has answered
+	seen     uint64
+	lastLive time.Time // or when the driver first knew of it
+	live     bool
+	leaving  bool
+	orders   []order
+
+	// The planner counts these, as if the moves under way were done.
+	bytes             int64
+	replicas, leaders int
+}
+
+// takesReplicas reports whether a new replica or leader may go to the node.
+func (n *nodeRecord) takesReplicas() bool { return n.live && n.stage == storeStarted && !n.leaving }
+
+func (n *nodeRecord) order(o order) {
+	if len(n.orders) < maxOrders {
+		n.orders = append(n.orders, o)
+	}
+}
+
+// refresh follows the journal's nodes and their liveness, and reports whether any of that changed.
+func (c *census) refresh(env Env, members []Address, stores []store) (changed bool) {
+	old, now := c.byID, env.Loop.Now()
+	c.nodes, c.byID = nil, map[raftimpl.NodeID]*nodeRecord{}
+	add := func(s store, isStore bool) {
+		n := old[s.ID]
+		if n == nil {
+			n, changed = &nodeRecord{lastLive: now}, true
+		}
+		live := n.reports != nil && env.Host.Alive(s.ID)
+		changed = changed || live != n.live || s.stage != n.stage
+		if n.Address, n.isStore, n.stage, n.live = s.Address, isStore, s.stage, live; live {
+			n.lastLive = now
+		}
+		c.nodes, c.byID[s.ID] = append(c.nodes, n), n
+	}
+	for _, m := range members {
+		add(store{m, storeStarted}, false)
+	}
+	for _, s := range stores {
+		add(s, true)
+	}
+	return changed || len(old) != len(c.nodes)
+}
+
+func (c *census) addresses() []Address {
+	all := make([]Address, len(c.nodes))
+	for i, n := range c.nodes {
+		all[i] = n.Address
+	}
+	return all
+}
+
+// take reports whether the answer could be used. One that follows a lost answer
+// cannot, and the next poll then gets a whole one.
+func (n *nodeRecord) take(a answer) bool {
+	if a.whole {
+		n.reports = map[RegionID]*Report{}
+	} else if n.reports == nil || a.serial != n.seen+1 {
+		return false
+	}
+	n.seen, n.leaving = a.serial, a.leaving
+	for _, rp := range a.reports {
+		if rp.Serial == 0 {
+			delete(n.reports, rp.ID)
+		} else {
+			n.reports[rp.ID] = &rp
+		}
+	}
+	return true
+}
+
+// report returns what a replica last said of its state, or nil.
+func (c *census) report(id RegionID, replica raftimpl.ReplicaID) *Report {
+	if n := c.byID[replica.Node]; n != nil {
+		if rp := n.reports[id]; rp != nil && rp.Serial == replica.Serial && rp.Region != nil {
+			return rp
+		}
+	}
+	return nil
+}
+
+func (c *census) isLive(node raftimpl.NodeID) bool { return c.byID[node] != nil && c.byID[node].live }
+
+// standing is a region of the directory, with what its voters say of it.
+type standing struct {
+	*Descriptor
+	bytes, keys int64
+	leader      raftimpl.NodeID // zero unless a live one is at this epoch
+	// steady says that every voter is live, durable and at this epoch.
+	steady bool
+}
+
+func (c *census) standingOf(d *Descriptor) standing {
+	s := standing{Descriptor: d, steady: true}
+	var newest raftimpl.Index
+	for _, voter := range d.Members.Voters {
+		rp := c.report(d.ID, voter)
+		current := rp != nil && rp.Region.Epoch == d.Epoch && c.isLive(voter.Node)
+		s.steady = s.steady && current && rp.Durable
+		if current && rp.Leads {
+			s.leader = voter.Node
+		}
+		if rp != nil && rp.Region.Span.Equal(d.Span) && rp.Applied > newest {
+			newest, s.bytes, s.keys = rp.Applied, rp.Bytes, rp.Keys
+		}
+	}
+	return s
+}
+
+// standings returns the regions in key order, and whether they tile the key
+// space. They do not while the directory has heard of only one half of a split.
+func (c *census) standings(l *Ledger) (regions []standing, whole bool) {
+	regions, whole = make([]standing, 0, l.directory.Len()), true
+	for span, d := range l.directory.Within(mvcc.Span{}) {
+		if span.Equal(d.Span) {
+			regions = append(regions, c.standingOf(d))
+		} else {
+			whole = false
+		}
+	}
+	return regions, whole
+}
+
+// orderCleanUp compares every replica with the directory. One that is behind
+// gets proof of what it has missed, and one that is obsolete is told so.
+func (c *census) orderCleanUp(l *Ledger) {
+	directory := make(map[RegionID]*Descriptor, l.directory.Len())
+	for _, d := range l.directory.Within(mvcc.Span{}) {
+		if old := directory[d.ID]; old == nil || old.Epoch.before(d.Epoch) {
+			directory[d.ID] = d
+		}
+	}
+	for _, n := range c.nodes {
+		var orders []order
+		for _, rp := range n.reports {
+			if o, needed := c.cleanUp(l, n.ID, rp, directory[rp.ID]); needed && n.live {
+				orders = append(orders, o)
+			}
+		}
+		slices.SortFunc(orders, func(a, b order) int { return int(a.region) - int(b.region) })
+		for _, o := range orders {
+			n.order(o)
+		}
+	}
+}
+
+func (c *census) cleanUp(l *Ledger, node raftimpl.NodeID, rp *Report, d *Descriptor) (o order, needed bool) {
+	o = order{region: rp.ID, serial: rp.Serial}
+	if d == nil {
+		o.kind, needed = mergedAway(l, node, rp)
+		return o, needed
+	}
+	if replica, _ := d.replicaOn(node); replica.Serial == rp.Serial {
+		o.kind, o.proof = orderProve, d.Since
+		return o, rp.Region != nil && rp.Region.Epoch.before(d.Epoch)
+	}
+	// Until most voters know of the removal, they may need this replica to elect a leader.
+	know := 0
+	for _, voter := range d.Members.Voters {
+		if other := c.report(d.ID, voter); other != nil && other.Region.Epoch.ConfVer >= d.Epoch.ConfVer {
+			know++
+		}
+	}
+	o.kind = orderRemoved
+	return o, uint64(rp.Serial) <= d.Epoch.ConfVer && 2*know > len(d.Members.Voters)
+}
+
+// mergedAway judges a replica whose region is not in the directory. If that
+// were a new child, the directory would still have something older at its first key.
+func mergedAway(l *Ledger, node raftimpl.NodeID, rp *Report) (orderKind, bool) {
+	if rp.Region == nil {
+		return 0, false
+	}
+	kind := orderMergedElsewhere
+	for _, d := range l.directory.Within(rp.Region.Span) {
+		if d.Epoch.Version <= rp.Region.Epoch.Version {
+			return 0, false
+		}
+		if d.isOn(node) {
+			kind = orderMerged
+		}
+	}
+	return kind, true
+}

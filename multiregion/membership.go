@@ -1,0 +1,89 @@
+package multiregion
+
+import (
+	"slices"
+
+	"github.com/hmetcd/hmetcd/raftimpl"
+	"github.com/hmetcd/hmetcd/raftimpl/wire"
+)
+
+// caughtUp is how many entries a replica may lack and still count as keeping up.
+const caughtUp = maxProposals
+
+// changeReplicas adds, promotes or removes one replica. A removed replica runs
+// on until the driver collects it: others may need its vote to learn of the change.
+type changeReplicas struct {
+	epoch   Epoch
+	members raftimpl.Membership
+}
+
+func (c changeReplicas) encode(w *wire.Writer) {
+	w.Byte(commandChangeReplicas)
+	c.epoch.encode(w)
+	c.members.Encode(w)
+}
+
+// propose holds the change back until the region would work well after it.
+func (c changeReplicas) propose(r *replica, who caller) {
+	s, self := r.state, raftimpl.ReplicaID{Node: r.node.env.Self, Serial: r.serial}
+	keepsUp := func(id raftimpl.ReplicaID) bool {
+		match := r.group.Match(id)
+		return r.node.env.Host.Alive(id.Node) && match > 0 && match+caughtUp >= r.group.LastIndex()
+	}
+	ready, promotedReady := 0, true
+	for _, id := range c.members.Voters {
+		if keepsUp(id) {
+			ready++
+		} else if !slices.Contains(s.Members.Voters, id) {
+			promotedReady = false
+		}
+	}
+	switch {
+	case c.epoch != s.Epoch:
+		r.reply(who, result{verdict: refused})
+	case !promotedReady || 2*ready <= len(c.members.Voters):
+		r.group.Wake()
+		r.reply(who, result{verdict: unanswered})
+	case !slices.Contains(c.members.Voters, self):
+		r.group.TransferLeadership(0)
+		r.reply(who, result{verdict: unanswered})
+	default:
+		r.log(who, encodeCommand(c))
+	}
+}
+
+func (c changeReplicas) apply(r *replica, at raftimpl.Position) {
+	if c.epoch != r.state.Epoch || r.state.merge != 0 {
+		r.skip(at, refused)
+		return
+	}
+	next := r.state.nextEpoch(at)
+	next.Epoch.ConfVer++
+	next.Members = c.members
+	r.commitState(next)
+}
+
+// stepToward returns the one change that brings the region nearer to having
+// its voters on the wanted nodes. A replica is removed only once its
+// replacement votes, and those for which first holds go before the others.
+func (d *Descriptor) stepToward(wanted []raftimpl.NodeID, first func(raftimpl.NodeID) bool) changeReplicas {
+	voters, learners := slices.Clone(d.Members.Voters), slices.Clone(d.Members.Learners)
+	unwanted := func(id raftimpl.ReplicaID) bool { return !slices.Contains(wanted, id.Node) }
+	leaving := slices.IndexFunc(voters, func(id raftimpl.ReplicaID) bool { return unwanted(id) && first(id.Node) })
+	if leaving < 0 {
+		leaving = slices.IndexFunc(voters, unwanted)
+	}
+	switch stray := slices.IndexFunc(learners, unwanted); {
+	case stray >= 0:
+		learners = slices.Delete(learners, stray, stray+1)
+	case len(voters) > len(wanted):
+		voters = slices.Delete(voters, leaving, leaving+1)
+	case len(learners) > 0:
+		voters, learners = append(voters, learners[0]), learners[1:]
+	default:
+		node := wanted[slices.IndexFunc(wanted, func(node raftimpl.NodeID) bool { return !d.isOn(node) })]
+		// The ConfVer that adds a replica is its serial, so a node's serials rise.
+		learners = append(learners, raftimpl.ReplicaID{Node: node, Serial: raftimpl.Serial(d.Epoch.ConfVer + 1)})
+	}
+	return changeReplicas{d.Epoch, raftimpl.Membership{Voters: voters, Learners: learners}}
+}

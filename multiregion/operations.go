@@ -1,0 +1,86 @@
+package multiregion
+
+import (
+	"slices"
+	"time"
+
+	"github.com/hmetcd/hmetcd/raftimpl"
+)
+
+const (
+	// splitPatience and movePatience end an operation whose region does not get on with it.
+	splitPatience = 10 * time.Second
+	movePatience  = 2 * time.Minute
+)
+
+var errIndivisible = Refusal("the region holds a single key, whose versions stay together")
+
+// split divides a region at key, or in the middle if that is empty.
+func (d *Driver) split(region *Descriptor, key []byte, finished func(error)) {
+	op := d.begin(StateSplitting, finished, region.ID)
+	d.lastRegion++
+	now := d.env.Loop.Now()
+	c := split{region.Epoch, key, d.lastRegion, now.UnixMilli()}
+	var attempt func()
+	attempt = func() {
+		op.send(region, c, func(res result) {
+			_, born := d.ledger().directory.At(key)
+			switch {
+			case res.verdict == done || born.ID == c.child:
+				d.env.Logger.Info("split a region", "region", region.ID, "new-region", c.child)
+				op.end(nil)
+			case res.verdict == indivisible:
+				op.end(errIndivisible)
+			case res.verdict == refused || d.env.Loop.Now().Sub(now) > splitPatience:
+				op.end(ErrInterrupted)
+			default:
+				op.after(stepPause, attempt)
+			}
+		})
+	}
+	op.log(reserveUpdate{region: c.child}, attempt)
+}
+
+// move puts a region's replicas on the wanted nodes.
+func (d *Driver) move(region *Descriptor, wanted []raftimpl.NodeID, finished func(error)) {
+	op := d.begin(StateMoving, finished, region.ID)
+	op.moveTo(region, wanted, func() { op.end(nil) })
+}
+
+// moveTo changes one replica at a time: it adds a learner, which takes a
+// snapshot, promotes it, and removes another. If it gives up, the planner
+// sees to whatever it left.
+func (op *operation) moveTo(region *Descriptor, wanted []raftimpl.NodeID, then func()) {
+	d := op.driver
+	if region.isExactlyOn(wanted) {
+		then()
+		return
+	}
+	op.wanted = wanted
+	progressed := d.env.Loop.Now()
+	var step func()
+	step = func() {
+		region = d.ledger().latest(region)
+		unfit := func(node raftimpl.NodeID) bool {
+			n := d.census.byID[node]
+			return !slices.Contains(region.voters(), node) && (n == nil || !n.takesReplicas())
+		}
+		switch {
+		case region == nil || slices.ContainsFunc(wanted, unfit) || d.env.Loop.Now().Sub(progressed) > movePatience:
+			op.end(ErrInterrupted)
+		case region.isExactlyOn(wanted):
+			d.env.Logger.Info("moved a region", "region", region.ID, "nodes", wanted)
+			then()
+		default:
+			op.send(region, region.stepToward(wanted, func(node raftimpl.NodeID) bool { return !d.census.isLive(node) }), func(res result) {
+				if res.verdict != done {
+					op.after(stepPause, step)
+					return
+				}
+				progressed = d.env.Loop.Now()
+				step()
+			})
+		}
+	}
+	step()
+}

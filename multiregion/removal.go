@@ -1,0 +1,129 @@
+package multiregion
+
+import (
+	"fmt"
+	"math"
+
+	"github.com/hmetcd/hmetcd/mvcc"
+	"github.com/hmetcd/hmetcd/mvcc/engine"
+	"github.com/hmetcd/hmetcd/raftimpl"
+	"github.com/hmetcd/hmetcd/raftimpl/wal"
+	"github.com/hmetcd/hmetcd/raftimpl/wire"
+)
+
+// A tombstone is the lowest serial that a region may still have on this node.
+// Without it a stale message would revive a replica that has forgotten its
+// vote and its log.
+const (
+	tombstonePrefix = "t"
+	// never is the tombstone of a region that was merged away.
+	never raftimpl.Serial = math.MaxUint64
+)
+
+// obituary is the records that remove a replica and leave a tombstone.
+func obituary(id RegionID, tombstone raftimpl.Serial) []mvcc.Record {
+	var w wire.Writer
+	w.Uint(uint64(id))
+	w.Uint(uint64(tombstone))
+	return []mvcc.Record{{Name: id.recordName()}, {Name: mvcc.NumberedName(tombstonePrefix, uint64(id)), Value: w}}
+}
+
+func (n *Node) loadTombstones() error {
+	records, err := n.env.Store.Records(tombstonePrefix)
+	for _, record := range records {
+		r := wire.NewReader(record.Value)
+		id, tombstone := RegionID(r.Uint()), raftimpl.Serial(r.Uint())
+		if err := r.Finish(); err != nil {
+			return fmt.Errorf("reading a region's tombstone from the store: %w", err)
+		}
+		n.tombstones[id] = tombstone
+	}
+	for _, log := range n.env.Host.Logs() {
+		if log.Serial < n.tombstones[RegionID(log.Group)] {
+			n.env.Host.DropLog(log)
+		}
+	}
+	return err
+}
+
+// destroy removes a replica and its data, unless it is busy. Whoever asks, asks again.
+func (n *Node) destroy(r *replica, tombstone raftimpl.Serial, then func()) {
+	if r.busy {
+		return
+	}
+	r.stop()
+	var ticket engine.Ticket
+	n.env.Keeper.Run("removing a replica", func() (err error) {
+		ticket, err = n.env.Store.SetRecords(obituary(r.id, tombstone)...)
+		return err
+	}, func() {
+		n.remove(r, tombstone)
+		n.env.Keeper.AfterFlush(ticket, func() {
+			n.release(r, tombstone)
+			n.erase(r.state)
+		})
+		then()
+	})
+}
+
+// startOver gives up a replica's state, and keeps its log and vote, so that
+// its leader sends a snapshot. It is for a target whose source is gone.
+func (n *Node) startOver(r *replica) {
+	n.env.Logger.Info("a merge's source is gone from this node; its target needs a snapshot", "region", r.id)
+	n.destroy(r, r.serial, func() { n.start(r.id, r.serial, nil) })
+}
+
+// remove takes a stopped replica, whose obituary is written, out of sight.
+func (n *Node) remove(r *replica, tombstone raftimpl.Serial) {
+	n.withdraw(r)
+	n.forget(r, tombstone)
+}
+
+func (n *Node) forget(r *replica, tombstone raftimpl.Serial) {
+	delete(n.replicas, r.id)
+	n.tombstones[r.id] = tombstone
+	n.reporter.note(r.id)
+}
+
+// release frees what a removed replica held, once its obituary is flushed.
+// Until then a restart would bring it back, and need its log.
+func (n *Node) release(r *replica, tombstone raftimpl.Serial) {
+	r.releaseFloor()
+	if r.serial < tombstone {
+		n.env.Host.DropLog(wal.LogID{Group: raftimpl.GroupID(r.id), Serial: r.serial})
+	}
+}
+
+// erase frees the data of a state, which may be nil, that no flushed record names.
+func (n *Node) erase(s *state) {
+	if s != nil {
+		for _, p := range s.pieces {
+			n.env.Keeper.Erase(p.Extent, false)
+		}
+	}
+}
+
+// EraseOrphans frees what a crash left in the store that no replica uses,
+// except in the generation keep. It is called once, before the loop runs.
+func (n *Node) EraseOrphans(keep mvcc.Generation) error {
+	used := map[mvcc.Generation][]mvcc.Span{keep: {{}}}
+	for span, p := range n.local.Load().Within(mvcc.Span{}) {
+		if p != nil {
+			used[p.Generation] = append(used[p.Generation], span)
+		}
+	}
+	generations, err := n.env.Store.Generations()
+	for _, g := range generations {
+		rest, more := mvcc.Span{}, true
+		for _, span := range used[g] {
+			if gap := (mvcc.Span{Start: rest.Start, End: span.Start}); len(gap.End) > 0 && !gap.Empty() {
+				n.env.Keeper.Erase(mvcc.Extent{Span: gap, Generation: g}, false)
+			}
+			rest, more = rest.Beyond(span)
+		}
+		if more {
+			n.env.Keeper.Erase(mvcc.Extent{Span: rest, Generation: g}, len(used[g]) == 0)
+		}
+	}
+	return err
+}

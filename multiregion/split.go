@@ -1,0 +1,154 @@
+package multiregion
+
+import (
+	"bytes"
+	"slices"
+
+	"github.com/hmetcd/hmetcd/mvcc"
+	"github.com/hmetcd/hmetcd/mvcc/engine"
+	"github.com/hmetcd/hmetcd/raftimpl"
+	"github.com/hmetcd/hmetcd/raftimpl/wire"
+)
+
+// split gives the keys from key on to a new region. No data moves: both halves
+// go on using the same generation.
+type split struct {
+	epoch Epoch
+	// key is empty, before the command is logged, for the leader to find the middle.
+	key   []byte
+	child RegionID
+	now   int64 // Unix milliseconds
+}
+
+func (c split) encode(w *wire.Writer) {
+	w.Byte(commandSplit)
+	c.epoch.encode(w)
+	w.Bytes(c.key)
+	w.Uint(uint64(c.child))
+	w.Int(c.now)
+}
+
+func (c split) propose(r *replica, who caller) {
+	s, env := r.state, r.node.env
+	switch {
+	case len(c.key) > 0:
+		r.log(who, encodeCommand(c))
+	case c.epoch != s.Epoch:
+		r.reply(who, result{verdict: refused})
+	case r.surveying:
+		r.reply(who, result{verdict: unanswered})
+	default:
+		r.surveying = true
+		env.Keeper.Run("finding a region's middle", func() (err error) {
+			c.key, err = s.middle(env.Store)
+			return err
+		}, func() {
+			if r.surveying = false; len(c.key) == 0 {
+				r.reply(who, result{verdict: indivisible})
+				return
+			}
+			r.log(who, encodeCommand(c))
+		})
+	}
+}
+
+// middle returns the key that divides the bytes most evenly with some on each
+// side, or nil. All versions of a key count together.
+func (s *state) middle(store *mvcc.Store) (best []byte, err error) {
+	total, before := s.usage().Bytes, int64(0)
+	for _, p := range s.pieces {
+		found := false
+		err := store.MeasureKeys(p.Extent, p.Compacted, p.Through, func(key []byte, u mvcc.Usage) bool {
+			if before > 0 {
+				best = append(best[:0], key...)
+			}
+			// The next key is a better place only if most of this one lies before the middle.
+			found = before > 0 && 2*before+u.Bytes >= total
+			before += u.Bytes
+			return !found
+		})
+		if err != nil || found {
+			return best, err
+		}
+	}
+	return best, nil
+}
+
+func (c split) apply(r *replica, at raftimpl.Position) {
+	s, n := r.state, r.node
+	if c.epoch != s.Epoch || s.merge != 0 || !s.Span.Contains(c.key) || bytes.Equal(c.key, s.Span.Start) {
+		r.skip(at, refused)
+		return
+	}
+	left := s.nextEpoch(at)
+	left.Epoch.Version++
+	left.SplitAt = c.now
+	right := left.nextEpoch(Origin)
+	right.ID, right.Span.Start, left.Span.End = c.child, c.key, c.key
+
+	child := n.reserveChild(c.child, s.serial)
+	t := transition{next: left, born: right.Descriptor, flushed: func() { n.erase(right) }}
+	if child != nil {
+		var releaseFloor func()
+		t.stored = func() {
+			releaseFloor = n.env.Keeper.Hold(right.floor())
+			child.initialize(right, r.leads())
+		}
+		t.flushed = func() { child.flushed(Origin.Index, releaseFloor) }
+	}
+	r.commit(t, func() (engine.Ticket, error) {
+		if err := dividePieces(n.env.Store, left, right); err != nil {
+			return 0, err
+		}
+		if child == nil {
+			return n.env.Store.SetRecords(left.record())
+		}
+		return n.env.Store.SetRecords(left.record(), right.record())
+	})
+}
+
+// dividePieces deals out the pieces, which both halves start with all of.
+func dividePieces(store *mvcc.Store, left, right *state) (err error) {
+	key := right.Span.Start
+	i := slices.IndexFunc(left.pieces, func(p *piece) bool { return p.Span.Contains(key) })
+	left.pieces, right.pieces = slices.Clone(left.pieces[:i]), slices.Clone(right.pieces[i:])
+	whole := right.pieces[0]
+	if bytes.Equal(whole.Span.Start, key) {
+		return nil
+	}
+	low, high := *whole, *whole
+	low.Span.End, high.Span.Start = key, key
+	low.counter, high.counter = store.NewCounter(whole.Generation, whole.Through), store.NewCounter(whole.Generation, whole.Through)
+	low.usage, err = store.Measure(low.Extent, low.Compacted, low.Through)
+	// The upper half keeps the whole's Garbage, which at worst costs one needless measuring.
+	high.usage.Bytes -= low.usage.Bytes
+	high.usage.Keys -= low.usage.Keys
+	left.pieces, right.pieces[0] = append(left.pieces, &low), &high
+	return err
+}
+
+// reserveChild returns the replica that a split is to fill, which may have
+// voted already. It returns nil if the child has since come here by snapshot,
+// or come and gone: this half of the parent's data is then out of date.
+func (n *Node) reserveChild(id RegionID, serial raftimpl.Serial) *replica {
+	child := n.replicas[id]
+	if child == nil && serial >= n.tombstones[id] {
+		child = n.start(id, serial, nil)
+	}
+	if child == nil || child.serial != serial || child.state != nil || child.busy {
+		return nil
+	}
+	child.busy = true
+	return child
+}
+
+func (r *replica) initialize(s *state, campaign bool) {
+	r.busy = false
+	r.node.publish(r, s)
+	r.group.Initialize(s.progress())
+	// A region cannot merge before a restart would find it.
+	r.node.env.Keeper.Hurry()
+	if campaign {
+		r.group.Campaign()
+	}
+}
