@@ -147,7 +147,7 @@ type Mark struct {
 	Floor mvcc.Revision
 }
 
-var firstMark = Mark{Through: mvcc.FirstRevision}
+var firstMark = Mark{Through: mvcc.FirstRevision, Compacted: mvcc.NeverCompacted}
 
 func (m Mark) raised(to Mark) Mark {
 	return Mark{max(m.Through, to.Through), max(m.Compacted, to.Compacted), max(m.Floor, to.Floor)}

@@ -56,7 +56,7 @@ type Shipper struct {
 
 // StartShipper ships until Stop.
 func StartShipper(router *Router, journal Journal) *Shipper {
-	s := &Shipper{env: router.node.env, router: router, journal: journal, shipping: map[RegionID]bool{}}
+	s := &Shipper{env: router.node.env, router: router, journal: journal, roundGoal: firstMark, shipping: map[RegionID]bool{}}
 	s.schedule()
 	return s
 }
