@@ -77,6 +77,9 @@ func (l *Ledger) HasCompacted(rev mvcc.Revision) bool {
 	return true
 }
 
+// OpenMerges is the number of merges that have begun and not yet been closed.
+func (l *Ledger) OpenMerges() int { return len(l.merges) }
+
 func (l *Ledger) raiseMarks(span mvcc.Span, to receipt) {
 	l.marks = l.marks.Clone()
 	even := true

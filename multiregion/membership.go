@@ -60,7 +60,7 @@ func (c changeReplicas) apply(r *replica, at raftimpl.Position) {
 	next := r.state.nextEpoch(at)
 	next.Epoch.ConfVer++
 	next.Members = c.members
-	r.commitState(next)
+	r.commitState(transition{next: next, event: "a replica took a change of replicas"})
 }
 
 // stepToward returns the one change that brings the region nearer to having

@@ -29,7 +29,7 @@ func (c prepareMerge) apply(r *replica, at raftimpl.Position) {
 		next := r.state.nextEpoch(at)
 		next.Epoch.Version++
 		next.merge, next.frozen = c.id, true
-		r.commitState(next)
+		r.commitState(transition{next: next, event: "a replica froze for a merge", merge: c.id})
 	}
 }
 
@@ -67,7 +67,7 @@ func (c acceptMerge) apply(r *replica, at raftimpl.Position) {
 	} else if r.joinsMerge(c.id, c.epoch, at) {
 		next := s.after(at)
 		next.merge = c.id
-		r.commitState(next)
+		r.commitState(transition{next: next, event: "a replica accepted a merge", merge: c.id})
 	}
 }
 
@@ -94,7 +94,7 @@ func (c rollbackMerge) apply(r *replica, at raftimpl.Position) {
 	next := s.nextEpoch(at)
 	next.Epoch.Version++
 	next.merge, next.frozen = 0, false
-	r.commitState(next)
+	r.commitState(transition{next: next, event: "a replica rolled back a merge", merge: c.id})
 }
 
 // commitMerge widens the target over the source that is beside it on each node.
@@ -122,6 +122,7 @@ func (c commitMerge) apply(r *replica, at raftimpl.Position) {
 	case source == nil || (source.state == nil && !source.busy):
 		n.startOver(r)
 	case source.busy || source.state.merge != c.id:
+		n.env.Logger.Debug("a replica waits for a merge's source to catch up", "region", r.id, "merge", c.id)
 		source.group.ProveCommit(c.prepared)
 		n.env.Loop.After(localPoll, func() { c.apply(r, at) })
 	default:
@@ -142,7 +143,7 @@ func (r *replica) absorb(source *replica, at raftimpl.Position) {
 	next.merge = 0
 
 	t := transition{
-		next: next,
+		next: next, event: "a replica absorbed its neighbour", merge: r.state.merge,
 		// Readers keep the source's pieces until the target's replace them.
 		stored:  func() { n.forget(source, never) },
 		flushed: func() { n.release(source, never) },

@@ -35,7 +35,12 @@ func (d *Driver) merge(source, target *Descriptor, finished func(error)) {
 // resumeMerge takes over from an earlier leader. Whatever that had not decided is aborted.
 func (d *Driver) resumeMerge(open merge) {
 	m := &merger{operation: d.begin(StateMerging, nil, open.source.ID, open.target.ID), merge: open}
+	m.trace("resumed a merge")
 	m.decide(mergeAborted)
+}
+
+func (m *merger) trace(event string) {
+	m.driver.env.Logger.Debug(event, "merge", m.id, "source", m.source.ID, "target", m.target.ID)
 }
 
 func (m *merger) openWhenSteady(source, target *Descriptor, deadline time.Time) {
@@ -48,6 +53,7 @@ func (m *merger) openWhenSteady(source, target *Descriptor, deadline time.Time) 
 		d.lastMerge++
 		m.merge = merge{id: d.lastMerge, source: source, target: target}
 		m.log(m.merge, func() {
+			m.trace("opened a merge")
 			m.after(d.placement.MergeTimeout, func() { m.decide(mergeAborted) })
 			m.prepare()
 		})
@@ -91,6 +97,7 @@ func (m *merger) decide(verdict mergeStage) {
 		return
 	}
 	m.decided, m.stage = true, verdict
+	m.trace("proposed a merge's verdict")
 	m.log(m.merge, func() {
 		if m.merge, _ = m.driver.ledger().merge(m.id); m.stage == mergeCommitted {
 			m.commit()
@@ -102,6 +109,7 @@ func (m *merger) decide(verdict mergeStage) {
 
 func (m *merger) commit() {
 	d := m.driver
+	m.trace("the verdict is to commit a merge")
 	m.insist(m.target, commitMerge{m.id, m.source.ID, m.prepared}, func() {
 		d.env.Logger.Info("merged two regions", "source", m.source.ID, "target", m.target.ID)
 		d.router.forget(m.source.ID)
@@ -114,6 +122,7 @@ func (m *merger) commit() {
 
 // rollBack frees each side as soon as it has answered, whatever the other does.
 func (m *merger) rollBack() {
+	m.trace("the verdict is to abort a merge")
 	waiting := 2
 	for _, side := range []*Descriptor{m.source, m.target} {
 		m.insist(side, rollbackMerge{m.id, side.Epoch}, func() {

@@ -58,6 +58,7 @@ func (n *Node) destroy(r *replica, tombstone raftimpl.Serial, then func()) {
 		return err
 	}, func() {
 		n.remove(r, tombstone)
+		n.env.Logger.Debug("removed a replica", "region", r.id, "serial", r.serial)
 		n.env.Keeper.AfterFlush(ticket, func() {
 			n.release(r, tombstone)
 			n.erase(r.state)

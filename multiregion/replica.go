@@ -72,6 +72,9 @@ func (r *replica) skip(at raftimpl.Position, v verdict) {
 // transition is what an entry makes of a replica.
 type transition struct {
 	next *state
+	// event, if not empty, is logged with the merge that it belongs to.
+	event string
+	merge mergeID
 	// born is the region that a split has made.
 	born *Descriptor
 	// stored, if not nil, runs just before next becomes the state, and flushed
@@ -91,7 +94,9 @@ func (r *replica) commit(t transition, write func() (engine.Ticket, error)) {
 		if r.busy = false; t.stored != nil {
 			t.stored()
 		}
-		r.node.publish(r, t.next)
+		if r.node.publish(r, t.next); t.event != "" {
+			r.node.env.Logger.Debug(t.event, "region", r.id, "version", t.next.Epoch.Version, "merge", t.merge)
+		}
 		index, release, flushed := t.next.applied.Index, keeper.Hold(t.next.floor()), t.flushed
 		keeper.AfterFlush(ticket, func() {
 			if r.flushed(index, release); flushed != nil {
@@ -107,8 +112,8 @@ func (r *replica) commit(t transition, write func() (engine.Ticket, error)) {
 }
 
 // commitState is commit for an entry that changes the state and no keys.
-func (r *replica) commitState(next *state) {
-	r.commit(transition{next: next}, func() (engine.Ticket, error) { return r.node.env.Store.SetRecords(next.record()) })
+func (r *replica) commitState(t transition) {
+	r.commit(t, func() (engine.Ticket, error) { return r.node.env.Store.SetRecords(t.next.record()) })
 }
 
 // flushed says that a restart would find a newer state, whose floor is held by release.

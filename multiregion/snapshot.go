@@ -132,6 +132,7 @@ func (s *snapshotSink) Prepare(ready func(bool)) {
 		other.stop()
 	}
 	r.node.owners.Set(s.next.Span, r)
+	r.node.env.Logger.Debug("staged a region snapshot", "region", r.id)
 	ready(true)
 }
 
@@ -166,6 +167,9 @@ func (s *snapshotSink) Install() {
 	n.publish(r, s.next)
 	r.flushed(s.next.applied.Index, s.release)
 	n.erase(old)
+	for _, other := range s.swallowed {
+		n.env.Logger.Debug("a snapshot swallowed a replica", "region", other.id, "by", r.id)
+	}
 	n.env.Logger.Info("installed a region snapshot", "region", s.next.ID, "index", s.next.applied.Index)
 }
 

@@ -87,7 +87,7 @@ func (c split) apply(r *replica, at raftimpl.Position) {
 	right.ID, right.Span.Start, left.Span.End = c.child, c.key, c.key
 
 	child := n.reserveChild(c.child, s.serial)
-	t := transition{next: left, born: right.Descriptor, flushed: func() { n.erase(right) }}
+	t := transition{next: left, event: "a replica split", born: right.Descriptor, flushed: func() { n.erase(right) }}
 	if child != nil {
 		var releaseFloor func()
 		t.stored = func() {
