@@ -7,7 +7,7 @@ GOLANGCI_LINT ?= $(CURDIR)/bin/golangci-lint-$(GOLANGCI_LINT_VERSION)/golangci-l
 # They depend on a binary that the go command knows nothing of, so their results are not cached.
 INTEGRATION_TEST := go -C integration test -count=1 -parallel=4
 
-.PHONY: build test test-unit test-integration lint differential bench soak
+.PHONY: build test test-unit test-integration lint proto differential bench bench-regions soak
 
 build:
 	CGO_ENABLED=0 go build -o bin/hmetcd ./cmd/hmetcd
@@ -30,11 +30,21 @@ lint: $(GOLANGCI_LINT)
 $(GOLANGCI_LINT):
 	GOBIN=$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_LINT_VERSION)
 
+# goprotoc stands in for protoc, so that this needs nothing but Go.
+proto:
+	GOBIN=$(CURDIR)/bin/proto go install github.com/jhump/goprotoc/cmd/goprotoc@v0.5.0
+	GOBIN=$(CURDIR)/bin/proto go install google.golang.org/protobuf/cmd/protoc-gen-go@v1.36.12
+	GOBIN=$(CURDIR)/bin/proto go install google.golang.org/grpc/cmd/protoc-gen-go-grpc@v1.6.2
+	PATH="$(CURDIR)/bin/proto:$$PATH" goprotoc --go_out=paths=source_relative:. --go-grpc_out=paths=source_relative:. compat/regionpb/regions.proto
+
 differential:
 	HMETCD_REQUESTS=$${HMETCD_REQUESTS:-100000} $(INTEGRATION_TEST) -timeout=0 -v ./differential
 
 bench:
 	go -C integration run ./bench $(BENCH_FLAGS)
+
+bench-regions:
+	go -C integration run ./bench regions $(BENCH_FLAGS)
 
 soak:
 	HMETCD_SEEDS=$${HMETCD_SEEDS:-10000} go test -count=1 -timeout=0 ./raftimpl/... ./etcdserver/...

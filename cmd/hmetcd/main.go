@@ -2,8 +2,10 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"os"
 	"runtime"
 	"runtime/debug"
@@ -13,6 +15,7 @@ import (
 
 	"github.com/hmetcd/hmetcd/compat"
 	"github.com/hmetcd/hmetcd/compat/config"
+	"github.com/hmetcd/hmetcd/compat/embed"
 )
 
 const (
@@ -20,11 +23,15 @@ const (
 	exitUsage   = 2
 )
 
-var (
-	errUsage = errors.New("see hmetcd --help")
-	// errLogged is a failure whose cause is in the log already.
-	errLogged = errors.New("the server failed")
-)
+// errLogged is a failure whose cause is in the log already.
+var errLogged = errors.New("the server failed")
+
+// usageError is a command line that makes no sense.
+type usageError struct{ error }
+
+func usagef(cmd *cobra.Command, format string, args ...any) error {
+	return usageError{fmt.Errorf("%s; see %s --help", fmt.Sprintf(format, args...), cmd.CommandPath())}
+}
 
 func main() {
 	err := newCommand().Execute()
@@ -34,7 +41,7 @@ func main() {
 	if !errors.Is(err, errLogged) {
 		fmt.Fprintln(os.Stderr, "hmetcd:", strings.ReplaceAll(err.Error(), "\n", " "))
 	}
-	if _, badSetting := errors.AsType[*config.Error](err); badSetting || errors.Is(err, errUsage) {
+	if _, badSetting := errors.AsType[*config.Error](err); badSetting || errors.As(err, new(usageError)) {
 		os.Exit(exitUsage)
 	}
 	os.Exit(exitFailure)
@@ -44,18 +51,13 @@ func newCommand() *cobra.Command {
 	root := &cobra.Command{
 		Use:   "hmetcd",
 		Short: "Run a member of a cluster that etcd's clients use unchanged",
-		Args: func(_ *cobra.Command, args []string) error {
-			if len(args) > 0 {
-				return fmt.Errorf("unexpected argument %q; %w", args[0], errUsage)
-			}
-			return nil
-		},
+		Args:  arguments(),
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			c, err := config.Parse(config.Given(cmd.Flags()))
 			if err != nil {
 				return err
 			}
-			return serve(c)
+			return serve(c.LogLevel, func(ctx context.Context, log *slog.Logger) (node, error) { return embed.Start(ctx, c, log) })
 		},
 		Version:           version(),
 		SilenceErrors:     true,
@@ -63,10 +65,42 @@ func newCommand() *cobra.Command {
 		CompletionOptions: cobra.CompletionOptions{DisableDefaultCmd: true},
 	}
 	root.SetVersionTemplate("{{.Version}}")
-	root.SetFlagErrorFunc(func(_ *cobra.Command, err error) error { return fmt.Errorf("%w; %w", err, errUsage) })
+	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error { return usagef(cmd, "%v", err) })
 	root.Flags().SortFlags = false
 	config.AddFlags(root.Flags())
+	root.AddCommand(regionCommand(), storeCommand())
 	return root
+}
+
+// group is a command that is only the first word of others.
+func group(name, short string, commands ...*cobra.Command) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   name,
+		Short: short,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if len(args) > 0 {
+				return usagef(cmd, "unknown command %q", args[0])
+			}
+			return usagef(cmd, "missing a command")
+		},
+		// Or a mistyped command would be reported as its first flag.
+		FParseErrWhitelist: cobra.FParseErrWhitelist{UnknownFlags: true},
+	}
+	cmd.AddCommand(commands...)
+	return cmd
+}
+
+// arguments requires one argument for each name.
+func arguments(names ...string) cobra.PositionalArgs {
+	return func(cmd *cobra.Command, args []string) error {
+		switch {
+		case len(args) > len(names):
+			return usagef(cmd, "unexpected argument %q", args[len(names)])
+		case len(args) < len(names):
+			return usagef(cmd, "missing %s", names[len(args)])
+		}
+		return nil
+	}
 }
 
 // version begins with etcd's line, which scripts look for.

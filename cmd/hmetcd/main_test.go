@@ -1,6 +1,7 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"io/fs"
 	"os"
@@ -75,6 +76,33 @@ func TestARefusalIsOneLineAndWritesNothing(t *testing.T) {
 		start(t, dir, c.arg).wantRefusal(t, c.status, c.want)
 		if after := entries(t, dir); !slices.Equal(before, after) {
 			t.Fatalf("%s left %v", c.arg, after)
+		}
+	}
+}
+
+func TestBadRegionAndStoreCommandLines(t *testing.T) {
+	// Nothing may be sent, and nothing would answer.
+	silent := "--endpoints=" + occupy(t).Addr().String()
+	for line, want := range map[string]string{
+		"region":                                        "missing a command; see hmetcd region --help",
+		"region lsit -w json":                           `unknown command "lsit"`,
+		"region list extra":                             `unexpected argument "extra"; see hmetcd region list --help`,
+		"region list -w yaml":                           "use table or json",
+		"region list --endpoints=host":                  "invalid --endpoints",
+		"region list --command-timeout=0":               "use a positive duration",
+		"region split":                                  "missing KEY",
+		"region split --hex abc":                        "two hexadecimal digits",
+		"region merge 1":                                "missing TARGET",
+		"region merge 1 b":                              `"b" is not a region's ID`,
+		"region move 1 --from a":                        "both --from and --to",
+		"store add s":                                   "invalid --peer-urls",
+		"store add \xff --peer-urls=http://127.0.0.1:1": "UTF-8",
+		"store remove":                                  "missing NODE",
+	} {
+		cmd := newCommand()
+		cmd.SetArgs(append(strings.Fields(line), silent))
+		if err := cmd.Execute(); !errors.As(err, new(usageError)) || !strings.Contains(err.Error(), want) {
+			t.Errorf("%s: got %v, want %q", line, err, want)
 		}
 	}
 }

@@ -11,18 +11,21 @@ import (
 
 	"google.golang.org/grpc/grpclog"
 
-	"github.com/hmetcd/hmetcd/compat/config"
-	"github.com/hmetcd/hmetcd/compat/embed"
 	"github.com/hmetcd/hmetcd/compat/logging"
 )
 
-func serve(c *config.Config) error {
+// node is a member or a store that has started.
+type node interface {
+	Run(context.Context) error
+}
+
+func serve(level slog.Level, start func(context.Context, *slog.Logger) (node, error)) error {
 	defer runtime.KeepAlive(ballast())
 	ctx := untilSignal()
-	log := logging.New(os.Stderr, c.LogLevel)
+	log := logging.New(os.Stderr, level)
 	grpclog.SetLoggerV2(grpclog.NewLoggerV2(io.Discard, io.Discard, slog.NewLogLogger(log.Handler(), slog.LevelError).Writer()))
 
-	server, err := embed.Start(ctx, c, log)
+	server, err := start(ctx, log)
 	switch {
 	case err == nil:
 	case ctx.Err() != nil:

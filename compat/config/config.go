@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"log/slog"
 	"time"
+
+	"github.com/hmetcd/hmetcd/multiregion"
 )
 
 // Config is the server's settings. The table in settings.go describes each.
@@ -32,6 +34,8 @@ type Config struct {
 	MaxRequestBytes int
 	MaxTxnOps       int
 	QuotaBytes      int64
+
+	Placement multiregion.Placement
 
 	ProgressInterval  time.Duration
 	KeepaliveMinTime  time.Duration
@@ -72,6 +76,9 @@ func parse(given map[string]string, host func() string) (*Config, error) {
 		return nil, errorf("--election-timeout (%d ms) is less than 5 times --heartbeat-interval (%d ms); raise the first or lower the second",
 			c.ElectionTimeout.Milliseconds(), c.Heartbeat.Milliseconds())
 	}
+	if err := c.settleMergeBytes(given); err != nil {
+		return nil, err
+	}
 
 	c.DataDir = cmp.Or(c.DataDir, c.Name+".etcd")
 	c.SnapshotCount = cmp.Or(c.SnapshotCount, defaultSnapshotCount)
@@ -83,4 +90,18 @@ func parse(given map[string]string, host func() string) (*Config, error) {
 		c.InitialCluster = c.alone()
 	}
 	return c, nil
+}
+
+// settleMergeBytes lets the default follow a small split size down, far enough
+// that the halves of a split are not merged again.
+func (c *Config) settleMergeBytes(given map[string]string) error {
+	p := &c.Placement
+	if _, chosen := given["region-merge-bytes"]; !chosen {
+		p.MergeBytes = min(p.MergeBytes, p.SplitBytes/6)
+	}
+	if p.MergeBytes > p.SplitBytes {
+		return errorf("--region-merge-bytes (%d) is above --region-split-bytes (%d), so a region could be due to merge and to split at once; lower the first or raise the second",
+			p.MergeBytes, p.SplitBytes)
+	}
+	return nil
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"strings"
 	"testing"
@@ -49,7 +50,9 @@ func TestDefaultsAreEtcds(t *testing.T) {
 	const want = "{Name:default DataDir:default.etcd ListenClientURLs:http://localhost:2379 AdvertiseClientURLs:http://localhost:2379 " +
 		"ListenPeerURLs:http://localhost:2380 AdvertisePeerURLs:http://localhost:2380 InitialCluster:default=http://localhost:2380 " +
 		"Existing:false Token:etcd-cluster Heartbeat:100ms ElectionTimeout:1s SnapshotCount:10000 CatchUpEntries:5000 " +
-		"MaxRequestBytes:1572864 MaxTxnOps:128 QuotaBytes:0 ProgressInterval:10m0s KeepaliveMinTime:5s KeepaliveInterval:2h0m0s " +
+		"MaxRequestBytes:1572864 MaxTxnOps:128 QuotaBytes:0 " +
+		"Placement:{SplitBytes:67108864 MergeBytes:10000000 MergeDelay:10m0s MergeTimeout:3s Replicas:0 RebuildDelay:1m0s} " +
+		"ProgressInterval:10m0s KeepaliveMinTime:5s KeepaliveInterval:2h0m0s " +
 		"KeepaliveTimeout:20s LogLevel:INFO}"
 	zeros := []string{"--snapshot-count=0", "--snapshot-catchup-entries=0", "--watch-progress-notify-interval=0", "--data-dir="}
 	for _, args := range [][]string{nil, zeros} {
@@ -64,8 +67,9 @@ func TestEachFlagSetsItsOwnField(t *testing.T) {
 		--listen-peer-urls=http://127.0.0.1:3 --initial-advertise-peer-urls=http://h:4 --initial-cluster=c --initial-cluster-state=existing
 		--initial-cluster-token=t --heartbeat-interval=5 --election-timeout=25 --snapshot-count=6 --snapshot-catchup-entries=7
 		--max-request-bytes=8 --max-txn-ops=9 --quota-backend-bytes=-10 --watch-progress-notify-interval=11s --grpc-keepalive-min-time=12s
-		--grpc-keepalive-interval=13s --grpc-keepalive-timeout=14s --log-level=debug`)...)
-	const want = "{n d http://[::1]:1 http://h:2 http://127.0.0.1:3 http://h:4 c true t 5ms 25ms 6 7 8 9 -10 11s 12s 13s 14s DEBUG}"
+		--grpc-keepalive-interval=13s --grpc-keepalive-timeout=14s --log-level=debug --region-split-bytes=16 --region-merge-bytes=15
+		--region-merge-delay=17s --region-merge-timeout=18s --region-replicas=19 --region-rebuild-delay=20s`)...)
+	const want = "{n d http://[::1]:1 http://h:2 http://127.0.0.1:3 http://h:4 c true t 5ms 25ms 6 7 8 9 -10 {16 15 17s 18s 19 20s} 11s 12s 13s 14s DEBUG}"
 	if got := fmt.Sprint(*c); got != want {
 		t.Fatalf("got %s", got)
 	}
@@ -80,6 +84,37 @@ func TestSettingsThatFollowFromOthers(t *testing.T) {
 	if c.InitialCluster != "a=http://192.0.2.7:7" || c.AdvertiseClientURLs.String() != "http://h:9" {
 		t.Errorf("listening on every address: got %+v", c)
 	}
+}
+
+func TestTheDefaultMergeSizeFollowsASmallSplitSize(t *testing.T) {
+	for args, want := range map[string]int64{
+		"--region-split-bytes=1000000000":                     10_000_000,
+		"--region-split-bytes=12000000":                       2_000_000,
+		"--region-split-bytes=6000":                           1000,
+		"--region-split-bytes=6000 --region-merge-bytes=6000": 6000,
+		"--region-split-bytes=6000 --region-merge-bytes=0":    0,
+	} {
+		if got := mustParse(t, strings.Fields(args)...).Placement.MergeBytes; got != want {
+			t.Errorf("%s: got %d, want %d", args, got, want)
+		}
+	}
+}
+
+func TestStoreSettings(t *testing.T) {
+	given := map[string]string{"name": "s", "join": "b:2, http://a:1", "listen-peer-urls": "http://127.0.0.1:3", "heartbeat-interval": "20"}
+	s, err := ParseStore(given)
+	if err != nil || s.Join.String() != "http://a:1,http://b:2" || s.DataDir != "s.etcd" || s.Heartbeat != 20*time.Millisecond {
+		t.Fatalf("got %+v, %v", s, err)
+	}
+	for _, flag := range []string{"name", "join", "listen-peer-urls"} {
+		without := maps.Clone(given)
+		delete(without, flag)
+		_, err := ParseStore(without)
+		wantRefusal(t, "no "+flag, err, "a store needs --"+flag)
+	}
+	given["join"] = "https://a:1"
+	_, err = ParseStore(given)
+	wantRefusal(t, "TLS", err, `invalid --join "https://a:1": TLS`)
 }
 
 func TestDefaultInterface(t *testing.T) {
@@ -114,6 +149,12 @@ func TestBadSettings(t *testing.T) {
 		"--max-txn-ops=-1":                           "from 0 to",
 		"--quota-backend-bytes=99999999999999999999": "use a number from",
 		"--grpc-keepalive-timeout=20":                "with a unit",
+		"--region-split-bytes=0":                     "from 1 to",
+		"--region-split-bytes=64MiB":                 "without a unit",
+		"--region-merge-bytes=67108865":              "is above --region-split-bytes (67108864)",
+		"--region-merge-delay=-1s":                   "use 0s or more",
+		"--region-merge-timeout=0":                   "use 1ms or more",
+		"--region-replicas=-1":                       "from 0 to",
 		"--log-level=loud":                           "use debug",
 	} {
 		_, err := parseArgs(t, arg)

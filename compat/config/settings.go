@@ -73,6 +73,19 @@ var settings = []setting{
 	{"quota-backend-bytes", "0", "`bytes` of keys and values at which the NOSPACE alarm is raised; 0 or less for no quota",
 		field(between[int64](math.MinInt64, math.MaxInt64), func(c *Config) *int64 { return &c.QuotaBytes })},
 
+	{"region-split-bytes", "67108864", "size in `bytes` above which a region splits",
+		field(between[int64](1, math.MaxInt64), func(c *Config) *int64 { return &c.Placement.SplitBytes })},
+	{"region-merge-bytes", "10000000", "size in `bytes` below which a region merges into a neighbour; if left out, at most a sixth of --region-split-bytes",
+		field(between[int64](0, math.MaxInt64), func(c *Config) *int64 { return &c.Placement.MergeBytes })},
+	{"region-merge-delay", "10m0s", "`duration` after a region's last split before it may merge",
+		field(atLeast(0), func(c *Config) *time.Duration { return &c.Placement.MergeDelay })},
+	{"region-merge-timeout", "3s", "`duration` after which a merge that is not decided rolls back",
+		field(atLeast(time.Millisecond), func(c *Config) *time.Duration { return &c.Placement.MergeTimeout })},
+	{"region-replicas", "0", "`number` of replicas of each region; 0 for one on every member and none on stores",
+		field(between(0, math.MaxInt), func(c *Config) *int { return &c.Placement.Replicas })},
+	{"region-rebuild-delay", "1m0s", "`duration` that a node stays dead before its replicas are rebuilt elsewhere",
+		field(atLeast(time.Millisecond), func(c *Config) *time.Duration { return &c.Placement.RebuildDelay })},
+
 	{"watch-progress-notify-interval", defaultProgressInterval.String(), "`duration` between progress notifications to an idle watch",
 		field(duration, func(c *Config) *time.Duration { return &c.ProgressInterval })},
 	{"grpc-keepalive-min-time", "5s", "shortest `duration` that a client may leave between pings",
@@ -147,9 +160,19 @@ func millis(text string) (time.Duration, error) {
 
 // duration reads a negative value as zero, because etcd treats the two alike.
 func duration(text string) (time.Duration, error) {
-	d, err := time.ParseDuration(text)
-	if err != nil {
-		return 0, errors.New("use a number with a unit, such as 500ms, 5s or 10m")
+	d, err := atLeast(math.MinInt64)(text)
+	return max(d, 0), err
+}
+
+func atLeast(least time.Duration) func(string) (time.Duration, error) {
+	return func(text string) (time.Duration, error) {
+		d, err := time.ParseDuration(text)
+		switch {
+		case err != nil:
+			return 0, errors.New("use a number with a unit, such as 500ms, 5s or 10m")
+		case d < least:
+			return 0, fmt.Errorf("use %v or more", least)
+		}
+		return d, nil
 	}
-	return max(d, 0), nil
 }

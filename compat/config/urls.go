@@ -46,6 +46,19 @@ func items(list string) (found []string) {
 func listenURLs(list string) (URLs, error)     { return parseURLs(list, listenURL) }
 func advertisedURLs(list string) (URLs, error) { return parseURLs(list, parseURL) }
 
+// PeerURLs reads a list of the URLs at which other nodes reach a node.
+func PeerURLs(list string) (URLs, error) { return advertisedURLs(list) }
+
+// Endpoints reads a list of members' client URLs, which may leave out http://.
+func Endpoints(list string) (URLs, error) {
+	return parseURLs(list, func(text string) (*url.URL, error) {
+		if !strings.Contains(text, "://") {
+			text = "http://" + text
+		}
+		return parseURL(text)
+	})
+}
+
 func parseURLs(list string, parse func(string) (*url.URL, error)) (urls URLs, err error) {
 	for _, item := range items(list) {
 		u, err := parse(item)

@@ -1,6 +1,6 @@
 // Package embed runs a whole server inside a process: listeners, a member and
-// etcd's API, started and stopped in the right order. Signals, exit codes and
-// whatever else belongs to the process are the caller's.
+// etcd's API, or else a store, started and stopped in the right order. Signals,
+// exit codes and whatever else belongs to the process are the caller's.
 package embed
 
 import (
@@ -68,6 +68,7 @@ func Start(ctx context.Context, c *config.Config, log *slog.Logger) (_ *Server, 
 		QuotaBytes:        c.QuotaBytes,
 		SnapshotCount:     c.SnapshotCount,
 		CatchUpEntries:    c.CatchUpEntries,
+		Placement:         c.Placement,
 		Logger:            log,
 	})
 	if err != nil {
@@ -87,7 +88,7 @@ func (s *Server) Run(ctx context.Context) error {
 		err = s.serve(ctx)
 	case err = <-s.member.Failed():
 	case <-ctx.Done():
-		s.handOver(ctx)
+		handOver(ctx, s.log, s.member.HandOver)
 	}
 	return cmp.Or(err, s.member.Close())
 }
@@ -99,7 +100,9 @@ func (s *Server) serve(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	api := rpc.NewServer(rpc.Member{ID: self.Header.MemberId, KV: m.KV(), Leases: m.Leases(), Cluster: m.Cluster(), Watches: m.Watches()}, s.config)
+	api := rpc.NewServer(rpc.Member{
+		ID: self.Header.MemberId, KV: m.KV(), Leases: m.Leases(), Cluster: m.Cluster(), Watches: m.Watches(), Regions: m.Regions(),
+	}, s.config)
 	failed := make(chan error, len(s.clients))
 	var accepting sync.WaitGroup
 	defer accepting.Wait()
@@ -115,9 +118,9 @@ func (s *Server) serve(ctx context.Context) error {
 	select {
 	case err = <-m.Failed():
 	case err = <-failed:
-		s.handOver(ctx)
+		handOver(ctx, s.log, s.member.HandOver)
 	case <-ctx.Done():
-		s.handOver(ctx)
+		handOver(ctx, s.log, s.member.HandOver)
 	}
 	drain, cancel := context.WithTimeout(context.WithoutCancel(ctx), drainTimeout)
 	defer cancel()
@@ -126,11 +129,11 @@ func (s *Server) serve(ctx context.Context) error {
 }
 
 // handOver comes while clients are still served, so that they see no election.
-func (s *Server) handOver(ctx context.Context) {
-	s.log.Info("shutting down")
+func handOver(ctx context.Context, log *slog.Logger, leaderships func(context.Context)) {
+	log.Info("shutting down")
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), handOverTimeout)
 	defer cancel()
-	s.member.HandOver(ctx)
+	leaderships(ctx)
 }
 
 func (s *Server) closeListeners() {

@@ -9,6 +9,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/hmetcd/hmetcd/etcdserver"
+	"github.com/hmetcd/hmetcd/multiregion"
 	"github.com/hmetcd/hmetcd/mvcc"
 )
 
@@ -33,6 +34,8 @@ var statuses = []struct{ cause, status error }{
 		"hmetcd: the request ID's creation time is in the future; check the client's clock")},
 	{etcdserver.ErrRetryDiffers, status.Error(codes.InvalidArgument,
 		"hmetcd: the request ID was used for a different request; give each write its own")},
+	{multiregion.ErrInterrupted, status.Error(codes.Unavailable,
+		"hmetcd: a change of leader or a timeout interrupted the operation, which may or may not have happened")},
 	{context.Canceled, status.FromContextError(context.Canceled).Err()},
 	{context.DeadlineExceeded, status.FromContextError(context.DeadlineExceeded).Err()},
 }
@@ -42,6 +45,9 @@ var statuses = []struct{ cause, status error }{
 func toStatus(err error) error {
 	if err == nil {
 		return nil
+	}
+	if refusal, ok := errors.AsType[multiregion.Refusal](err); ok {
+		return status.Error(codes.FailedPrecondition, string(refusal))
 	}
 	for _, s := range statuses {
 		if errors.Is(err, s.cause) {

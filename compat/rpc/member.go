@@ -6,6 +6,7 @@ import (
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 
 	"github.com/hmetcd/hmetcd/etcdserver/watch"
+	"github.com/hmetcd/hmetcd/multiregion"
 	"github.com/hmetcd/hmetcd/raftimpl"
 )
 
@@ -17,6 +18,7 @@ type Member struct {
 	Leases  Leases
 	Cluster Cluster
 	Watches Watches
+	Regions Regions
 }
 
 // KV is the part of a member that holds keys.
@@ -50,4 +52,17 @@ type Cluster interface {
 // Watches is the part of a member that serves watch streams.
 type Watches interface {
 	Serve(context.Context, watch.Conn, watch.Options) error
+}
+
+// Regions is the part of a member that reaches the placement driver. What is
+// impossible fails with a multiregion.Refusal.
+type Regions interface {
+	List(context.Context) ([]multiregion.RegionInfo, error)
+	Split(ctx context.Context, key []byte) error
+	Merge(ctx context.Context, source, target multiregion.RegionID) error
+	Move(ctx context.Context, region multiregion.RegionID, from, to raftimpl.NodeID) error
+	Nodes(context.Context) ([]multiregion.NodeInfo, error)
+	AddStore(ctx context.Context, name string, peerURLs []string) (raftimpl.NodeID, error)
+	RemoveStore(context.Context, raftimpl.NodeID) error
+	Cluster() uint64
 }

@@ -1,5 +1,5 @@
-// Package rpc serves etcd's gRPC API: it admits calls, checks requests, hands
-// them to a member and translates the member's errors.
+// Package rpc serves etcd's gRPC API and our own: it admits calls, checks
+// requests, hands them to a member and translates the member's errors.
 package rpc
 
 import (
@@ -16,6 +16,7 @@ import (
 	"google.golang.org/grpc/keepalive"
 
 	"github.com/hmetcd/hmetcd/compat/config"
+	"github.com/hmetcd/hmetcd/compat/regionpb"
 )
 
 const (
@@ -56,6 +57,7 @@ func NewServer(m Member, c *config.Config) *Server {
 	pb.RegisterLeaseServer(s.grpc, &leaseService{gate: g})
 	pb.RegisterClusterServer(s.grpc, &clusterService{gate: g})
 	pb.RegisterMaintenanceServer(s.grpc, &maintenanceService{gate: g})
+	regionpb.RegisterRegionsServer(s.grpc, &regionService{gate: g})
 	healthpb.RegisterHealthServer(s.grpc, &healthService{Server: s.health, gate: g})
 	return s
 }

@@ -1,0 +1,177 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/url"
+	"slices"
+	"strconv"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/spf13/cobra"
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+
+	"github.com/hmetcd/hmetcd/compat/config"
+	"github.com/hmetcd/hmetcd/compat/embed"
+	"github.com/hmetcd/hmetcd/compat/regionclient"
+	"github.com/hmetcd/hmetcd/compat/regionpb"
+)
+
+func storeCommand() *cobra.Command {
+	return group("store", "Add, run, list and remove nodes that hold regions only",
+		addStoreCommand(), runStoreCommand(), listStoresCommand(), removeStoreCommand())
+}
+
+func runStoreCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "run",
+		Short: "Run a store that has been added",
+		Args:  arguments(),
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			c, err := config.ParseStore(config.Given(cmd.Flags()))
+			if err != nil {
+				return err
+			}
+			return serve(c.LogLevel, func(ctx context.Context, log *slog.Logger) (node, error) { return embed.StartStore(ctx, c, log) })
+		},
+	}
+	cmd.Flags().SortFlags = false
+	config.AddStoreFlags(cmd.Flags())
+	return cmd
+}
+
+func addStoreCommand() *cobra.Command {
+	var list string
+	cmd := remote{
+		use: "add NAME", short: "Make a store known to the cluster, and print the command that runs it",
+		timeout: quickTimeout, ifUnknown: "hmetcd store list shows whether it was added",
+		prepare: func(args []string) (request, error) {
+			urls, err := config.PeerURLs(list)
+			switch {
+			case err != nil:
+				return nil, fmt.Errorf("invalid --peer-urls %q: %w", list, err)
+			case !utf8.ValidString(args[0]):
+				return nil, errors.New("NAME is not valid UTF-8")
+			}
+			return func(ctx context.Context, c *regionclient.Client) (result, error) {
+				return addStore(ctx, c, args[0], urls)
+			}, nil
+		},
+	}.command()
+	cmd.Flags().StringVar(&list, "peer-urls", "", "`URLs` at which other nodes will reach the store")
+	return cmd
+}
+
+func addStore(ctx context.Context, c *regionclient.Client, name string, urls config.URLs) (result, error) {
+	// The store may run on another machine, where --endpoints would mean something else.
+	members, err := pb.NewClusterClient(c.Conn).MemberList(ctx, &pb.MemberListRequest{})
+	if err != nil {
+		return result{}, err
+	}
+	var join []string
+	for _, m := range members.Members {
+		join = append(join, m.ClientURLs...)
+	}
+	added, err := c.AddStore(ctx, &regionpb.AddStoreRequest{Name: name, PeerUrls: urls.Strings()})
+	if err != nil {
+		return result{}, err
+	}
+	command := fmt.Sprintf("hmetcd store run --join %s --name %s --listen-peer-urls %s",
+		shellWord(strings.Join(join, ",")), shellWord(name), shellWord(strings.Join(listenable(urls), ",")))
+	return result{
+		fmt.Sprintf("Added store %s with ID %x. Start it with:\n\n%s\n", cell(name), added.Id, command),
+		struct {
+			ID      uint64 `json:"id"`
+			Command string `json:"command"`
+		}{added.Id, command},
+	}, nil
+}
+
+// listenable puts every address in place of host names, which cannot be listened on.
+func listenable(urls config.URLs) (listen []string) {
+	named := func(u *url.URL) bool { return u.Hostname() != "localhost" && net.ParseIP(u.Hostname()) == nil }
+	if !slices.ContainsFunc(urls, named) {
+		return urls.Strings()
+	}
+	for _, u := range urls {
+		listen = append(listen, "http://0.0.0.0:"+u.Port())
+	}
+	slices.Sort(listen)
+	return slices.Compact(listen)
+}
+
+// nodeJSON is a promise to scripts, as regionJSON is.
+type nodeJSON struct {
+	ID       uint64   `json:"id"`
+	Name     string   `json:"name"`
+	Kind     string   `json:"kind"`
+	State    string   `json:"state"`
+	PeerURLs []string `json:"peerURLs"`
+	Replicas int64    `json:"replicas"`
+	Leaders  int64    `json:"leaders"`
+	Bytes    int64    `json:"bytes"`
+}
+
+func listStoresCommand() *cobra.Command {
+	list := func(_ context.Context, c *regionclient.Client) (result, error) { return describeNodes(c.Nodes), nil }
+	return remote{
+		use: "list", short: "List the members and the stores, with what each holds", timeout: quickTimeout, ifUnknown: tryAgain,
+		prepare: func([]string) (request, error) { return list, nil },
+	}.command()
+}
+
+func describeNodes(nodes []*regionpb.Node) result {
+	rows := [][]string{{"ID", "NAME", "KIND", "STATE", "PEER URLS", "REPLICAS", "LEADERS", "BYTES"}}
+	objects := []nodeJSON{}
+	for _, n := range nodes {
+		o := nodeJSON{n.Id, n.Name, "member", stateOf(n), n.PeerUrls, n.Replicas, n.Leaders, n.Bytes}
+		if n.Store {
+			o.Kind = "store"
+		}
+		var urls []string
+		for _, u := range n.PeerUrls {
+			urls = append(urls, cell(u))
+		}
+		objects = append(objects, o)
+		rows = append(rows, []string{
+			strconv.FormatUint(n.Id, 16), cell(n.Name), o.Kind, o.State, strings.Join(urls, ","),
+			fmt.Sprint(n.Replicas), fmt.Sprint(n.Leaders), fmt.Sprint(n.Bytes),
+		})
+	}
+	return result{table(rows), objects}
+}
+
+func stateOf(n *regionpb.Node) string {
+	switch {
+	case n.Draining:
+		return "draining"
+	case !n.Started:
+		return "unstarted"
+	case !n.Alive:
+		return "down"
+	default:
+		return "up"
+	}
+}
+
+func removeStoreCommand() *cobra.Command {
+	return remote{
+		use: "remove NODE", short: "Move a store's regions to other nodes, then remove it",
+		timeout: copyTimeout, ifUnknown: "a removal that has begun goes on, and hmetcd store list shows the store as draining",
+		prepare: func(args []string) (request, error) {
+			return func(ctx context.Context, c *regionclient.Client) (result, error) {
+				store, err := findNode(c.Nodes, args[0])
+				if err != nil {
+					return result{}, err
+				}
+				remove := &regionpb.RemoveStoreRequest{Id: store.Id}
+				_, err = c.RemoveStore(ctx, remove)
+				return result{fmt.Sprintf("Removed store %s\n", label(store)), remove}, err
+			}, nil
+		},
+	}.command()
+}

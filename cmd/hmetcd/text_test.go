@@ -1,0 +1,66 @@
+package main
+
+import (
+	"math/rand/v2"
+	"os/exec"
+	"strconv"
+	"strings"
+	"testing"
+	"unicode/utf8"
+
+	"github.com/hmetcd/hmetcd/compat/config"
+	"github.com/hmetcd/hmetcd/compat/regionpb"
+)
+
+func TestCellsArePrintableAndTellKeysApart(t *testing.T) {
+	random := rand.New(rand.NewPCG(1, 2))
+	pieces := []string{"a", "-", " ", `"`, `\`, "\t", "\n", "\x1b", "\x00", "\xff", "\x80", "é", "世", "\u202e", "."}
+	shown := map[string]string{}
+	for range 20000 {
+		var key string
+		for range random.IntN(1 + random.IntN(80)) {
+			key += pieces[random.IntN(len(pieces))]
+		}
+		got := cell(key)
+		if !utf8.ValidString(got) || strings.ContainsFunc(got, func(r rune) bool { return !strconv.IsPrint(r) }) || len(got) > 4*maxCellBytes+2 {
+			t.Fatalf("%q is shown as %q", key, got)
+		}
+		if other, seen := shown[got]; seen && other != key {
+			t.Fatalf("%q and %q are both shown as %s", key, other, got)
+		}
+		shown[got] = key
+	}
+	if got := cell("/registry/pods/é"); got != "/registry/pods/é" {
+		t.Errorf("an ordinary key is shown as %s", got)
+	}
+}
+
+func TestAShellReadsWordsBack(t *testing.T) {
+	for _, word := range []string{"s1", "it's $HOME", "a\tb\x1b", "http://[::1]:1", "~", "é*"} {
+		if out, err := exec.CommandContext(t.Context(), "bash", "-c", "printf %s "+shellWord(word)).Output(); string(out) != word {
+			t.Errorf("%q came back as %q, %v", word, out, err)
+		}
+	}
+}
+
+func TestFindNode(t *testing.T) {
+	nodes := []*regionpb.Node{{Id: 0xab, Name: "a"}, {Id: 0xcd, Name: "ef"}, {Id: 0xef, Name: "x"}}
+	for text, want := range map[string]uint64{"a": 0xab, "ab": 0xab, "00CD": 0xcd, "x": 0xef, "ef": 0, "b": 0} {
+		if got, err := findNode(nodes, text); got.GetId() != want || (err != nil) != (want == 0) {
+			t.Errorf("%s: got %v, %v", text, got, err)
+		}
+	}
+}
+
+func TestAStoreWithAHostNameListensOnEveryAddress(t *testing.T) {
+	for list, want := range map[string]string{
+		"http://192.0.2.1:1,http://localhost:2":            "http://192.0.2.1:1,http://localhost:2",
+		"http://192.0.2.1:1,http://a.example:1,http://b:2": "http://0.0.0.0:1,http://0.0.0.0:2",
+	} {
+		urls, err := config.PeerURLs(list)
+		must(t, err)
+		if got := strings.Join(listenable(urls), ","); got != want {
+			t.Errorf("%s: got %s", list, got)
+		}
+	}
+}

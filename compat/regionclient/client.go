@@ -1,0 +1,101 @@
+// Package regionclient finds a member that can serve package regionpb's
+// service. It never repeats a call, so an operation is asked for once at most.
+package regionclient
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+	"strings"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/grpc/status"
+
+	"github.com/hmetcd/hmetcd/compat/config"
+	"github.com/hmetcd/hmetcd/compat/regionpb"
+)
+
+// Client is a connection to one member, and what that said of its cluster.
+type Client struct {
+	regionpb.RegionsClient
+	Conn    *grpc.ClientConn
+	Cluster uint64
+	Nodes   []*regionpb.Node
+}
+
+// Connect asks every endpoint for the nodes and keeps the first that answers,
+// so that a member that is down, frozen or cut off from the leader costs no time.
+func Connect(ctx context.Context, endpoints config.URLs) (*Client, error) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	type attempt struct {
+		client *Client
+		err    error
+	}
+	attempts := make(chan attempt)
+	for _, u := range endpoints {
+		go func() {
+			client, err := connect(ctx, u.Host)
+			attempts <- attempt{client, err}
+		}()
+	}
+	var first *Client
+	var failures []string
+	for range endpoints {
+		switch a := <-attempts; {
+		case a.err != nil:
+			failures = append(failures, a.err.Error())
+		case first != nil:
+			a.client.Close()
+		default:
+			first = a.client
+			cancel()
+		}
+	}
+	if first == nil {
+		slices.Sort(failures)
+		return nil, fmt.Errorf("no member answers (%s)", strings.Join(failures, "; "))
+	}
+	return first, nil
+}
+
+func connect(ctx context.Context, address string) (*Client, error) {
+	conn, err := grpc.NewClient("passthrough:///"+address,
+		grpc.WithTransportCredentials(insecure.NewCredentials()),
+		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(math.MaxInt32)))
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", address, err)
+	}
+	c := &Client{RegionsClient: regionpb.NewRegionsClient(conn), Conn: conn}
+	response, err := c.ListNodes(ctx, &regionpb.ListNodesRequest{})
+	if err != nil {
+		c.Close()
+		return nil, fmt.Errorf("%s: %w", address, explain(err))
+	}
+	c.Cluster, c.Nodes = response.ClusterId, response.Nodes
+	return c, nil
+}
+
+func explain(err error) error {
+	s := status.Convert(err)
+	switch s.Code() {
+	case codes.Unimplemented:
+		return errors.New("this is not the client port of an hmetcd member")
+	case codes.DeadlineExceeded:
+		return errors.New("no answer in time, as when the cluster has no quorum")
+	}
+	// gRPC wraps the cause of a failed dial in several layers, and has only their text.
+	if _, cause, ok := strings.Cut(s.Message(), "Error while dialing: "); ok {
+		return errors.New(strings.TrimSuffix(cause, `"`))
+	}
+	return errors.New(s.Message())
+}
+
+// Close ends the connection.
+func (c *Client) Close() {
+	_ = c.Conn.Close() // It fails only if it is closed already.
+}
