@@ -81,8 +81,7 @@ func (s *Store) Scan(x Extent, at Revision, detail Detail, visit func(KeyValue) 
 		if !detail {
 			kv.omitted, kv.Value = int64(len(kv.Value)), nil
 		}
-		owned := append(append(make([]byte, 0, len(kv.Key)+len(kv.Value)), kv.Key...), kv.Value...)
-		kv.Key, kv.Value = owned[:len(kv.Key):len(kv.Key)], owned[len(kv.Key):]
+		kv.own()
 		return visit(kv)
 	})
 }

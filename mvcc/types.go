@@ -49,6 +49,13 @@ func (kv *KeyValue) Deleted() bool { return kv.Version == 0 }
 // Size is the version's logical bytes, which is what quotas and regions count.
 func (kv *KeyValue) Size() int64 { return int64(len(kv.Key)+len(kv.Value)) + kv.omitted }
 
+// own replaces the key and value with copies, in one allocation.
+func (kv *KeyValue) own() {
+	n := len(kv.Key)
+	owned := append(append(make([]byte, 0, n+len(kv.Value)), kv.Key...), kv.Value...)
+	kv.Key, kv.Value = owned[:n:n], owned[n:]
+}
+
 // Proto returns the version as etcd's API spells it.
 func (kv *KeyValue) Proto() *mvccpb.KeyValue {
 	return &mvccpb.KeyValue{
@@ -68,6 +75,13 @@ type Write struct {
 	// ReplacedSize is zero if the key did not exist.
 	ReplacedSize  int64
 	ReplacedLease LeaseID
+}
+
+// Clone copies the write and its bytes, so that it pins no larger buffer.
+func (w *Write) Clone() *Write {
+	c := *w
+	c.own()
+	return &c
 }
 
 // Growth is the write's effect on the number of keys.

@@ -156,7 +156,8 @@ func (b *application) run() (err error) {
 		rec := &b.records[i]
 		state.Apply(rec)
 		for i := range rec.Writes {
-			ledger.Tail.Add(&rec.Writes[i])
+			// A write to a dead region stays for long, and must not keep its whole entry alive.
+			ledger.Tail.Add(rec.Writes[i].Clone())
 		}
 		if len(rec.Writes) > 0 {
 			b.pagesAreFull = b.index.Append(mvcc.Change{Revision: state.Revision, Writes: rec.Writes}, state.garbage)

@@ -125,7 +125,7 @@ func (f *fetcher) finish(t *task, err error, alone bool) {
 	case !alone && (passing || errors.Is(err, errSlow)):
 		f.slow = append(f.slow, t)
 	case passing:
-		f.s.park(t, journal.ErrTooManyRequests, journal.HistoryWindow)
+		f.s.park(t)
 	default:
 		f.s.Env.Fail(err)
 	}

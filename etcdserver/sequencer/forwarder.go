@@ -20,6 +20,9 @@ const (
 	maxWaitingBytes = 256 << 20
 	// reservedForRenewals keeps leases alive under a flood of other writes.
 	reservedForRenewals = 4096
+	// maxWindow bounds the outcomes that the history keeps for a member, which
+	// are all from its oldest waiting write on. Beyond it that write times out.
+	maxWindow = 1 << 18
 
 	messageBytes = 1 << 20
 	resendTick   = 100 * time.Millisecond
@@ -82,6 +85,9 @@ func (f *Forwarder) Submit(w *Write) {
 	if full && (kindOf(w.Body) != bodyRenew || f.waiting >= maxWaiting+reservedForRenewals) {
 		w.Done(journal.Outcome{Err: journal.ErrTooManyRequests}, nil)
 		return
+	}
+	if len(f.window) == maxWindow {
+		f.Abandon(f.window[0])
 	}
 	w.sequence = f.settled + journal.Sequence(len(f.window))
 	f.window = append(f.window, w)
@@ -177,8 +183,11 @@ func (f *Forwarder) tick() {
 	})
 }
 
+// longestResend is how often a write that still waits is sent, at the least.
+func longestResend(env multiregion.Env) time.Duration { return 2 * env.ElectionTimeout }
+
 func (f *Forwarder) send(w *Write, now time.Time) {
-	w.resendAt = now.Add(f.env.ElectionTimeout / 2 << min(w.resends, 2))
+	w.resendAt = now.Add(min(f.env.ElectionTimeout/2<<min(w.resends, 8), longestResend(f.env)))
 	req := request{journal.RequestID{Client: f.client, Sequence: w.sequence}, f.settled, w.Retry, w.Body}
 	switch f.leader {
 	case 0:

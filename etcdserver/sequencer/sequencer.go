@@ -24,7 +24,8 @@ const (
 // task is a request on its way through the sequencer, or a decision of the leader's own.
 type task struct {
 	request
-	arrived time.Time
+	// arrived is when its sender first sent it, and repeated when it last did.
+	arrived, repeated time.Time
 	fetch
 	// own makes the record of a task without a request, or returns false if there is nothing to do.
 	own func(*decider) (journal.Record, bool)
@@ -43,7 +44,7 @@ type sequencer struct {
 	term    raftimpl.Term
 	stopped bool
 
-	taken   map[journal.RequestID]bool // and not decided yet
+	taken   map[journal.RequestID]*task // and not decided yet
 	fetcher *fetcher
 	ready   []*task
 	// parked are the tasks to be fetched again shortly.
@@ -61,7 +62,7 @@ type sequencer struct {
 }
 
 func newSequencer(c Config, term raftimpl.Term) *sequencer {
-	s := &sequencer{Config: c, term: term, taken: map[journal.RequestID]bool{}, log: &proposer{group: c.Journal.Group()}}
+	s := &sequencer{Config: c, term: term, taken: map[journal.RequestID]*task{}, log: &proposer{group: c.Journal.Group()}}
 	s.fetcher = newFetcher(s)
 	s.drainSoon = loop.Coalesce(c.Env.Loop, s.drain)
 	return s
@@ -104,11 +105,13 @@ func (s *sequencer) tick() {
 }
 
 func (s *sequencer) take(req request) {
-	if s.taken[req.id] {
+	now := s.Env.Loop.Now()
+	if t := s.taken[req.id]; t != nil {
+		t.repeated = now
 		return
 	}
-	s.taken[req.id] = true
-	t := &task{request: req, arrived: s.Env.Loop.Now()}
+	t := &task{request: req, arrived: now, repeated: now}
+	s.taken[req.id] = t
 	if s.decider == nil {
 		s.parked = append(s.parked, t)
 	} else {
@@ -116,15 +119,24 @@ func (s *sequencer) take(req request) {
 	}
 }
 
-// park has a task that could not be read or admitted try again. After a while
-// it is refused, which needs no read.
-func (s *sequencer) park(t *task, refusal error, after time.Duration) {
-	t.fetch = fetch{}
-	if s.Env.Loop.Now().Sub(t.arrived) < after {
-		s.parked = append(s.parked, t)
+// park has a task that could not be read or admitted try again, for as long as
+// its sender goes on sending it. So the senders' bounds hold here too.
+func (s *sequencer) park(t *task) {
+	if s.Env.Loop.Now().Sub(t.repeated) > 2*longestResend(s.Env) {
+		delete(s.taken, t.id)
 		return
 	}
-	t.refusal = refusal
+	t.fetch = fetch{}
+	s.parked = append(s.parked, t)
+}
+
+// holdBack slows a task that finds no room, and after a while refuses it.
+func (s *sequencer) holdBack(t *task, now time.Time) {
+	if now.Sub(t.arrived) < patience {
+		s.park(t)
+		return
+	}
+	t.fetch = fetch{refusal: journal.ErrTooManyRequests}
 	s.enqueue(t)
 }
 
@@ -156,7 +168,7 @@ func (s *sequencer) drain() {
 		s.ready[0], s.ready = nil, s.ready[1:]
 		switch {
 		case !s.admits(t):
-			s.park(t, journal.ErrTooManyRequests, patience)
+			s.holdBack(t, now)
 		case s.decider.keysOf(t) <= largeKeys:
 			s.decider.decide(t, now, &s.log.entry)
 			s.decided(t)
