@@ -79,9 +79,25 @@ func number(text string) int {
 	return n
 }
 
-func TestMutexExcludesAndOutlivesItsHolder(t *testing.T) {
+// A pause is where a contender lets the regions change under it.
+type pause func(context.Context) error
+
+// inBothLayouts runs a test on one region, and again on tiny ones that keep splitting and merging.
+func inBothLayouts(t *testing.T, test func(*testing.T, *harness.Cluster, pause)) {
+	t.Parallel()
+	t.Run("one region", func(t *testing.T) { test(t, start(t, 3), func(context.Context) error { return nil }) })
+	t.Run("tiny regions", func(t *testing.T) {
+		c := start(t, 3, harness.TinyRegions...)
+		churn := startChurn(t, c)
+		test(t, c, churn.nextSplit)
+		churn.awaitSince(harness.Reshapes{})
+	})
+}
+
+func TestMutexExcludesAndOutlivesItsHolder(t *testing.T) { inBothLayouts(t, testMutex) }
+
+func testMutex(t *testing.T, c *harness.Cluster, pause pause) {
 	const rounds = 15
-	c := start(t, 3)
 	doomed := newSession(t, c.Members[0], mortalTTL)
 	harness.Check(t, "locking", concurrency.NewMutex(doomed, "lock").Lock(harness.Context(t)))
 
@@ -95,7 +111,7 @@ func TestMutexExcludesAndOutlivesItsHolder(t *testing.T) {
 			if holders.Add(1) != 1 {
 				return errors.New("got the lock while another held it")
 			}
-			err := errors.Join(requireExpired(ctx, session.Client(), doomed), increment(ctx, session.Client(), "count"))
+			err := errors.Join(requireExpired(ctx, session.Client(), doomed), pause(ctx), increment(ctx, session.Client(), "count"))
 			holders.Add(-1)
 			if err := errors.Join(err, mutex.Unlock(ctx)); err != nil {
 				return err
@@ -109,8 +125,9 @@ func TestMutexExcludesAndOutlivesItsHolder(t *testing.T) {
 	wantEqual(t, "count", number(string(get(t, c.Members[2], "count").GetValue())), contenders*rounds)
 }
 
-func TestElectionPassesLeadershipInOrder(t *testing.T) {
-	c := start(t, 3)
+func TestElectionPassesLeadershipInOrder(t *testing.T) { inBothLayouts(t, testElection) }
+
+func testElection(t *testing.T, c *harness.Cluster, pause pause) {
 	ctx := harness.Context(t)
 	doomed := newSession(t, c.Members[0], mortalTTL)
 	harness.Check(t, "campaigning", concurrency.NewElection(doomed, "chair").Campaign(ctx, "doomed"))
@@ -133,7 +150,7 @@ func TestElectionPassesLeadershipInOrder(t *testing.T) {
 		}
 		campaigns <- election.Rev()
 		speech := fmt.Sprintf("speech %d", n)
-		if err := errors.Join(requireExpired(ctx, session.Client(), doomed), election.Proclaim(ctx, speech)); err != nil {
+		if err := errors.Join(requireExpired(ctx, session.Client(), doomed), pause(ctx), election.Proclaim(ctx, speech)); err != nil {
 			return err
 		}
 		leader, err := election.Leader(ctx)
@@ -156,9 +173,10 @@ func TestElectionPassesLeadershipInOrder(t *testing.T) {
 	}
 }
 
-func TestSTMKeepsItsInvariantUnderContention(t *testing.T) {
+func TestSTMKeepsItsInvariantUnderContention(t *testing.T) { inBothLayouts(t, testSTM) }
+
+func testSTM(t *testing.T, c *harness.Cluster, pause pause) {
 	const accounts, transfers = 4, 20
-	c := start(t, 3)
 	account := func(n int) string { return fmt.Sprintf("account/%d", n%accounts) }
 	add := func(stm concurrency.STM, key string, amount int) {
 		stm.Put(key, strconv.Itoa(number(stm.Get(key))+amount))
@@ -186,7 +204,7 @@ func TestSTMKeepsItsInvariantUnderContention(t *testing.T) {
 				add(stm, "transfers", 1)
 				return nil
 			}, concurrency.WithAbortContext(ctx))
-			if err := errors.Join(err, audit(ctx, session.Client())); err != nil {
+			if err := errors.Join(err, pause(ctx), audit(ctx, session.Client())); err != nil {
 				return err
 			}
 		}

@@ -55,7 +55,7 @@ func term(t *testing.T, m *harness.Member) uint64 {
 }
 
 func loseMemberUnderLoad(t *testing.T, c *harness.Cluster, lose func() *harness.Member) {
-	load := startLoad(t, c)
+	load := startLoad(t, c, 1)
 	lost := lose()
 	load.awaitProgress(c.Except(lost)...)
 	lost.Restart()
@@ -68,7 +68,7 @@ func TestKillAllUnderLoad(t *testing.T) {
 	for _, size := range []int{1, 3} {
 		t.Run(fmt.Sprintf("%d members", size), func(t *testing.T) {
 			c := start(t, size, eagerTrimming...)
-			load := startLoad(t, c)
+			load := startLoad(t, c, 1)
 			crash := func() {
 				c.KillAll()
 				c.StartAll()
@@ -81,6 +81,34 @@ func TestKillAllUnderLoad(t *testing.T) {
 			load.verify(c)
 		})
 	}
+}
+
+func TestKillUnderLoadWithTinyRegions(t *testing.T) {
+	const keysPerWriter = 100
+	c := start(t, 3, slices.Concat(harness.TinyRegions, eagerTrimming)...)
+	load, churn := startLoad(t, c, keysPerWriter), startChurn(t, c)
+	carryOn := func() {
+		before := c.Reshapes()
+		load.awaitProgress(c.Members...)
+		churn.awaitSince(before)
+	}
+	carryOn()
+
+	leader := c.Leader()
+	leader.Kill()
+	// Merges wait for every replica, so only splits go on.
+	harness.Check(t, "splitting without a member", churn.nextSplit(harness.Context(t)))
+	load.awaitProgress(c.Except(leader)...)
+	leader.Restart()
+	carryOn()
+	load.requireNoErrors(c.Except(leader)...)
+
+	for range 2 {
+		c.KillAll()
+		c.StartAll()
+		carryOn()
+	}
+	load.verify(c)
 }
 
 // awaitTrims calls write until each member has trimmed its journal so many more times.

@@ -35,29 +35,31 @@ type load struct {
 	running sync.WaitGroup
 }
 
-// writer's fields other than acknowledged may be read once the load has stopped.
+// writer's fields other than the atomic ones may be read once the load has stopped.
 type writer struct {
 	member       *harness.Member
-	key          string
+	name         string
+	keys         int
 	acknowledged atomic.Int64
+	firstError   atomic.Pointer[error]
 
 	// revisions maps each value that got an answer to its revision, or to 0 if its compare failed.
 	revisions map[string]int64
 	// counts maps each value that advanced the counter to the version that it compared.
 	counts map[string]int64
-	errors []error
 }
 
-func startLoad(t *testing.T, c *harness.Cluster) *load {
+// startLoad gives each writer so many keys, which it puts in turn.
+func startLoad(t *testing.T, c *harness.Cluster, keys int) *load {
 	l := &load{t: t}
 	t.Cleanup(l.stop)
 	for n := range writersPerMember * len(c.Members) {
-		w := &writer{member: c.Member(n), key: fmt.Sprintf("writer/%d", n), revisions: map[string]int64{}, counts: map[string]int64{}}
+		w := &writer{member: c.Member(n), name: fmt.Sprintf("writer/%d", n), keys: keys, revisions: map[string]int64{}, counts: map[string]int64{}}
 		l.writers = append(l.writers, w)
 		l.running.Go(func() {
 			for i := 0; !l.stopped.Load(); i++ {
 				if err := w.write(t.Context(), i); err != nil {
-					w.errors = append(w.errors, err)
+					w.firstError.CompareAndSwap(nil, &err)
 				} else {
 					w.acknowledged.Add(1)
 				}
@@ -74,9 +76,9 @@ func startLoad(t *testing.T, c *harness.Cluster) *load {
 func (w *writer) write(ctx context.Context, i int) error {
 	ctx, cancel := context.WithTimeout(ctx, harness.Patience)
 	defer cancel()
-	value := fmt.Sprintf("%s#%d", w.key, i)
+	value := fmt.Sprintf("%s#%d", w.name, i)
 	if i%2 == 0 {
-		response, err := w.member.Put(ctx, &pb.PutRequest{Key: []byte(w.key), Value: []byte(value)})
+		response, err := w.member.Put(ctx, &pb.PutRequest{Key: fmt.Appendf(nil, "%s/%d", w.name, i/2%w.keys), Value: []byte(value)})
 		if err == nil {
 			w.revisions[value] = response.Header.Revision
 		}
@@ -117,11 +119,20 @@ func (l *load) awaitProgress(members ...*harness.Member) {
 	harness.Eventually(l.t, "the writers to make progress", func() error {
 		for w, goal := range goals {
 			if w.acknowledged.Load() < goal {
-				return fmt.Errorf("%s on %s is stuck", w.key, w.member.Name)
+				return fmt.Errorf("%s on %s is stuck", w.name, w.member.Name)
 			}
 		}
 		return nil
 	})
+}
+
+func (l *load) requireNoErrors(members ...*harness.Member) {
+	l.t.Helper()
+	for _, w := range l.writers {
+		if err := w.firstError.Load(); err != nil && slices.Contains(members, w.member) {
+			l.t.Errorf("%s on %s saw errors, first: %v", w.name, w.member.Name, *err)
+		}
+	}
 }
 
 func (l *load) stop() {
@@ -143,10 +154,8 @@ func (l *load) verify(c *harness.Cluster, undisturbed ...*harness.Member) {
 	events := upToEnd(c.Members[0])
 	byValue, latest := replay(t, events)
 
+	l.requireNoErrors(undisturbed...)
 	for _, w := range l.writers {
-		if len(w.errors) > 0 && slices.Contains(undisturbed, w.member) {
-			t.Errorf("%s on %s saw %d errors, first: %v", w.key, w.member.Name, len(w.errors), w.errors[0])
-		}
 		for value, revision := range w.revisions {
 			if got := byValue[value].GetModRevision(); got != revision {
 				t.Fatalf("write %s was answered with revision %d, but the history has it at %d (0 is not at all)", value, revision, got)

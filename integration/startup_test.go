@@ -57,13 +57,17 @@ func wantRefusal(t *testing.T, m *harness.Member, status int, patterns ...string
 	t.Helper()
 	dir := m.Flags["--data-dir"]
 	before := listing(t, dir)
-	process := m.Attempt()
+	wantOneLine(t, m.Attempt(), status, patterns...)
+	wantEqual(t, "data directory after the refusal", listing(t, dir), before)
+}
+
+func wantOneLine(t *testing.T, process *harness.Process, status int, patterns ...string) {
+	t.Helper()
 	got := process.Wait()
 	output := process.Stderr.String()
 	if got != status || strings.Count(output, "\n") != 1 || process.Stdout.String() != "" {
 		t.Errorf("got exit status %d, stdout %q and stderr %q, want status %d and one line on stderr", got, &process.Stdout, output, status)
 	}
-	wantEqual(t, "data directory after the refusal", listing(t, dir), before)
 	for _, pattern := range patterns {
 		match(t, output, pattern)
 	}
@@ -82,6 +86,7 @@ func TestRefusesBadFlags(t *testing.T) {
 		"--initial-cluster-state=maybe",
 		"--initial-cluster=nonsense",
 		"--name=stranger",
+		"--region-merge-bytes=100000000",
 	} {
 		t.Run(flag, func(t *testing.T) {
 			name, _, _ := strings.Cut(flag, "=")

@@ -18,6 +18,7 @@ import (
 	"google.golang.org/protobuf/types/known/emptypb"
 
 	"github.com/hmetcd/hmetcd/etcdserver"
+	"github.com/hmetcd/hmetcd/multiregion"
 	"github.com/hmetcd/hmetcd/mvcc"
 )
 
@@ -150,6 +151,8 @@ func TestErrorsHaveEtcdsCodesAndText(t *testing.T) {
 			etcdserver.ErrRetryTooOld:      "FailedPrecondition hmetcd: the request ID is older",
 			etcdserver.ErrRetryFromFuture:  "InvalidArgument hmetcd: the request ID's creation time",
 			etcdserver.ErrRetryDiffers:     "InvalidArgument hmetcd: the request ID was used",
+			multiregion.Refusal("why"):     "FailedPrecondition why",
+			multiregion.ErrInterrupted:     "Unavailable hmetcd: a change of leader",
 			context.Canceled:               "Canceled context canceled",
 			context.DeadlineExceeded:       "DeadlineExceeded context deadline exceeded",
 			errors.New("surprise"):         "Unknown wrapped: surprise",

@@ -1,4 +1,5 @@
 // Command bench measures etcd and HMETCD in turn, in one run, with their default settings.
+// "bench regions" measures what thousands of regions cost HMETCD.
 package main
 
 import (
@@ -36,11 +37,18 @@ type row struct {
 }
 
 func main() {
-	s := parseFlags()
+	var work func(harness.T)
+	if len(os.Args) > 1 && os.Args[1] == "regions" {
+		s := parseRegionFlags()
+		work = func(t harness.T) { measureRegions(t, s) }
+	} else {
+		s := parseFlags()
+		work = func(t harness.T) { compareAll(t, s) }
+	}
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	ok := within(ctx, func(t harness.T) {
 		t.Cleanup(harness.RemoveBuild)
-		compareAll(t, s)
+		work(t)
 	})
 	stop()
 	if !ok {

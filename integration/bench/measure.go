@@ -83,11 +83,15 @@ func drive(t harness.T, w workload, clients []*client, duration time.Duration) [
 func cpuTime(t harness.T, members []*harness.Member) time.Duration {
 	seconds := 0.0
 	for _, m := range members {
-		process, err := procfs.NewProc(m.PID())
-		harness.Check(t, "finding a member in /proc", err)
-		stat, err := process.Stat()
-		harness.Check(t, "reading a member's CPU time", err)
-		seconds += stat.CPUTime()
+		seconds += statOf(t, m).CPUTime()
 	}
 	return time.Duration(seconds * float64(time.Second))
+}
+
+func statOf(t harness.T, m *harness.Member) procfs.ProcStat {
+	process, err := procfs.NewProc(m.PID())
+	harness.Check(t, "finding a member in /proc", err)
+	stat, err := process.Stat()
+	harness.Check(t, "reading a member's use of the machine", err)
+	return stat
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -18,13 +19,22 @@ const (
 	// spareRequests may follow the count asked for, so that an unlucky seed does not fail a short
 	// run for want of a rare outcome.
 	spareRequests = 20000
+	// leastReshapes is how many splits, and how many merges, a run with tiny regions must see.
+	leastReshapes = 20
 )
 
 func TestMain(m *testing.M) { harness.Main(m) }
 
-func TestOneMember(t *testing.T) { compareWithEtcd(t, 1) }
+func TestOneMember(t *testing.T) { compareWithEtcd(t, 1, 0) }
 
-func TestThreeMembers(t *testing.T) { compareWithEtcd(t, 3) }
+func TestThreeMembers(t *testing.T) { compareWithEtcd(t, 3, 0) }
+
+func TestTinyRegions(t *testing.T) {
+	if harness.Subject(t).IsEtcd() {
+		t.Skip("etcd has no regions")
+	}
+	compareWithEtcd(t, 3, leastReshapes, harness.TinyRegions...)
+}
 
 // steps is the deck: each round takes every step as many times as its weight, in a new order.
 var steps = []struct {
@@ -54,20 +64,22 @@ var steps = []struct {
 	{1, (*run).stepDeleteMany},
 }
 
-func compareWithEtcd(t *testing.T, members int) {
+func compareWithEtcd(t *testing.T, members, reshapes int, flags ...string) {
 	t.Parallel()
 	seed := setting(t, "HMETCD_SEED", rand.Uint64N(1_000_000_000))
 	requests := int(setting(t, "HMETCD_REQUESTS", quickRequests))
 	t.Logf("replay with HMETCD_SEED=%d HMETCD_REQUESTS=%d", seed, requests)
 
 	etcd := harness.Start(t, harness.Etcd(t), 1, "--unsafe-no-fsync=true", "--log-level=error")
-	subject := harness.Start(t, harness.Subject(t), members, strings.Fields(os.Getenv("HMETCD_FLAGS"))...)
+	subject := harness.Start(t, harness.Subject(t), members, slices.Concat(flags, strings.Fields(os.Getenv("HMETCD_FLAGS")))...)
 	r := newRun(t, seed, etcd, subject)
 
 	var deck []func(*run)
-	for r.requests < requests || r.requests < requests+spareRequests && len(r.outcomes.missing()) > 0 {
+	reshaped := reshapes == 0
+	for r.requests < requests || r.requests < requests+spareRequests && (!reshaped || len(r.outcomes.missing()) > 0) {
 		if len(deck) == 0 {
 			deck = r.shuffledDeck()
+			reshaped = reshaped || subject.Reshapes().Least() >= reshapes
 		}
 		deck[0](r)
 		deck = deck[1:]
@@ -76,6 +88,11 @@ func compareWithEtcd(t *testing.T, members int) {
 	r.compareEverything()
 
 	t.Logf("%d requests reached revision %d:\n%v", r.requests, r.revision, r.outcomes)
+	seen := subject.Reshapes()
+	t.Logf("the regions saw %+v", seen)
+	if seen.Least() < reshapes {
+		t.Errorf("want %d splits and %d merges", reshapes, reshapes)
+	}
 	if missing := r.outcomes.missing(); len(missing) > 0 {
 		t.Errorf("outcomes that never occurred:\n%s", strings.Join(missing, "\n"))
 	}

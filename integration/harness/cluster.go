@@ -18,8 +18,11 @@ const (
 // Cluster is a set of members that were configured together.
 type Cluster struct {
 	Members []*Member
+	Stores  []*Member
 
-	t T
+	t               T
+	program         Program
+	dataDir, logDir string
 }
 
 // Start returns a cluster in which every member serves. Each flag has the form --name=value.
@@ -33,10 +36,10 @@ func Start(t T, program Program, size int, flags ...string) *Cluster {
 // Configure gives a cluster its ports, flags and directory names, and starts nothing.
 func Configure(t T, program Program, size int, flags ...string) *Cluster {
 	t.Helper()
-	c := &Cluster{t: t}
 	dataDir := t.TempDir()
 	logDir, err := os.MkdirTemp("", "hmetcd-logs-")
 	Check(t, "making a directory for logs", err)
+	c := &Cluster{t: t, program: program, dataDir: dataDir, logDir: logDir}
 	t.Cleanup(func() {
 		if t.Failed() {
 			c.showLogs()
@@ -47,19 +50,11 @@ func Configure(t T, program Program, size int, flags ...string) *Cluster {
 
 	var peers []string
 	for i := range size {
-		name := fmt.Sprintf("m%d", i)
-		m := &Member{
-			Name:          name,
-			Dir:           filepath.Join(dataDir, name),
-			ClientAddress: reserveAddress(t),
-			PeerAddress:   reserveAddress(t),
-			t:             t,
-			program:       program,
-			logPath:       filepath.Join(logDir, name+".log"),
-		}
+		m := c.newNode(fmt.Sprintf("m%d", i))
+		m.ClientAddress = reserveAddress(t)
 		m.Stubs = Dial(t, m.ClientAddress)
 		c.Members = append(c.Members, m)
-		peers = append(peers, name+"=http://"+m.PeerAddress)
+		peers = append(peers, m.Name+"=http://"+m.PeerAddress)
 	}
 	for _, m := range c.Members {
 		m.Flags = map[string]string{
@@ -82,6 +77,17 @@ func Configure(t T, program Program, size int, flags ...string) *Cluster {
 		}
 	}
 	return c
+}
+
+func (c *Cluster) newNode(name string) *Member {
+	return &Member{
+		Name:        name,
+		Dir:         filepath.Join(c.dataDir, name),
+		PeerAddress: reserveAddress(c.t),
+		t:           c.t,
+		program:     c.program,
+		logPath:     filepath.Join(c.logDir, name+".log"),
+	}
 }
 
 // StartAll starts the members that are down, and waits until every member serves.
@@ -156,8 +162,8 @@ func (c *Cluster) agreedLeader() (*Member, error) {
 
 // showLogs prints the end of each log, or the start of a panic, whose stacks would crowd it out.
 func (c *Cluster) showLogs() {
-	for _, m := range c.Members {
-		lines := m.logLines()
+	for _, m := range slices.Concat(c.Members, c.Stores) {
+		lines := m.LogLines()
 		first := slices.IndexFunc(lines, func(line string) bool {
 			return strings.HasPrefix(line, "panic:") || strings.HasPrefix(line, "fatal error:")
 		})

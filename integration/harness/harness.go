@@ -1,5 +1,5 @@
 // Package harness runs clusters of real server processes, HMETCD's or etcd's, on loopback.
-// It knows a server only as an operator does: by its flags, ports, signals and log.
+// It knows a server only as an operator does: by its flags, commands, ports, signals and log.
 package harness
 
 import (
@@ -59,11 +59,16 @@ func Check(t T, doing string, err error) {
 // Eventually polls until condition returns nil, and ends the test with its last error otherwise.
 func Eventually(t T, what string, condition func() error) {
 	t.Helper()
+	poll(t, what, pollInterval, condition)
+}
+
+func poll(t T, what string, interval time.Duration, condition func() error) {
+	t.Helper()
 	deadline := time.Now().Add(Patience)
 	for err := condition(); err != nil; err = condition() {
 		if time.Now().After(deadline) || t.Context().Err() != nil {
 			t.Fatalf("gave up waiting for %s: %v", what, err)
 		}
-		time.Sleep(pollInterval)
+		time.Sleep(interval)
 	}
 }

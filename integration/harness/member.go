@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"maps"
 	"os"
+	"os/exec"
 	"slices"
 	"strings"
 	"syscall"
@@ -17,7 +18,7 @@ import (
 const probeTimeout = 5 * time.Second
 
 // Member is one server of a cluster, across all its restarts. Its Stubs may be used from any
-// goroutine; the rest belongs to the test's own.
+// goroutine; the rest belongs to the test's own. A store is a Member with no client side.
 type Member struct {
 	Stubs
 
@@ -27,9 +28,13 @@ type Member struct {
 	PeerAddress   string
 	// Flags maps each flag of the next start, dashes included, to its value.
 	Flags map[string]string
+	// Env is added to the environment of the next start.
+	Env []string
 
 	t       T
 	program Program
+	// words come before the flags.
+	words   []string
 	logPath string
 	// process is nil unless the test expects the member to be alive.
 	process *Process
@@ -42,7 +47,7 @@ func (m *Member) Start() {
 	log, err := os.OpenFile(m.logPath, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
 	Check(m.t, "opening the log of "+m.Name, err)
 	defer func() { _ = log.Close() }()
-	cmd := m.program.Command(m.arguments()...)
+	cmd := m.command()
 	cmd.Stdout, cmd.Stderr = log, log
 	process := Spawn(m.t, cmd)
 	m.process = process
@@ -56,7 +61,7 @@ func (m *Member) Start() {
 // Attempt runs the member as a plain process, for a start that may be refused.
 func (m *Member) Attempt() *Process {
 	m.t.Helper()
-	return Spawn(m.t, m.program.Command(m.arguments()...))
+	return Spawn(m.t, m.command())
 }
 
 // AwaitReady waits until the member answers a linearizable read.
@@ -91,6 +96,14 @@ func (m *Member) Terminate() int {
 	return process.Wait()
 }
 
+// AwaitExit returns the exit status of a process that should stop by itself.
+func (m *Member) AwaitExit() int {
+	m.t.Helper()
+	process := m.process
+	m.process = nil
+	return process.Wait()
+}
+
 // Pause freezes the process, leaving its connections open.
 func (m *Member) Pause() {
 	m.t.Helper()
@@ -117,7 +130,7 @@ func (m *Member) Probe() (*pb.StatusResponse, error) {
 // Logged counts the member's log lines, over all its starts, whose "msg" is message.
 func (m *Member) Logged(message string) int {
 	count := 0
-	for _, line := range m.logLines() {
+	for _, line := range m.LogLines() {
 		var entry struct{ Msg string }
 		if json.Unmarshal([]byte(line), &entry) == nil && entry.Msg == message {
 			count++
@@ -126,18 +139,20 @@ func (m *Member) Logged(message string) int {
 	return count
 }
 
-// logLines is empty for a member that never started.
-func (m *Member) logLines() []string {
+// LogLines is empty for a member that never started.
+func (m *Member) LogLines() []string {
 	log, _ := os.ReadFile(m.logPath)
 	return slices.Collect(strings.Lines(string(log)))
 }
 
-func (m *Member) arguments() []string {
-	var args []string
+func (m *Member) command() *exec.Cmd {
+	args := slices.Clone(m.words)
 	for _, name := range slices.Sorted(maps.Keys(m.Flags)) {
 		args = append(args, name+"="+m.Flags[name])
 	}
-	return args
+	cmd := m.program.Command(args...)
+	cmd.Env = append(cmd.Env, m.Env...)
+	return cmd
 }
 
 // release hands over the process of a member that is about to be stopped on purpose.
