@@ -77,6 +77,12 @@ func OpenNode(env Env, founders []raftimpl.NodeID, meet func([]Address)) (*Node,
 		s.resetCounters(env.Store)
 		n.start(s.ID, s.serial, s).durable = Origin.Index
 	}
+	// A log with no state gets a replica too, or the driver would never hear of it and collect it.
+	for _, log := range slices.Backward(env.Host.Logs()) {
+		if n.replicas[RegionID(log.Group)] == nil {
+			n.summon(log.Group, log.Serial)
+		}
+	}
 	env.Host.OnUnknown(n.summon)
 	env.Network.Handle(channelCommand, n.handleCommand)
 	env.Network.Handle(channelPoll, n.reporter.handlePoll)
