@@ -1,0 +1,188 @@
+package etcdserver
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"math/rand/v2"
+	"slices"
+
+	"github.com/hmetcd/hmetcd/etcdserver/journal"
+	"github.com/hmetcd/hmetcd/multiregion"
+	"github.com/hmetcd/hmetcd/mvcc"
+	"github.com/hmetcd/hmetcd/mvcc/engine"
+	"github.com/hmetcd/hmetcd/raftimpl"
+	"github.com/hmetcd/hmetcd/raftimpl/disk"
+	"github.com/hmetcd/hmetcd/raftimpl/host"
+	"github.com/hmetcd/hmetcd/raftimpl/loop"
+	"github.com/hmetcd/hmetcd/raftimpl/peer"
+	"github.com/hmetcd/hmetcd/raftimpl/wal"
+)
+
+var errPowerCut = errors.New("the power failed during a flush")
+
+// simNode is a member or a store through all its restarts.
+type simNode struct {
+	w       *world
+	id      raftimpl.NodeID
+	isStore bool
+	removed bool
+	boot    journal.Boot
+	// stateless are the regions whose replica had no state when it was last seen.
+	stateless map[multiregion.RegionID]bool
+
+	wal, checkpoints *disk.Memory
+	engine           *engine.Memory
+
+	*run // nil while the node is down
+}
+
+// run is what a power cut takes from a node.
+type run struct {
+	loop    *loop.Simulated
+	env     multiregion.Env
+	regions *multiregion.Node
+	core    *core // nil on a store
+	// submitted counts writes as the forwarder numbers them.
+	submitted journal.Sequence
+	// flushFails and diskFails cut the power in the middle of a job, which crash alone cannot.
+	flushFails, diskFails bool
+}
+
+func (w *world) addNode(id raftimpl.NodeID, isStore bool) *simNode {
+	n := &simNode{
+		w: w, id: id, isStore: isStore, stateless: map[multiregion.RegionID]bool{},
+		wal: disk.NewMemory(), checkpoints: disk.NewMemory(), engine: engine.NewMemory(w.flushBytes),
+	}
+	w.nodes = append(w.nodes, n)
+	return n
+}
+
+func (n *simNode) start() {
+	if n.run != nil || n.removed {
+		return
+	}
+	n.boot++
+	r := &run{loop: n.w.sim.NewLoop()}
+	if err := n.open(r); err != nil {
+		n.w.fatalf("starting node %v: %v", n.id, err)
+	}
+	n.run = r
+	n.w.inspect(n)
+}
+
+func (n *simNode) open(r *run) (err error) {
+	w := n.w
+	r.env = multiregion.Env{
+		Self: n.id, Loop: r.loop, Network: tappedNetwork{w.net.Join(n.id, r.loop), n},
+		Rand:   rand.New(rand.NewPCG(w.rand.Uint64(), 0)),
+		Logger: slog.New(diarist{n}), Fail: n.fail, ElectionTimeout: simElection,
+	}
+	config := hostConfig(r.env, n.wal, Config{Heartbeat: simHeartbeat, ElectionTimeout: simElection, CatchUpEntries: w.catchUpEntries})
+	config.WALOptions = wal.Options{SegmentBytes: 64 << 10}
+	config.Drop = func(g raftimpl.GroupID, to raftimpl.NodeID) bool {
+		return w.drop != nil && w.drop(multiregion.RegionID(g), n.id, to)
+	}
+	if r.env.Host, err = host.Open(config); err != nil {
+		return err
+	}
+	if r.env.Store, err = mvcc.OpenStore(failingEngine{n.engine, r}); err != nil {
+		return err
+	}
+	r.env.Keeper = mvcc.NewKeeper(r.env.Store, r.loop, n.fail)
+	meet := func(nodes []multiregion.Address) {
+		var ids []raftimpl.NodeID
+		for _, a := range nodes {
+			ids = append(ids, a.ID)
+		}
+		r.env.Host.SetNodes(ids)
+	}
+	if n.isStore {
+		r.regions, err = openStoreNode(r.env, meet)
+		return err
+	}
+	c := coreConfig{cluster: 1, boot: n.boot, placement: w.placement, meet: meet}
+	c.journal = journal.Config{Dir: n.checkpoints, CheckpointEntries: w.checkpointEntries}
+	for _, m := range w.nodes[:w.members] {
+		c.journal.Founders = append(c.journal.Founders, journal.Member{ID: m.id, Name: m.id.String()})
+	}
+	if r.core, err = openCore(context.Background(), r.env, c); err != nil {
+		return err
+	}
+	r.regions = r.core.regions
+	r.core.journal.Start(&witness{Observer: r.core, model: w.model})
+	return nil
+}
+
+func (n *simNode) fail(err error) {
+	switch r := n.run; {
+	case errors.Is(err, ErrStoreRemoved):
+		if slices.ContainsFunc(n.w.listedNodes(), func(info multiregion.NodeInfo) bool { return info.ID == n.id && !info.Draining }) {
+			n.w.fatalf("store %v stopped, though nobody removed it", n.id)
+		}
+		n.removed = true
+		n.w.sim.After(0, n.crash)
+	case r != nil && (r.diskFails || errors.Is(err, errPowerCut)):
+		n.w.reached["power cut within a job"]++
+		n.w.sim.After(0, func() {
+			if n.run == r {
+				n.crash()
+				n.w.revive(n)
+			}
+		})
+	default:
+		n.w.fatalf("node %v failed: %v", n.id, err)
+	}
+}
+
+// crash cuts the power. It must not be called within one of the node's steps.
+func (n *simNode) crash() {
+	if n.run == nil {
+		return
+	}
+	n.loop.Stop()
+	n.w.net.Leave(n.id)
+	n.wal.Crash(n.w.rand)
+	n.checkpoints.Crash(n.w.rand)
+	n.engine.Crash(n.w.rand)
+	n.run = nil
+	n.w.note(n, "power cut")
+}
+
+func (n *simNode) restart() {
+	n.crash()
+	n.start()
+}
+
+// report returns the node's report on a region, with no serial if it has no replica.
+func (n *simNode) report(id multiregion.RegionID) multiregion.Report {
+	for _, rp := range n.regions.Reports() {
+		if rp.ID == id {
+			return rp
+		}
+	}
+	return multiregion.Report{}
+}
+
+type tappedNetwork struct {
+	peer.Network
+	node *simNode
+}
+
+func (t tappedNetwork) Send(to raftimpl.NodeID, ch peer.Channel, payload []byte) {
+	if tap := t.node.w.tap; tap == nil || !tap(message{t.node.id, to, ch, payload}) {
+		t.Network.Send(to, ch, payload)
+	}
+}
+
+type failingEngine struct {
+	*engine.Memory
+	run *run
+}
+
+func (e failingEngine) Flush() error {
+	if e.run.flushFails {
+		return errPowerCut
+	}
+	return e.Memory.Flush()
+}
