@@ -16,8 +16,13 @@ const batchBytes = 8 << 20
 func (l *Ledger) regionsWithWrites() (regions []*Descriptor) {
 	for rest, more := (mvcc.Span{}), true; more; {
 		more = false
+		var marked mvcc.Span
+		var rc receipt
 		for w := range l.Tail.Writes(rest) {
-			if _, rc := l.marks.At(w.Key); w.Modified > rc.Through {
+			if rc.Through == 0 || !marked.Contains(w.Key) {
+				marked, rc = l.marks.At(w.Key)
+			}
+			if w.Modified > rc.Through {
 				span, region := l.directory.At(w.Key)
 				regions = append(regions, region)
 				rest, more = rest.Beyond(span)

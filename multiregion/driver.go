@@ -124,8 +124,11 @@ func (d *Driver) tick() {
 	}
 	addresses := d.census.addresses()
 	for _, n := range d.census.nodes {
-		d.env.Network.Send(n.ID, channelPoll, poll{d.term, n.seen, addresses, n.orders}.encode())
-		n.orders = nil
+		// A poll that overtook an answer would get all the reports again.
+		if now.Sub(n.polled) >= d.env.ElectionTimeout {
+			d.env.Network.Send(n.ID, channelPoll, poll{d.term, n.seen, addresses, n.orders}.encode())
+			n.polled, n.orders = now, nil
+		}
 	}
 	d.env.Loop.After(pollInterval, d.tick)
 }

@@ -41,7 +41,7 @@ func (c changeReplicas) propose(r *replica, who caller) {
 	switch {
 	case c.epoch != s.Epoch:
 		r.reply(who, result{verdict: refused})
-	case !promotedReady || 2*ready <= len(c.members.Voters):
+	case !r.isDurable() || !promotedReady || 2*ready <= len(c.members.Voters):
 		r.group.Wake()
 		r.reply(who, result{verdict: unanswered})
 	case !slices.Contains(c.members.Voters, self):

@@ -114,7 +114,8 @@ func (m *merger) commit() {
 		d.env.Logger.Info("merged two regions", "source", m.source.ID, "target", m.target.ID)
 		d.router.forget(m.source.ID)
 		if merged := d.ledger().latest(m.target); merged != nil {
-			d.shipper.even(merged)
+			// A batch gives its pieces one mark.
+			d.shipper.shipNow(merged)
 		}
 		m.close(nil)
 	})

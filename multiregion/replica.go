@@ -28,12 +28,19 @@ type replica struct {
 	// it would find none. releaseFloor ends the hold on that state's floor.
 	durable      raftimpl.Index
 	releaseFloor func()
+	// lastSplit is the index of the last split applied. Until that is durable,
+	// this replica's old record is all that a restart would find of the child.
+	lastSplit raftimpl.Index
 
 	proposals []proposal // in log order
-	surveying bool       // a job is looking for a key to split at
+	// survey is the latest call for a split, while a job looks for the middle.
+	survey *survey
 }
 
 func (r *replica) leads() bool { return !r.stopped && r.group.Status().Leader == r.node.env.Self }
+
+// isDurable reports whether a restart would find the replica, and every region split off from it.
+func (r *replica) isDurable() bool { return r.durable != 0 && r.durable >= r.lastSplit }
 
 // stop ends the replica's part in its group. It stays busy until it is removed.
 func (r *replica) stop() {
@@ -122,7 +129,7 @@ func (r *replica) flushed(index raftimpl.Index, release func()) {
 		release()
 		return
 	}
-	if r.durable == 0 {
+	if !r.isDurable() {
 		r.node.reporter.note(r.id)
 	}
 	r.releaseFloor()

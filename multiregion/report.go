@@ -36,7 +36,7 @@ type Report struct {
 	Bytes, Keys int64
 	Leads       bool
 	Frozen      bool
-	// Durable says that a restart would find the replica, in this state or an earlier one.
+	// Durable says that a restart would find the replica as it was after its last split, or later.
 	Durable bool
 }
 
@@ -77,7 +77,7 @@ func (n *Node) reports(ids []RegionID) []Report {
 		if rp.Serial = r.serial; r.state != nil {
 			usage := r.state.usage()
 			rp.Region, rp.Applied, rp.Bytes, rp.Keys = r.state.Descriptor, r.state.applied.Index, usage.Bytes, usage.Keys
-			rp.Leads, rp.Frozen, rp.Durable = r.leads(), r.state.frozen, r.durable != 0
+			rp.Leads, rp.Frozen, rp.Durable = r.leads(), r.state.frozen, r.isDurable()
 		}
 	}
 	return reports

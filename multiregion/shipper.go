@@ -9,12 +9,12 @@ import (
 )
 
 const (
-	shipTick = 10 * time.Millisecond
+	shipTick = 20 * time.Millisecond
 	// A round of shipments is followed by a pause, so that batches are large:
 	// the longer of shipPause and pausePerRegion for each region it reached.
 	shipPause      = 100 * time.Millisecond
 	pausePerRegion = 3 * time.Millisecond
-	// urgentTail is the memory of the tail at which the pause is cut short.
+	// urgentTail is the memory of the tail from which the pause is shipPause alone.
 	urgentTail   = 32 << 20
 	maxShipments = 32
 	retryPause   = 100 * time.Millisecond
@@ -46,17 +46,21 @@ type Shipper struct {
 	journal Journal
 	stopped bool
 
-	round     []*Descriptor     // still to be shipped to
-	roundEnd  time.Time         // of the pause after it
-	roundGoal Mark              // the compaction and floor that every region has been seen to have
-	shipping  map[RegionID]bool // until the mark is logged, or the pause after a failure is over
-	active    int
-	full      []*Descriptor // the regions over their budget
+	round []*Descriptor // still to be shipped to
+	// The last round began then, toward that mark, with so many regions.
+	lastRound   time.Time
+	lastGoal    Mark
+	lastRegions int
+	reached     Mark // the compaction and floor that every region has been seen to have
+
+	shipping map[RegionID]bool // until the mark is logged, or the pause after a failure is over
+	active   int
+	full     []*Descriptor // the regions over their budget
 }
 
 // StartShipper ships until Stop.
 func StartShipper(router *Router, journal Journal) *Shipper {
-	s := &Shipper{env: router.node.env, router: router, journal: journal, roundGoal: firstMark, shipping: map[RegionID]bool{}}
+	s := &Shipper{env: router.node.env, router: router, journal: journal, lastGoal: firstMark, reached: firstMark, shipping: map[RegionID]bool{}}
 	s.schedule()
 	return s
 }
@@ -72,42 +76,54 @@ func (s *Shipper) HasRoom(touches func(mvcc.Span) bool) bool {
 }
 
 func (s *Shipper) schedule() {
-	pause := shipPause / 2
-	if ledger, _ := s.journal.Ledger(); ledger.Tail.Memory() > 0 {
-		pause = shipTick
-	}
-	s.env.Loop.After(pause, func() {
+	s.env.Loop.After(shipTick, func() {
 		if !s.stopped {
 			s.tick()
-			s.schedule()
 		}
 	})
 }
 
 func (s *Shipper) tick() {
 	ledger, goal := s.journal.Ledger()
+	pause := shipPause
+	if goal.Compacted > s.lastGoal.Compacted {
+		pause = 0
+	} else if ledger.Tail.Memory() < urgentTail {
+		pause = max(pause, time.Duration(s.lastRegions)*pausePerRegion)
+	}
+	compacting := goal.Compacted > s.reached.Compacted || goal.Floor > s.reached.Floor
 	now := s.env.Loop.Now()
-	compacting := goal.Compacted > s.roundGoal.Compacted
-	if len(s.round) > 0 || (now.Before(s.roundEnd) && ledger.Tail.Memory() < urgentTail && !compacting) {
+	if len(s.round) > 0 || now.Sub(s.lastRound) < pause || (!compacting && ledger.Tail.Memory() == 0 && len(s.full) == 0) {
+		s.schedule()
 		return
 	}
-	behind := ledger.regionsWithWrites()
-	if compacting || goal.Floor > s.roundGoal.Floor {
-		uncompacted := ledger.regionsBelow(goal)
-		if behind = append(behind, uncompacted...); len(uncompacted) == 0 {
-			s.roundGoal = goal
+
+	var written, uncompacted []*Descriptor
+	s.env.Loop.Go(func() {
+		if written = ledger.regionsWithWrites(); compacting {
+			uncompacted = ledger.regionsBelow(goal)
 		}
-	}
-	s.full = slices.DeleteFunc(s.full, func(full *Descriptor) bool {
-		return !slices.ContainsFunc(behind, func(d *Descriptor) bool { return d.ID == full.ID })
+	}, func() {
+		if len(uncompacted) == 0 {
+			s.reached = goal
+		}
+		s.lastRound, s.lastGoal = now, goal
+		if !s.stopped {
+			s.startRound(written, uncompacted)
+			s.schedule()
+		}
 	})
-	for _, d := range behind {
+}
+
+func (s *Shipper) startRound(written, uncompacted []*Descriptor) {
+	s.full = slices.DeleteFunc(s.full, func(full *Descriptor) bool {
+		return !slices.ContainsFunc(written, func(d *Descriptor) bool { return d.ID == full.ID })
+	})
+	for _, d := range slices.Concat(written, uncompacted) {
 		s.add(d)
 	}
-	if len(s.round) > 0 {
-		s.roundEnd = now.Add(max(shipPause, time.Duration(len(s.round))*pausePerRegion))
-		s.launch()
-	}
+	s.lastRegions = len(s.round)
+	s.launch()
 }
 
 func (s *Shipper) add(d *Descriptor) {
@@ -116,8 +132,8 @@ func (s *Shipper) add(d *Descriptor) {
 	}
 }
 
-// even ships to a region that a merge has made, so that its parts get one mark.
-func (s *Shipper) even(d *Descriptor) {
+// shipNow does not wait for the next round.
+func (s *Shipper) shipNow(d *Descriptor) {
 	s.add(d)
 	s.launch()
 }
@@ -149,7 +165,7 @@ func (s *Shipper) ship(region *Descriptor) {
 			return
 		}
 		s.noteBacklog(region, backlog, ledger.Tail.Memory())
-		s.router.deliver(region, data, func(res result) { s.shipped(region, mark, res) })
+		s.router.deliver(region, data, func(res result) { s.shipped(region, mark, mark != goal, res) })
 	})
 }
 
@@ -160,7 +176,7 @@ func (s *Shipper) noteBacklog(region *Descriptor, backlog, tail int64) {
 	}
 }
 
-func (s *Shipper) shipped(region *Descriptor, mark Mark, res result) {
+func (s *Shipper) shipped(region *Descriptor, mark Mark, more bool, res result) {
 	if s.stopped {
 		return
 	}
@@ -168,7 +184,11 @@ func (s *Shipper) shipped(region *Descriptor, mark Mark, res result) {
 	release := func() { delete(s.shipping, region.ID) }
 	switch ledger, _ := s.journal.Ledger(); {
 	case res.verdict == done:
-		s.journal.Log(markUpdate{region.Span, receipt{mark, region.ID, res.at}}, release)
+		s.journal.Log(markUpdate{region.Span, receipt{mark, region.ID, res.at}}, func() {
+			if release(); more {
+				s.shipNow(region)
+			}
+		})
 	case slices.ContainsFunc(res.regions, ledger.isNews):
 		s.journal.Log(directoryUpdate(res.regions), release)
 	default:

@@ -161,12 +161,15 @@ func (s *snapshotSink) Install() {
 	for _, other := range s.swallowed {
 		n.remove(other, never)
 		n.release(other, never)
-		n.erase(other.state)
 	}
 	r.busy = false
 	n.publish(r, s.next)
 	r.flushed(s.next.applied.Index, s.release)
+	// Only now can no reader take this data for current.
 	n.erase(old)
+	for _, other := range s.swallowed {
+		n.erase(other.state)
+	}
 	for _, other := range s.swallowed {
 		n.env.Logger.Debug("a snapshot swallowed a replica", "region", other.id, "by", r.id)
 	}

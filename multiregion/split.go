@@ -28,28 +28,43 @@ func (c split) encode(w *wire.Writer) {
 	w.Int(c.now)
 }
 
+// survey is a split that waits for its key.
+type survey struct {
+	split
+	caller caller
+}
+
 func (c split) propose(r *replica, who caller) {
-	s, env := r.state, r.node.env
 	switch {
 	case len(c.key) > 0:
 		r.log(who, encodeCommand(c))
-	case c.epoch != s.Epoch:
+	case c.epoch != r.state.Epoch:
 		r.reply(who, result{verdict: refused})
-	case r.surveying:
-		r.reply(who, result{verdict: unanswered})
+	case r.survey == nil:
+		r.survey = &survey{c, who}
+		r.findMiddle()
+	case r.survey.epoch == c.epoch:
+		// A long search outlasts the attempt that began it, so the latest gets its result.
+		*r.survey = survey{c, who}
 	default:
-		r.surveying = true
-		env.Keeper.Run("finding a region's middle", func() (err error) {
-			c.key, err = s.middle(env.Store)
-			return err
-		}, func() {
-			if r.surveying = false; len(c.key) == 0 {
-				r.reply(who, result{verdict: indivisible})
-				return
-			}
-			r.log(who, encodeCommand(c))
-		})
+		r.reply(who, result{verdict: unanswered})
 	}
+}
+
+func (r *replica) findMiddle() {
+	s, env := r.state, r.node.env
+	var key []byte
+	env.Keeper.Run("finding a region's middle", func() (err error) {
+		key, err = s.middle(env.Store)
+		return err
+	}, func() {
+		waiting := r.survey
+		if r.survey, waiting.key = nil, key; len(key) == 0 {
+			r.reply(waiting.caller, result{verdict: indivisible})
+			return
+		}
+		r.log(waiting.caller, encodeCommand(waiting.split))
+	})
 }
 
 // middle returns the key that divides the bytes most evenly with some on each
@@ -86,6 +101,9 @@ func (c split) apply(r *replica, at raftimpl.Position) {
 	right := left.nextEpoch(Origin)
 	right.ID, right.Span.Start, left.Span.End = c.child, c.key, c.key
 
+	// Neither half can merge or move before a restart would find both.
+	r.lastSplit = at.Index
+	n.env.Keeper.Hurry()
 	child := n.reserveChild(c.child, s.serial)
 	t := transition{next: left, event: "a replica split", born: right.Descriptor, flushed: func() { n.erase(right) }}
 	if child != nil {
@@ -146,8 +164,6 @@ func (r *replica) initialize(s *state, campaign bool) {
 	r.busy = false
 	r.node.publish(r, s)
 	r.group.Initialize(s.progress())
-	// A region cannot merge before a restart would find it.
-	r.node.env.Keeper.Hurry()
 	if campaign {
 		r.group.Campaign()
 	}
