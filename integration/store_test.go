@@ -25,6 +25,19 @@ func wantRefusalWith(t *testing.T, m *harness.Member, flag, value string, patter
 	m.Flags[flag] = was
 }
 
+// putInRegion puts a cluster's first key and waits for its region to take it. Until then the
+// members could answer for it without any replica.
+func putInRegion(t *testing.T, c *harness.Cluster, key, value string) {
+	t.Helper()
+	put(t, c.Members[0], key, value)
+	c.AwaitRegions("the region to take "+key, func(regions []harness.Region) error {
+		if r := harness.Owner(regions, key); r.Keys != 1 {
+			return fmt.Errorf("it has %d keys", r.Keys)
+		}
+		return nil
+	})
+}
+
 func TestAStoreFromAddToRemove(t *testing.T) {
 	c := start(t, 1, "--region-replicas=1")
 	member, store := c.Members[0], c.ConfigureStore("s")
@@ -52,7 +65,7 @@ func TestAStoreFromAddToRemove(t *testing.T) {
 
 	store.Start()
 	id := c.AwaitState(store, "up").ID
-	put(t, member, "key", "first")
+	putInRegion(t, c, "key", "first")
 	wantEqual(t, "output", c.Run("region", "move", region, "--from", "m0", "--to", printed[1]), "Moved region "+region+" from m0 to s\n")
 	wantEqual(t, "replicas", c.Regions()[0].Replicas, []uint64{id})
 	wantEqual(t, "exit status after SIGTERM", store.Terminate(), 0)
@@ -85,7 +98,7 @@ func TestAStoreFromAddToRemove(t *testing.T) {
 func TestAStoreRemovedWhileDownLearnsOfIt(t *testing.T) {
 	c := start(t, 3, "--region-replicas=3")
 	store := c.StartStore("s")
-	put(t, c.Members[0], "key", "value")
+	putInRegion(t, c, "key", "value")
 	c.Run("region", "move", fmt.Sprint(c.Regions()[0].ID), "--from", "m0", "--to", "s")
 	store.Kill()
 	c.Run("store", "remove", "s")
@@ -103,7 +116,7 @@ func TestAStoreRemovedWhileDownLearnsOfIt(t *testing.T) {
 func TestDrainingOutlivesItsCommandAndTheLeader(t *testing.T) {
 	c := start(t, 3, "--region-replicas=1")
 	store := c.StartStore("s")
-	put(t, c.Members[0], "key", "value")
+	putInRegion(t, c, "key", "value")
 	place(t, c, "key", []uint64{c.AwaitState(store, "up").ID})
 
 	// The only replica cannot be copied while its store is frozen.
@@ -113,8 +126,9 @@ func TestDrainingOutlivesItsCommandAndTheLeader(t *testing.T) {
 	command.Kill()
 	leader := c.Leader()
 	leader.Kill()
-	leader.Restart()
+	c.Leader()
 	store.Resume()
+	leader.Restart()
 	wantRemoved(t, store)
 	for _, m := range c.Members {
 		wantEqual(t, "value on "+m.Name, string(get(t, m, "key").GetValue()), "value")
