@@ -1,8 +1,6 @@
 package multiregion
 
 import (
-	"errors"
-	"fmt"
 	"log/slog"
 	"maps"
 	"math/rand/v2"
@@ -62,15 +60,15 @@ func OpenNode(env Env, founders []raftimpl.NodeID, meet func([]Address)) (*Node,
 	n.silent.nodes = map[raftimpl.NodeID]bool{}
 	n.reporter = reporter{node: n, meet: meet, changed: map[RegionID]bool{}, serial: env.Rand.Uint64()}
 	n.local.Store(new(mvcc.NewSpanMap[*piece](nil)))
-	states, err := n.load()
-	if err = errors.Join(err, n.loadTombstones()); err != nil {
+	states, err := n.restore()
+	if err != nil {
 		return nil, err
 	}
 	for _, s := range states {
 		s.resetCounters(env.Store)
 		n.start(s.ID, s.serial, s).durable = s.applied.Index
 	}
-	if len(states) == 0 && len(n.tombstones) == 0 && slices.Contains(founders, env.Self) {
+	if len(states) == 0 && n.tombstones[firstRegion] == 0 && slices.Contains(founders, env.Self) {
 		// This needs no record, since a restart would come to it again.
 		first := &piece{Extent: mvcc.Extent{Generation: mvcc.FirstGeneration}, Mark: firstMark}
 		s := &state{Descriptor: firstDescriptor(founders), serial: 1, applied: Origin, pieces: []*piece{first}}
@@ -78,28 +76,14 @@ func OpenNode(env Env, founders []raftimpl.NodeID, meet func([]Address)) (*Node,
 		n.start(s.ID, s.serial, s).durable = Origin.Index
 	}
 	// A log with no state gets a replica too, or the driver would never hear of it and collect it.
-	for _, log := range slices.Backward(env.Host.Logs()) {
-		if n.replicas[RegionID(log.Group)] == nil {
-			n.summon(log.Group, log.Serial)
-		}
+	for _, log := range env.Host.Logs() {
+		n.summon(log.Group, log.Serial)
 	}
 	env.Host.OnUnknown(n.summon)
 	env.Network.Handle(channelCommand, n.handleCommand)
 	env.Network.Handle(channelPoll, n.reporter.handlePoll)
 	env.Network.Serve(channelRead, n.serveRead)
 	return n, nil
-}
-
-func (n *Node) load() (states []*state, err error) {
-	records, err := n.env.Store.Records(replicaPrefix)
-	for _, record := range records {
-		s, err := decodeState(record.Value)
-		if err != nil {
-			return nil, fmt.Errorf("reading a region's state from the store: %w", err)
-		}
-		states = append(states, s)
-	}
-	return states, err
 }
 
 // start runs a replica, with no state if s is nil.

@@ -1,7 +1,6 @@
 package multiregion
 
 import (
-	"fmt"
 	"math"
 
 	"github.com/hmetcd/hmetcd/mvcc"
@@ -22,28 +21,14 @@ const (
 
 // obituary is the records that remove a replica and leave a tombstone.
 func obituary(id RegionID, tombstone raftimpl.Serial) []mvcc.Record {
+	return []mvcc.Record{{Name: id.recordName()}, tombstoneRecord(id, tombstone)}
+}
+
+func tombstoneRecord(id RegionID, tombstone raftimpl.Serial) mvcc.Record {
 	var w wire.Writer
 	w.Uint(uint64(id))
 	w.Uint(uint64(tombstone))
-	return []mvcc.Record{{Name: id.recordName()}, {Name: mvcc.NumberedName(tombstonePrefix, uint64(id)), Value: w}}
-}
-
-func (n *Node) loadTombstones() error {
-	records, err := n.env.Store.Records(tombstonePrefix)
-	for _, record := range records {
-		r := wire.NewReader(record.Value)
-		id, tombstone := RegionID(r.Uint()), raftimpl.Serial(r.Uint())
-		if err := r.Finish(); err != nil {
-			return fmt.Errorf("reading a region's tombstone from the store: %w", err)
-		}
-		n.tombstones[id] = tombstone
-	}
-	for _, log := range n.env.Host.Logs() {
-		if log.Serial < n.tombstones[RegionID(log.Group)] {
-			n.env.Host.DropLog(log)
-		}
-	}
-	return err
+	return mvcc.Record{Name: mvcc.NumberedName(tombstonePrefix, uint64(id)), Value: w}
 }
 
 // destroy removes a replica and its data, unless it is busy. Whoever asks, asks again.
@@ -102,29 +87,4 @@ func (n *Node) erase(s *state) {
 			n.env.Keeper.Erase(p.Extent, false)
 		}
 	}
-}
-
-// EraseOrphans frees what a crash left in the store that no replica uses,
-// except in the generation keep. It is called once, before the loop runs.
-func (n *Node) EraseOrphans(keep mvcc.Generation) error {
-	used := map[mvcc.Generation][]mvcc.Span{keep: {{}}}
-	for span, p := range n.local.Load().Within(mvcc.Span{}) {
-		if p != nil {
-			used[p.Generation] = append(used[p.Generation], span)
-		}
-	}
-	generations, err := n.env.Store.Generations()
-	for _, g := range generations {
-		rest, more := mvcc.Span{}, true
-		for _, span := range used[g] {
-			if gap := (mvcc.Span{Start: rest.Start, End: span.Start}); len(gap.End) > 0 && !gap.Empty() {
-				n.env.Keeper.Erase(mvcc.Extent{Span: gap, Generation: g}, false)
-			}
-			rest, more = rest.Beyond(span)
-		}
-		if more {
-			n.env.Keeper.Erase(mvcc.Extent{Span: rest, Generation: g}, len(used[g]) == 0)
-		}
-	}
-	return err
 }
