@@ -87,6 +87,34 @@ func TestHazard02AbortedMergeHauntsTheNext(t *testing.T) {
 	}
 }
 
+func TestHazard02PrepareArrivesAfterRollback(t *testing.T) {
+	s := newScript(t, 1)
+	var held []message
+	s.tap = func(m message) bool {
+		if m.channel != channelCommand || s.reached[logAbort] > 0 {
+			return false
+		}
+		held = append(held, m)
+		return true
+	}
+	s.expect(s.result(s.startMerge(s.right, s.left)) != nil && s.reached[logFroze] == 0, "the prepare was not held back")
+	s.settle()
+	applied := s.leaderOf(s.right).report(s.right).Applied
+	s.play(s.toAll(held))
+	s.expect(s.leaderOf(s.right).report(s.right).Applied > applied, "the late prepare was not logged")
+	s.expect(s.reached[logFroze] == 0, "the source froze for a merge that is closed")
+	s.settle()
+}
+
+// A source replica that lacked the prepare could never reach the frozen state once its group is gone.
+func TestHazard03SourceReplicaLacksThePrepare(t *testing.T) {
+	s := newScript(t, 1)
+	s.deafen(s.bystander(s.right), s.right)
+	s.expect(s.result(s.startMerge(s.right, s.left)) != nil, "the merge went ahead without one of the source's replicas")
+	s.expect(s.reached[logFroze] == s.members-1 && s.reached[logAccepted] == 0, "the merge did not stop at the prepare")
+	s.settle()
+}
+
 func TestHazard03RestartOrTrimForgetsMerging(t *testing.T) {
 	s := newScript(t, 1, noTimeout)
 	driver := s.leader()

@@ -12,6 +12,7 @@ import (
 	"github.com/hmetcd/hmetcd/multiregion"
 	"github.com/hmetcd/hmetcd/mvcc"
 	"github.com/hmetcd/hmetcd/raftimpl"
+	"github.com/hmetcd/hmetcd/raftimpl/peer"
 )
 
 func TestHugeKeyCausesNoSplitLoop(t *testing.T) {
@@ -144,4 +145,23 @@ func TestLeadersSpreadAndIdleRegionsAreSilent(t *testing.T) {
 	s.expect(s.countMessages(time.Minute) == 0, "idle regions sent messages")
 	s.put(0)
 	s.expect(s.countMessages(time.Second) > 0, "a write woke no region")
+}
+
+// The removal of a replica is lost in a power cut, and the log of its successor on that node is not.
+func TestReplacedReplicaLeavesNoLog(t *testing.T) {
+	for seed := range uint64(4) {
+		s := newScript(t, seed, threeOfFive)
+		n := s.bystander(s.right)
+		old := n.report(s.right).Serial
+		other := s.nodes[slices.IndexFunc(s.nodes, func(other *simNode) bool { return !holds(s.regionOf(boundary), other) })]
+		s.succeed(s.order(func(d *multiregion.Driver, done func(error)) { d.Move(s.right, n.id, other.id, done) }))
+		s.tap = func(m message) bool { return m.channel == peer.ChannelSnapshot }
+		s.order(func(d *multiregion.Driver, done func(error)) { d.Move(s.right, other.id, n.id, done) })
+		s.await("the successor", func() bool { return n.report(s.right).Serial > old })
+		s.pass(simElection / 2)
+		n.crash()
+		s.pass(flushWait)
+		s.expect(!holds(s.regionOf(boundary), n), "the successor was not removed")
+		s.settle()
+	}
 }

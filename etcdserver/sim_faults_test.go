@@ -63,6 +63,47 @@ func (w *world) doom(n *simNode) {
 
 func (w *world) doomSome() { w.doom(pick(w.rand, w.nodes...)) }
 
+func (w *world) slowDown(n *simNode) {
+	if r := n.run; r != nil {
+		r.loop.jobDelay = pick(w.rand, simHeartbeat/3, simHeartbeat, simElection)
+		w.sim.After(w.outage(), func() { r.loop.jobDelay = 0 })
+		w.note(n, "slow disk")
+	}
+}
+
+func (w *world) slowSome() { w.slowDown(pick(w.rand, w.nodes...)) }
+
+func (w *world) freeze(n *simNode) {
+	if n.run != nil && w.sim.Now().After(n.loop.frozenUntil) {
+		n.loop.frozenUntil = w.sim.Now().Add(w.outage())
+		w.note(n, "frozen process")
+	}
+}
+
+func (w *world) freezeSome() { w.freeze(pick(w.rand, w.nodes...)) }
+
+// shutSomeDown hands over as a process does that is told to stop.
+func (w *world) shutSomeDown() {
+	n := pick(w.rand, w.nodes...)
+	if n.run == nil {
+		return
+	}
+	if n.isStore {
+		n.regions.HandOver()
+	} else {
+		n.core.handOver()
+	}
+	n.leaving = true
+	n.loop.After(w.within(simElection), func() {
+		w.sim.After(0, func() {
+			if w.stormy {
+				w.powerCycle(n)
+			}
+		})
+	})
+	w.note(n, "handover")
+}
+
 // sever cuts the links from the nodes for which inside holds to the others, and back too unless oneWay is set.
 func (w *world) sever(inside func(*simNode) bool, oneWay bool) (links [][2]raftimpl.NodeID) {
 	for _, a := range w.nodes {
@@ -178,6 +219,8 @@ func (w *world) strike(e logEntry) {
 	fault := pick(w.rand,
 		crash, crash, deafen, deafen, w.cutAllPower, w.cutPower, w.isolateLeader, w.handOverJournal, w.echo,
 		func() { w.doom(e.node) },
+		func() { w.slowDown(e.node) },
+		func() { w.freeze(e.node) },
 		func() { w.powerCycle(w.leader()) },
 		func() { w.mendLater(w.isolate(e.node)) },
 		func() { w.deafenForAWhile(nil, e.region) },
@@ -198,9 +241,13 @@ func (w *world) heal() {
 	w.net.Loss, w.net.Duplication, w.net.MaxDelay = 0, 0, time.Millisecond
 	clear(w.cut)
 	for _, n := range w.nodes {
-		if n.run != nil && (n.flushFails || n.diskFails) {
+		if n.run != nil && (n.flushFails || n.diskFails || n.leaving) {
 			n.crash()
 		}
 		n.start()
+		if n.run != nil {
+			n.loop.jobDelay = 0
+			w.pass(max(0, n.loop.frozenUntil.Sub(w.sim.Now())))
+		}
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"math/rand/v2"
 	"slices"
+	"time"
 
 	"github.com/hmetcd/hmetcd/etcdserver/journal"
 	"github.com/hmetcd/hmetcd/multiregion"
@@ -39,7 +40,7 @@ type simNode struct {
 
 // run is what a power cut takes from a node.
 type run struct {
-	loop    *loop.Simulated
+	loop    *slowLoop
 	env     multiregion.Env
 	regions *multiregion.Node
 	core    *core // nil on a store
@@ -47,6 +48,7 @@ type run struct {
 	submitted journal.Sequence
 	// flushFails and diskFails cut the power in the middle of a job, which crash alone cannot.
 	flushFails, diskFails bool
+	leaving               bool
 }
 
 func (w *world) addNode(id raftimpl.NodeID, isStore bool) *simNode {
@@ -63,7 +65,7 @@ func (n *simNode) start() {
 		return
 	}
 	n.boot++
-	r := &run{loop: n.w.sim.NewLoop()}
+	r := &run{loop: &slowLoop{Simulated: n.w.sim.NewLoop(), w: n.w}}
 	if err := n.open(r); err != nil {
 		n.w.fatalf("starting node %v: %v", n.id, err)
 	}
@@ -162,6 +164,37 @@ func (n *simNode) report(id multiregion.RegionID) multiregion.Report {
 		}
 	}
 	return multiregion.Report{}
+}
+
+// slowLoop adds a slow disk, and a process that stands still.
+type slowLoop struct {
+	*loop.Simulated
+	w *world
+	// jobDelay is added, at most, before each job and again before its step.
+	jobDelay    time.Duration
+	frozenUntil time.Time
+}
+
+func (l *slowLoop) Post(step func()) { l.After(0, step) }
+
+func (l *slowLoop) After(d time.Duration, step func()) {
+	l.Simulated.After(d, func() {
+		if l.Now().Before(l.frozenUntil) {
+			l.After(l.frozenUntil.Sub(l.Now()), step)
+		} else {
+			step()
+		}
+	})
+}
+
+func (l *slowLoop) Go(job, done func()) {
+	if l.jobDelay == 0 && !l.Now().Before(l.frozenUntil) {
+		l.Simulated.Go(job, func() { l.Post(done) })
+		return
+	}
+	l.After(l.w.within(l.jobDelay+1), func() {
+		l.Simulated.Go(job, func() { l.After(l.w.within(l.jobDelay+1), done) })
+	})
 }
 
 type tappedNetwork struct {

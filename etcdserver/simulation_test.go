@@ -31,7 +31,7 @@ var mustReach = []string{
 	"response", "retry answered from the history", "linearizable read", "read of the past", "read put off", "event replayed",
 	"lease expired", "compaction", "floor moved",
 	"power cut", "power cut everywhere", "power cut within a job", "isolation", "partition", "one-way partition",
-	"one group's messages lost", "stale message",
+	"one group's messages lost", "stale message", "slow disk", "frozen process", "handover",
 }
 
 func numberFromEnv(t *testing.T, name string, otherwise uint64) uint64 {
@@ -112,6 +112,7 @@ var (
 		{8 * time.Second, (*world).cutPower}, {30 * time.Second, (*world).cutSomePower}, {30 * time.Second, (*world).cutAllPower},
 		{20 * time.Second, (*world).doomSome}, {10 * time.Second, (*world).partition}, {15 * time.Second, (*world).isolateLeader},
 		{8 * time.Second, (*world).handOverJournal}, {5 * time.Second, (*world).changeWeather},
+		{2 * time.Second, (*world).slowSome}, {10 * time.Second, (*world).freezeSome}, {15 * time.Second, (*world).shutSomeDown},
 	}
 )
 
