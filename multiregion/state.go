@@ -103,7 +103,7 @@ func (s *state) encode(w *wire.Writer) {
 	for _, p := range s.pieces {
 		p.Span.Encode(w)
 		w.Uint(uint64(p.Generation))
-		p.Mark.encode(w)
+		p.encode(w)
 		p.usage.Encode(w)
 	}
 }

@@ -165,7 +165,7 @@ func (s store) apply(l *Ledger) { l.stores = append(slices.Clip(l.stores), s) }
 
 func (s store) Encode(w *wire.Writer) {
 	w.Byte(updateStore)
-	s.Address.encode(w)
+	s.encode(w)
 	w.Byte(byte(s.stage))
 }
 
