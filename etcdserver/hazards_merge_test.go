@@ -189,6 +189,7 @@ func TestHazard09MergeAndSplitAtTheSameKey(t *testing.T) {
 	before := s.regionOf(0)
 	s.merge(s.right, s.left)
 	s.split(boundary)
+	s.settle()
 	s.expect(s.regionOf(0).ID == before.ID && s.regionOf(0).Span.Equal(before.Span), "the region does not look as before")
 
 	n := s.leaderOf(s.left)

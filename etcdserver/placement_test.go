@@ -50,6 +50,7 @@ func TestDeadRegionStopsOnlyItsOwnWriters(t *testing.T) {
 	s.expect(s.takesWrites(0), "the other region's writers were stopped")
 	s.tap = nil
 	s.put(boundary)
+	s.settle()
 }
 
 func TestReplicaWithoutQuorumServesByTheMarksProof(t *testing.T) {

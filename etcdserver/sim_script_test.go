@@ -45,7 +45,7 @@ func newScript(t *testing.T, seed uint64, changes ...func(*shape)) *script {
 	for _, change := range changes {
 		change(&sh)
 	}
-	s := &script{world: newWorld(t, rand.New(rand.NewPCG(seed, 1)), sh)}
+	s := &script{world: newWorld(t, rand.New(rand.NewPCG(seed, numberFromEnv(t, "HMETCD_SEED", 1))), sh)}
 	s.fill()
 	s.split(boundary)
 	s.settle()

@@ -103,7 +103,7 @@ var (
 	}
 	orders = []activity{
 		{time.Second, (*world).splitSome}, {500 * time.Millisecond, (*world).mergeSome}, {time.Second, (*world).moveSome},
-		{3 * time.Second, (*world).addSomeStore}, {12 * time.Second, (*world).drainSomeStore},
+		{3 * time.Second, (*world).addSomeStore}, {6 * time.Second, (*world).drainSomeStore},
 	}
 	gentleFaults = []activity{
 		{8 * time.Second, (*world).cutPowerGently}, {8 * time.Second, (*world).deafenSome}, {3 * time.Second, (*world).echo},
@@ -141,6 +141,10 @@ func simulate(t *testing.T, seed uint64) *world {
 	odds := map[string]float64{}
 	for _, step := range steps {
 		odds[step] = pick(r, 0, 0, 0, 0.02, 0.2)
+	}
+	// These are too rare to be left to luck.
+	for _, step := range []string{logWaits, logAbort, logCommit} {
+		odds[step] = pick(r, 0, 0.1, 0.3)
 	}
 	w.ambush = func(e logEntry) {
 		if w.chance(odds[e.message]) {
