@@ -71,8 +71,9 @@ func TestHazard02AbortedMergeHauntsTheNext(t *testing.T) {
 		n := s.leaderOf(s.right)
 		before := n.report(s.right)
 		s.play(stale)
+		s.await("a stale command's entry", func() bool { return n.report(s.right).Applied > before.Applied })
+		s.pass(simElection)
 		after := n.report(s.right)
-		s.expect(after.Applied > before.Applied, "no stale command was logged")
 		s.expect(!after.Frozen && after.Region.Epoch == before.Region.Epoch, "a stale command changed the source")
 
 		// The second merge stands still at this step while the stale commands arrive.
@@ -101,7 +102,7 @@ func TestHazard02PrepareArrivesAfterRollback(t *testing.T) {
 	s.settle()
 	applied := s.leaderOf(s.right).report(s.right).Applied
 	s.play(s.toAll(held))
-	s.expect(s.leaderOf(s.right).report(s.right).Applied > applied, "the late prepare was not logged")
+	s.await("the late prepare's entry", func() bool { return s.leaderOf(s.right).report(s.right).Applied > applied })
 	s.expect(s.reached[logFroze] == 0, "the source froze for a merge that is closed")
 	s.settle()
 }
@@ -195,7 +196,7 @@ func TestHazard09MergeAndSplitAtTheSameKey(t *testing.T) {
 	n := s.leaderOf(s.left)
 	applied := n.report(s.left).Applied
 	s.play(s.toAll(held))
-	s.expect(n.report(s.left).Applied > applied, "the stale split was not logged")
+	s.await("the stale split's entry", func() bool { return n.report(s.left).Applied > applied })
 	s.settle()
 	s.expect(len(s.regions()) == 2, "a split from before the merge took effect")
 }

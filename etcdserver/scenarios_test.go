@@ -166,3 +166,25 @@ func TestReplacedReplicaLeavesNoLog(t *testing.T) {
 		s.settle()
 	}
 }
+
+// A restart may find a replica's old floor, so the engine must not have discarded above it.
+func TestPowerCutWhileTheFloorMoves(t *testing.T) {
+	s := newScript(t, 1)
+	for round, served := 0, false; !served; round++ {
+		s.expect(round < 20, "no power cut lost the new floor")
+		old := s.model.revision
+		s.fill()
+		s.fill()
+		s.leader().submit(&request{body: &pb.CompactionRequest{Revision: int64(s.model.revision)}})
+		s.await("the floor's move", func() bool { return s.reached["floor moved"] > round })
+		s.pass(2 * simElection)
+		n := s.bystander()
+		n.restart()
+		v, req := s.leader().core.journal.View(), everything()
+		req.Revision, req.RangeEnd = int64(old), simKey(boundary)
+		err := n.checkRange(mvcc.Snapshot{Reader: n.regions.LocalReader(v.Ledger, v.Revision), Revision: v.Revision}, req)
+		s.expect(err == nil || errors.Is(err, mvcc.ErrCompacted), "reading below the new floor: %v", err)
+		served = err == nil
+		s.settle()
+	}
+}
