@@ -3,7 +3,6 @@ package etcdserver
 import (
 	"context"
 	"sync/atomic"
-	"time"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"google.golang.org/protobuf/proto"
@@ -19,7 +18,7 @@ import (
 	"github.com/hmetcd/hmetcd/raftimpl/loop"
 )
 
-const leaseClockTick = 50 * time.Millisecond
+const leaseClockTick = 2 * loop.Grain
 
 type coreConfig struct {
 	cluster    uint64

@@ -13,6 +13,8 @@ import (
 	"github.com/hmetcd/hmetcd/raftimpl/loop"
 )
 
+const expiryTick = 10 * loop.Grain
+
 // readGate makes reads linearizable. Reads that arrive while a ReadIndex round
 // is under way share the next one, and then wait until the journal has applied its index.
 type readGate struct {
@@ -40,7 +42,7 @@ type readRound struct {
 
 func newReadGate(env multiregion.Env, j *journal.Journal) *readGate {
 	g := &readGate{env: env, journal: j}
-	loop.Every(env.Loop, env.ElectionTimeout/4, g.expire)
+	loop.Every(env.Loop, expiryTick, g.expire)
 	return g
 }
 

@@ -24,7 +24,8 @@ type nodeRecord struct {
 
 	reports  map[RegionID]*Report // nil until it has answered
 	seen     uint64
-	polled   time.Time // zero once that poll is answered
+	polled   time.Time
+	awaited  bool      // that poll is not answered yet
 	lastLive time.Time // or when the driver first knew of it
 	live     bool
 	leaving  bool
@@ -80,7 +81,7 @@ func (c *census) addresses() []Address {
 // take reports whether the answer could be used. One that follows a lost answer
 // cannot, and the next poll then gets a whole one.
 func (n *nodeRecord) take(a answer) bool {
-	n.polled = time.Time{}
+	n.awaited = false
 	if a.whole {
 		n.reports = map[RegionID]*Report{}
 	} else if n.reports == nil || a.serial != n.seen+1 {

@@ -9,7 +9,8 @@ import (
 )
 
 const (
-	pollInterval = 100 * time.Millisecond
+	pollInterval     = 100 * time.Millisecond
+	idlePollInterval = 500 * time.Millisecond
 	// idlePlanInterval is how often the driver looks at every region when nothing has changed.
 	idlePlanInterval = time.Second
 	// planPerRegion slows the planning of a large cluster that changes all the time.
@@ -57,8 +58,8 @@ type Driver struct {
 	lastRegion RegionID
 	lastMerge  mergeID
 
-	changed           bool // since the last plan
-	planned, surveyed time.Time
+	changed                     bool // since the last plan
+	planned, surveyed, lastNews time.Time
 }
 
 // operation is a split, merge or move under way, or a change of the stores. A region is in one at a time.
@@ -122,15 +123,26 @@ func (d *Driver) tick() {
 		d.surveyed = now
 		d.census.orderCleanUp(ledger)
 	}
+	d.poll(now, len(d.operations) > 0 || ledger.Tail.Memory() > 0)
+	d.env.Loop.After(pollInterval, d.tick)
+}
+
+func (d *Driver) poll(now time.Time, busy bool) {
 	addresses := d.census.addresses()
 	for _, n := range d.census.nodes {
-		// A poll that overtook an answer would get all the reports again.
-		if now.Sub(n.polled) >= d.env.ElectionTimeout {
+		var pause time.Duration
+		switch {
+		case n.awaited:
+			// A poll that overtook an answer would get all the reports again.
+			pause = d.env.ElectionTimeout
+		case !busy && len(n.orders) == 0 && now.Sub(d.lastNews) > idlePollInterval:
+			pause = idlePollInterval
+		}
+		if now.Sub(n.polled) >= pause {
 			d.env.Network.Send(n.ID, channelPoll, poll{d.term, n.seen, addresses, n.orders}.encode())
-			n.polled, n.orders = now, nil
+			n.polled, n.awaited, n.orders = now, true, nil
 		}
 	}
-	d.env.Loop.After(pollInterval, d.tick)
 }
 
 func (d *Driver) handleAnswer(from raftimpl.NodeID, payload []byte) {
@@ -139,7 +151,9 @@ func (d *Driver) handleAnswer(from raftimpl.NodeID, payload []byte) {
 	if n == nil || err != nil || !n.take(a) {
 		return
 	}
-	d.changed = d.changed || len(a.reports) > 0
+	if len(a.reports) > 0 {
+		d.changed, d.lastNews = true, d.env.Loop.Now()
+	}
 	if n.stage == storeAdded {
 		d.journal.Log(storeAdvance{n.ID, storeStarted}, nil)
 	}

@@ -1,6 +1,7 @@
 package multiregion
 
 import (
+	"fmt"
 	"slices"
 	"time"
 
@@ -69,7 +70,7 @@ func (op *operation) moveTo(region *Descriptor, wanted []raftimpl.NodeID, then f
 		case region == nil || slices.ContainsFunc(wanted, unfit) || d.env.Loop.Now().Sub(progressed) > movePatience:
 			op.end(ErrInterrupted)
 		case region.isExactlyOn(wanted):
-			d.env.Logger.Info("moved a region", "region", region.ID, "nodes", wanted)
+			d.env.Logger.Info("moved a region", "region", region.ID, "nodes", fmt.Sprint(wanted))
 			then()
 		default:
 			op.send(region, region.stepToward(wanted, func(node raftimpl.NodeID) bool { return !d.census.isLive(node) }), func(res result) {

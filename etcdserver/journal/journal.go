@@ -6,7 +6,6 @@ package journal
 import (
 	"slices"
 	"sync/atomic"
-	"time"
 
 	"github.com/hmetcd/hmetcd/etcdserver/lease"
 	"github.com/hmetcd/hmetcd/multiregion"
@@ -23,7 +22,7 @@ const GroupID raftimpl.GroupID = 0
 const (
 	// largeEntry is the size above which an entry is applied in a job, so that heartbeats go on.
 	largeEntry = 2 << 20
-	trimTick   = 50 * time.Millisecond
+	trimTick   = 2 * loop.Grain
 )
 
 // View is the journal after some entry. It never changes, and any goroutine may read it.

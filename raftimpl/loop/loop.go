@@ -8,6 +8,11 @@ package loop
 
 import "time"
 
+// Grain is the grid on which pauses that are multiples of it may end, up to
+// half a Grain early or late. Waking up is most of what an idle node costs, so
+// periodic steps choose such pauses and wake together.
+const Grain = 20 * time.Millisecond
+
 // Loop runs steps one at a time. Once it has stopped, it drops them.
 type Loop interface {
 	// Now is the time, with a monotonic reading. Any goroutine may ask.

@@ -13,6 +13,8 @@ const spareWorkers = 8
 // Real is a Loop on a goroutine and the system's clock. Its queue is bounded by
 // its callers: each limits what it has outstanding.
 type Real struct {
+	epoch time.Time // where the grid of Grain starts
+
 	mu      sync.Mutex
 	queue   []func()    // guarded by mu
 	stopped atomic.Bool // set under mu
@@ -28,7 +30,7 @@ type task struct{ job, done func() }
 // NewReal returns a loop that queues steps until Start, so that its owner can
 // set up the state that they use.
 func NewReal() *Real {
-	return &Real{wake: make(chan struct{}, 1), spare: make(chan task), done: make(chan struct{})}
+	return &Real{epoch: time.Now(), wake: make(chan struct{}, 1), spare: make(chan task), done: make(chan struct{})}
 }
 
 // Start begins to run steps.
@@ -72,6 +74,10 @@ func (l *Real) Post(step func()) {
 
 // After implements Loop.
 func (l *Real) After(d time.Duration, step func()) {
+	if d > 0 && d%Grain == 0 {
+		since := time.Since(l.epoch)
+		d = (since + d).Round(Grain) - since
+	}
 	time.AfterFunc(d, func() { l.Post(step) })
 }
 
