@@ -188,3 +188,16 @@ func TestPowerCutWhileTheFloorMoves(t *testing.T) {
 		s.settle()
 	}
 }
+
+func TestFloorMovesThoughLeadersChange(t *testing.T) {
+	s := newScript(t, 1)
+	s.fill()
+	s.leader().submit(&request{body: &pb.CompactionRequest{Revision: int64(s.model.revision)}})
+	for range 3 {
+		s.expect(s.reached["floor moved"] == 0, "the floor moved while the history could still need it")
+		s.pass(30 * time.Second)
+		s.leader().core.journal.Group().TransferLeadership(0)
+		s.pass(2 * simElection)
+	}
+	s.expect(s.leader().core.journal.View().Floor > 0, "90 s after a compaction, its versions are still kept")
+}

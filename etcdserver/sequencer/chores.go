@@ -18,22 +18,9 @@ const (
 	keepCompacted = journal.HistoryWindow + clockSkew + forgetStep
 )
 
-// chores are the decisions that time calls for. They are ordinary records,
+// doChores makes the decisions that time calls for. They are ordinary records,
 // which die with the leader's term if they are not committed.
-type chores struct {
-	sequencer *sequencer
-	// compactions are those whose old versions are still kept, oldest first.
-	compactions []compaction
-	newest      mvcc.Revision
-}
-
-type compaction struct {
-	revision mvcc.Revision
-	seen     time.Time
-}
-
-func (c *chores) run() {
-	s := c.sequencer
+func (s *sequencer) doChores() {
 	now, state := s.Env.Loop.Now(), s.decider.state
 	for _, due := range s.Timers.Due(expiriesPerTick) {
 		s.enqueue(&task{own: expire(due), lease: due.ID})
@@ -41,7 +28,9 @@ func (c *chores) run() {
 	if n, oldest := state.History.Retries(); n > 0 && oldest < now.Add(-journal.HistoryWindow-forgetStep).UnixMilli() {
 		s.enqueue(&task{own: always(journal.Forget{Horizon: now.Add(-journal.HistoryWindow).UnixMilli()})})
 	}
-	c.discard(now, state)
+	if floor := s.compactions.floor(now); floor > state.Floor {
+		s.enqueue(&task{own: always(journal.Discard{Floor: floor})})
+	}
 }
 
 // expire drops an expiry if a later renewal is committed or under way. Like
@@ -55,19 +44,32 @@ func expire(due lease.Expiry) func(*decider) (journal.Record, bool) {
 	}
 }
 
-// discard gives up compacted versions once the history can hold no outcome
-// from before the compaction, whose response would need them. The floor stays
-// one below, where an event at the compaction point finds its previous value.
-func (c *chores) discard(now time.Time, state *journal.State) {
-	if state.Compacted > max(c.newest, state.Floor+1) {
-		c.newest = state.Compacted
-		c.compactions = append(c.compactions, compaction{state.Compacted, now})
+// compactions are those whose old versions are still kept, oldest first. Every
+// member notes them, so that an election does not start their wait anew.
+type compactions []compaction
+
+type compaction struct {
+	// floor is one below the compaction point, where an event at that point finds its previous value.
+	floor mvcc.Revision
+	seen  time.Time
+}
+
+func (c *compactions) note(now time.Time, s *journal.Summary) {
+	for len(*c) > 0 && (*c)[0].floor <= s.Floor {
+		*c = (*c)[1:]
 	}
-	var floor mvcc.Revision
-	for len(c.compactions) > 0 && now.Sub(c.compactions[0].seen) > keepCompacted {
-		floor, c.compactions = c.compactions[0].revision-1, c.compactions[1:]
+	if floor := s.Compacted - 1; floor > s.Floor && (len(*c) == 0 || floor > (*c)[len(*c)-1].floor) {
+		*c = append(*c, compaction{floor, now})
 	}
-	if floor > 0 {
-		c.sequencer.enqueue(&task{own: always(journal.Discard{Floor: floor})})
+}
+
+// floor is the highest that no outcome in the history needs versions below.
+func (c *compactions) floor(now time.Time) (floor mvcc.Revision) {
+	for _, due := range *c {
+		if now.Sub(due.seen) <= keepCompacted {
+			break
+		}
+		floor = due.floor
 	}
+	return floor
 }

@@ -28,8 +28,9 @@ type Config struct {
 // Intake takes every member's requests. It runs a sequencer for each term that
 // this member leads, and otherwise answers with a hint. It lives on the loop.
 type Intake struct {
-	config  Config
-	current *sequencer // nil unless this member leads
+	config      Config
+	compactions compactions
+	current     *sequencer // nil unless this member leads
 }
 
 // NewIntake is called before the loop runs.
@@ -48,13 +49,14 @@ func (in *Intake) StatusChanged(s host.Status) {
 		in.current = nil
 	}
 	if leads && in.current == nil {
-		in.current = newSequencer(in.config, s.Term)
+		in.current = newSequencer(in.config, s.Term, &in.compactions)
 	}
 	in.Applied()
 }
 
 // Applied is told when the journal has a new view.
 func (in *Intake) Applied() {
+	in.compactions.note(in.config.Env.Loop.Now(), &in.config.Journal.View().Summary)
 	if in.current != nil {
 		in.current.applied()
 	}

@@ -13,7 +13,7 @@ import (
 )
 
 const (
-	tickInterval = 50 * time.Millisecond
+	tickInterval = 2 * loop.Grain
 	// patience is how long a write waits for room in the tail before it is refused.
 	patience = 5 * time.Second
 	// largeKeys is the number of keys above which a decision is made in a job,
@@ -41,8 +41,9 @@ type task struct {
 // still led, and that all it was based on is committed.
 type sequencer struct {
 	Config
-	term    raftimpl.Term
-	stopped bool
+	term        raftimpl.Term
+	stopped     bool
+	compactions *compactions
 
 	taken   map[journal.RequestID]*task // and not decided yet
 	fetcher *fetcher
@@ -54,15 +55,14 @@ type sequencer struct {
 	decider *decider
 	shipper *multiregion.Shipper
 	driver  *multiregion.Driver
-	chores  *chores
 
 	deciding  bool // a job has the decider
 	log       *proposer
 	drainSoon func()
 }
 
-func newSequencer(c Config, term raftimpl.Term) *sequencer {
-	s := &sequencer{Config: c, term: term, taken: map[journal.RequestID]*task{}, log: &proposer{group: c.Journal.Group()}}
+func newSequencer(c Config, term raftimpl.Term, seen *compactions) *sequencer {
+	s := &sequencer{Config: c, term: term, compactions: seen, taken: map[journal.RequestID]*task{}, log: &proposer{group: c.Journal.Group()}}
 	s.fetcher = newFetcher(s)
 	s.drainSoon = loop.Coalesce(c.Env.Loop, s.drain)
 	return s
@@ -78,7 +78,6 @@ func (s *sequencer) start() {
 	}
 	s.shipper = multiregion.StartShipper(s.Router, s)
 	s.driver = multiregion.StartDriver(s.shipper, s.term, s.Placement)
-	s.chores = &chores{sequencer: s}
 	s.tick()
 }
 
@@ -99,7 +98,7 @@ func (s *sequencer) tick() {
 		s.fetcher.add(t)
 	}
 	if !s.deciding {
-		s.chores.run()
+		s.doChores()
 	}
 	s.Env.Loop.After(tickInterval, s.tick)
 }
