@@ -13,6 +13,9 @@ const (
 	idlePollInterval = 500 * time.Millisecond
 	// idlePlanInterval is how often the driver looks at every region when nothing has changed.
 	idlePlanInterval = time.Second
+	// A large cluster that has had no news for settleTime is looked at less often still.
+	settleTime        = 3 * time.Second
+	idlePlanPerRegion = 2 * time.Millisecond
 	// planPerRegion slows the planning of a large cluster that changes all the time.
 	planPerRegion = 50 * time.Microsecond
 	// stepPause separates the attempts of an operation's step.
@@ -114,12 +117,16 @@ func (d *Driver) tick() {
 	}
 	ledger, now := d.ledger(), d.env.Loop.Now()
 	d.refresh()
-	if since := now.Sub(d.planned); since >= idlePlanInterval ||
-		(d.changed && since >= time.Duration(ledger.directory.Len())*planPerRegion) {
+	regions := time.Duration(ledger.directory.Len())
+	idlePause := idlePlanInterval
+	if now.Sub(d.lastNews) > settleTime {
+		idlePause = max(idlePause, regions*idlePlanPerRegion)
+	}
+	if since := now.Sub(d.planned); since >= idlePause || (d.changed && since >= regions*planPerRegion) {
 		d.changed, d.planned = false, now
 		d.planner.plan(ledger, now)
 	}
-	if now.Sub(d.surveyed) >= idlePlanInterval {
+	if now.Sub(d.surveyed) >= idlePause {
 		d.surveyed = now
 		d.census.orderCleanUp(ledger)
 	}
