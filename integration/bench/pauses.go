@@ -16,6 +16,10 @@ import (
 // probePause is short against a merge, so that no pause falls between two requests.
 const probePause = time.Millisecond
 
+// splitFlush lets the flush that follows a split pass. A merge would wait for it, and it takes
+// all the cores of a small machine, so its cost would be counted as the merge's.
+const splitFlush = 750 * time.Millisecond
+
 type operation func(ctx context.Context, m *harness.Member, key []byte) error
 
 func put(ctx context.Context, m *harness.Member, key []byte) error {
@@ -61,7 +65,9 @@ func measureMergePauses(t harness.T, c *harness.Cluster, s regionSettings) {
 		stored := key(uint64(i * s.regions / s.merges))
 		keys := [][]byte{fmt.Appendf(nil, "%s/a", stored), fmt.Appendf(nil, "%s/b", stored)}
 		c.Run("region", "split", string(keys[1]))
+		flushed := time.After(splitFlush)
 		regions := c.Regions()
+		<-flushed
 		target, source := harness.Owner(regions, string(keys[0])), harness.Owner(regions, string(keys[1]))
 		if source.ID == target.ID {
 			continue
