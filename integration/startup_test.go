@@ -178,6 +178,15 @@ func TestRefusesADamagedWAL(t *testing.T) {
 	t.Fatalf("none of %v holds an acknowledged write", segments)
 }
 
+func TestRefusesAMemberWithoutItsWAL(t *testing.T) {
+	m := start(t, 1).Members[0]
+	put(t, m, "key", "value")
+	m.Kill()
+	wal := filepath.Join(m.Dir, "wal")
+	harness.Check(t, "removing the WAL", os.RemoveAll(wal))
+	wantFailure(t, m, wal)
+}
+
 // A member that came back empty would have forgotten its votes and its acknowledgements.
 func TestRefusesAWipedMember(t *testing.T) {
 	c := start(t, 3)

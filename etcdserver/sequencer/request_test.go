@@ -49,3 +49,11 @@ func TestRequestsSurviveEncodingAndBadBytesAreRefused(t *testing.T) {
 		}
 	}
 }
+
+// A settled number that wrapped round would have the history drop all of that member's later writes.
+func TestRequestThatSettlesPastItselfIsRefused(t *testing.T) {
+	for behind, want := range []bool{true, false, false} {
+		_, ok := decodeRequest(wire.NewReader([]byte{1, 1, 1, byte(behind), 0, bodyTxn, 0}))
+		expect(t, "accepted", ok, want)
+	}
+}
