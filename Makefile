@@ -7,6 +7,9 @@ GOLANGCI_LINT ?= $(CURDIR)/bin/golangci-lint-$(GOLANGCI_LINT_VERSION)/golangci-l
 # They depend on a binary that the go command knows nothing of, so their results are not cached.
 INTEGRATION_TEST := go -C integration test -count=1 -parallel=4
 
+include $(wildcard mk/*.mk)
+
+.DEFAULT_GOAL := build
 .PHONY: build test test-unit test-integration lint proto differential bench bench-regions soak
 
 build:
@@ -35,7 +38,7 @@ proto:
 	GOBIN=$(CURDIR)/bin/proto go install github.com/jhump/goprotoc/cmd/goprotoc@v0.5.0
 	GOBIN=$(CURDIR)/bin/proto go install google.golang.org/protobuf/cmd/protoc-gen-go@v1.36.12
 	GOBIN=$(CURDIR)/bin/proto go install google.golang.org/grpc/cmd/protoc-gen-go-grpc@v1.6.2
-	PATH="$(CURDIR)/bin/proto:$$PATH" goprotoc --go_out=paths=source_relative:. --go-grpc_out=paths=source_relative:. compat/regionpb/regions.proto
+	PATH="$(CURDIR)/bin/proto:$$PATH" goprotoc --go_out=paths=source_relative:. --go-grpc_out=paths=source_relative:. $(wildcard compat/*/*.proto compat/*/*/*.proto)
 
 differential:
 	HMETCD_REQUESTS=$${HMETCD_REQUESTS:-100000} $(INTEGRATION_TEST) -timeout=0 -v ./differential

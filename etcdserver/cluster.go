@@ -88,3 +88,12 @@ func (c *Cluster) Status(context.Context) (*pb.StatusResponse, error) {
 	}
 	return resp, nil
 }
+
+// Self is this member's ID.
+func (c *Cluster) Self() raftimpl.NodeID { return c.access.env.Self }
+
+// IsLearner reports whether this member has no vote.
+func (c *Cluster) IsLearner() bool {
+	self, _ := c.access.journal.View().Member(c.Self())
+	return self.Learner
+}

@@ -89,7 +89,7 @@ func askPeers(ctx context.Context, c Config) (greetings []greeting) {
 		for _, url := range p.URLs {
 			asking.Go(func() {
 				var g greeting
-				if answer, err := peer.Ask(ctx, url, nil); err == nil && json.Unmarshal(answer, &g) == nil {
+				if answer, err := peer.Ask(ctx, c.PeerDial, url, nil); err == nil && json.Unmarshal(answer, &g) == nil {
 					mu.Lock()
 					defer mu.Unlock()
 					greetings = append(greetings, g)

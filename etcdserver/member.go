@@ -14,12 +14,14 @@ import (
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 
+	"github.com/hmetcd/hmetcd/etcdserver/auth"
 	"github.com/hmetcd/hmetcd/etcdserver/datadir"
 	"github.com/hmetcd/hmetcd/etcdserver/journal"
 	"github.com/hmetcd/hmetcd/etcdserver/watch"
 	"github.com/hmetcd/hmetcd/multiregion"
 	"github.com/hmetcd/hmetcd/raftimpl"
 	"github.com/hmetcd/hmetcd/raftimpl/disk"
+	"github.com/hmetcd/hmetcd/raftimpl/peer"
 )
 
 // Config is a member's settings.
@@ -28,6 +30,10 @@ type Config struct {
 	PeerURLs, ClientURLs []string
 	// PeerListeners belong to the member once Start has succeeded.
 	PeerListeners []net.Listener
+	// PeerDial, if not nil, replaces plain TCP.
+	PeerDial peer.Dialer
+	// WALDir, if not empty, holds the WAL apart from the data directory.
+	WALDir string
 
 	// These count only for a new data directory.
 	Cluster        uint64
@@ -39,8 +45,17 @@ type Config struct {
 
 	Heartbeat, ElectionTimeout time.Duration
 	// QuotaBytes limits the logical size of the keys' history, if it is positive.
-	QuotaBytes int64
-	Placement  multiregion.Placement
+	QuotaBytes     int64
+	AutoCompaction AutoCompaction
+	Placement      multiregion.Placement
+	Auth           auth.Config
+
+	// StrictReconfig refuses a change of members that would lose the quorum.
+	StrictReconfig bool
+	MaxLearners    int
+	// ForceNewCluster makes this member a cluster of its own before it starts.
+	ForceNewCluster bool
+
 	// SnapshotCount entries of the journal call for a checkpoint, after which
 	// CatchUpEntries are kept for members that lag.
 	SnapshotCount, CatchUpEntries int
@@ -57,10 +72,17 @@ type Member struct {
 	leases  Leases
 	cluster Cluster
 	regions Regions
+	backups Backups
+	space   *Space
 }
 
 // Start opens the data directory and joins the cluster. It does not wait for a quorum.
 func Start(ctx context.Context, c Config) (m *Member, err error) {
+	if c.ForceNewCluster {
+		if err := forceNewCluster(ctx, c); err != nil {
+			return nil, err
+		}
+	}
 	m = &Member{ready: make(chan struct{})}
 	identify := func(dir *datadir.Dir) (datadir.Identity, error) { return identify(ctx, dir, c) }
 	if m.process, err = openProcess(c, identify, m.greet); err != nil {
@@ -72,7 +94,7 @@ func Start(ctx context.Context, c Config) (m *Member, err error) {
 	}
 	m.access = access{core, m.stopping.Done()}
 	m.kv, m.leases, m.cluster = KV{m.access}, Leases{m.access}, Cluster{m.access, c.QuotaBytes}
-	m.regions = Regions{m.access}
+	m.regions, m.backups, m.space = Regions{m.access}, Backups{m}, newSpace(m.process, m.access, c)
 	m.transport.Serve(channelSteering, m.regions.serve)
 	core.publish(&pb.Member{Name: c.Name, ClientURLs: c.ClientURLs}, func() { close(m.ready) })
 	m.run()
@@ -112,6 +134,12 @@ func (m *Member) Cluster() *Cluster { return &m.cluster }
 
 // Regions returns the operator's view of the regions and stores.
 func (m *Member) Regions() *Regions { return &m.regions }
+
+// Backups returns what takes snapshots.
+func (m *Member) Backups() *Backups { return &m.backups }
+
+// Space returns what looks after the member's disk.
+func (m *Member) Space() *Space { return m.space }
 
 // Watches returns the member's Watch service.
 func (m *Member) Watches() *watch.Hub { return m.access.watches }

@@ -32,6 +32,7 @@ type process struct {
 	loop      *loop.Real
 	transport *peer.Transport
 	engine    *engine.Badger
+	meters    *meters
 	env       multiregion.Env
 
 	stopping context.Context
@@ -47,10 +48,13 @@ func openProcess(c Config, identify func(*datadir.Dir) (datadir.Identity, error)
 	if err != nil {
 		return nil, err
 	}
-	p := &process{dir: dir, loop: loop.NewReal(), failed: make(chan error, 1)}
+	p := &process{dir: dir, loop: loop.NewReal(), meters: newMeters(), failed: make(chan error, 1)}
 	p.stopping, p.stop = context.WithCancel(context.Background())
 	p.close = sync.OnceValue(p.release)
-	if p.identity, err = identify(dir); err == nil {
+	if err = dir.PlaceWAL(c.WALDir); err == nil {
+		p.identity, err = identify(dir)
+	}
+	if err == nil {
 		err = p.open(c, greet)
 	}
 	if err != nil {
@@ -61,12 +65,12 @@ func openProcess(c Config, identify func(*datadir.Dir) (datadir.Identity, error)
 
 func (p *process) open(c Config, greet greeter) error {
 	p.transport = peer.NewTransport(peer.Config{
-		Cluster: p.identity.Cluster, Self: p.identity.Node, Loop: p.loop, Listeners: c.PeerListeners, Logger: c.Logger, Greet: greet,
+		Cluster: p.identity.Cluster, Self: p.identity.Node, Loop: p.loop, Listeners: c.PeerListeners, Dial: c.PeerDial, Logger: c.Logger, Greet: greet,
 	})
 	p.env = multiregion.Env{
 		Self:            p.identity.Node,
 		Loop:            p.loop,
-		Network:         p.transport,
+		Network:         p.meters.network(p.transport),
 		Rand:            rand.New(rand.NewPCG(rand.Uint64(), rand.Uint64())),
 		Logger:          c.Logger,
 		Fail:            p.fail,
@@ -83,7 +87,7 @@ func (p *process) open(c Config, greet greeter) error {
 	if p.engine, err = engine.OpenBadger(p.dir.Store(), c.Logger); err != nil {
 		return err
 	}
-	p.env.Store, err = mvcc.OpenStore(p.engine)
+	p.env.Store, err = mvcc.OpenStore(p.meters.engine(p.engine))
 	p.env.Keeper = mvcc.NewKeeper(p.env.Store, p.loop, p.fail)
 	return err
 }
@@ -95,7 +99,7 @@ func (p *process) openHost(c Config) error {
 	}
 	dir, err := disk.OpenDir(p.dir.WAL())
 	if err == nil {
-		p.env.Host, err = host.Open(hostConfig(p.env, dir, c))
+		p.env.Host, err = host.Open(hostConfig(p.env, p.meters.wal(dir), c))
 	}
 	return err
 }

@@ -47,6 +47,7 @@ func StartStore(ctx context.Context, c Config, join func(context.Context) (datad
 	if s.regions, err = openStoreNode(s.env, s.meet); err != nil {
 		return nil, cmp.Or(err, s.Close())
 	}
+	guardStore(s.process, c)
 	s.run()
 	return s, nil
 }

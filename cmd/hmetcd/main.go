@@ -68,7 +68,7 @@ func newCommand() *cobra.Command {
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error { return usagef(cmd, "%v", err) })
 	root.Flags().SortFlags = false
 	config.AddFlags(root.Flags())
-	root.AddCommand(regionCommand(), storeCommand())
+	root.AddCommand(regionCommand(), storeCommand(), snapshotCommand())
 	return root
 }
 

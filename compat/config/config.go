@@ -8,6 +8,8 @@ import (
 	"log/slog"
 	"time"
 
+	"github.com/hmetcd/hmetcd/etcdserver"
+	"github.com/hmetcd/hmetcd/etcdserver/auth"
 	"github.com/hmetcd/hmetcd/multiregion"
 )
 
@@ -15,11 +17,35 @@ import (
 type Config struct {
 	Name    string
 	DataDir string
+	WALDir  string
 
 	ListenClientURLs    URLs
 	AdvertiseClientURLs URLs
 	ListenPeerURLs      URLs
 	AdvertisePeerURLs   URLs
+	// With any ListenClientHTTPURLs, the client URLs serve gRPC only.
+	ListenClientHTTPURLs                URLs
+	ListenMetricsURLs                   URLs
+	SocketReusePort, SocketReuseAddress bool
+
+	ClientTLS, PeerTLS TLS
+	CipherSuites       []uint16
+	// Zero leaves a version to Go.
+	TLSMinVersion, TLSMaxVersion uint16
+	SelfSignedYears              int
+
+	Auth auth.Config
+
+	// In these two, "*" allows all.
+	CORS, HostWhitelist                          []string
+	EnableGateway, EnablePprof, ExtensiveMetrics bool
+
+	StrictReconfig       bool
+	MaxLearners          int
+	ForceNewCluster      bool
+	InitialCorruptCheck  bool
+	AutoCompaction       etcdserver.AutoCompaction
+	MaxConcurrentStreams uint32
 
 	// These three matter only to a new data directory. Bootstrap checks them.
 	InitialCluster string
@@ -43,6 +69,17 @@ type Config struct {
 	KeepaliveTimeout  time.Duration
 
 	LogLevel slog.Level
+}
+
+// TLS is the settings of the client side or of the peer side.
+type TLS struct {
+	CertFile, KeyFile string
+	// ClientCertFile and ClientKeyFile, if set, are for the connections that this node opens.
+	ClientCertFile, ClientKeyFile string
+	TrustedCAFile, CRLFile        string
+	ClientCertAuth, Auto          bool
+	AllowedCNs, AllowedHostnames  []string
+	SkipClientSANVerification     bool
 }
 
 // Error is a setting that the operator must change. Its text is one line.

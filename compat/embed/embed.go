@@ -6,16 +6,11 @@ package embed
 import (
 	"cmp"
 	"context"
-	"errors"
-	"fmt"
 	"log/slog"
-	"sync"
 	"time"
 
-	"google.golang.org/grpc"
-
 	"github.com/hmetcd/hmetcd/compat/config"
-	"github.com/hmetcd/hmetcd/compat/rpc"
+	"github.com/hmetcd/hmetcd/compat/ports"
 	"github.com/hmetcd/hmetcd/etcdserver"
 )
 
@@ -28,11 +23,10 @@ const (
 
 // Server is a started member that is not serving clients yet.
 type Server struct {
-	config  *config.Config
-	log     *slog.Logger
-	member  *etcdserver.Member
-	clients listeners
-	peers   listeners
+	config *config.Config
+	log    *slog.Logger
+	member *etcdserver.Member
+	ports  *ports.Ports
 }
 
 // Start binds every address and only then opens the data directory, so that a
@@ -40,15 +34,15 @@ type Server struct {
 // The caller must go on to Run.
 func Start(ctx context.Context, c *config.Config, log *slog.Logger) (_ *Server, err error) {
 	s := &Server{config: c, log: log}
-	defer func() {
-		if err != nil {
-			s.closeListeners()
-		}
-	}()
-	if s.clients, err = listen(ctx, "--listen-client-urls", c.ListenClientURLs); err != nil {
+	if s.ports, err = ports.Open(ctx, c, log); err != nil {
 		return nil, err
 	}
-	if s.peers, err = listen(ctx, "--listen-peer-urls", c.ListenPeerURLs); err != nil {
+	defer func() {
+		if err != nil {
+			s.ports.Close()
+		}
+	}()
+	if err := importEtcdDirectory(ctx, c, log); err != nil {
 		return nil, err
 	}
 	initial, initialErr := c.Bootstrap(ctx)
@@ -57,7 +51,14 @@ func Start(ctx context.Context, c *config.Config, log *slog.Logger) (_ *Server, 
 		DataDir:           c.DataDir,
 		PeerURLs:          c.AdvertisePeerURLs.Strings(),
 		ClientURLs:        c.AdvertiseClientURLs.Strings(),
-		PeerListeners:     s.peers,
+		PeerListeners:     s.ports.Peers,
+		PeerDial:          s.ports.PeerDial,
+		WALDir:            c.WALDir,
+		AutoCompaction:    c.AutoCompaction,
+		Auth:              c.Auth,
+		StrictReconfig:    c.StrictReconfig,
+		MaxLearners:       c.MaxLearners,
+		ForceNewCluster:   c.ForceNewCluster,
 		Cluster:           initial.Cluster,
 		Self:              initial.Node,
 		InitialCluster:    initial.Peers,
@@ -81,7 +82,7 @@ func Start(ctx context.Context, c *config.Config, log *slog.Logger) (_ *Server, 
 // ctx ends, which is a clean stop, or something fails. It releases everything
 // before it returns.
 func (s *Server) Run(ctx context.Context) error {
-	defer s.closeListeners()
+	defer s.ports.Close()
 	var err error
 	select {
 	case <-s.member.Ready():
@@ -93,38 +94,19 @@ func (s *Server) Run(ctx context.Context) error {
 	return cmp.Or(err, s.member.Close())
 }
 
-func (s *Server) serve(ctx context.Context) error {
-	m := s.member
-	// After a restart the ID is the data directory's, whatever the flags say.
-	self, err := m.Cluster().Status(context.WithoutCancel(ctx))
-	if err != nil {
-		return err
-	}
-	api := rpc.NewServer(rpc.Member{
-		ID: self.Header.MemberId, KV: m.KV(), Leases: m.Leases(), Cluster: m.Cluster(), Watches: m.Watches(), Regions: m.Regions(),
-	}, s.config)
-	failed := make(chan error, len(s.clients))
-	var accepting sync.WaitGroup
-	defer accepting.Wait()
-	for _, l := range s.clients {
-		accepting.Go(func() {
-			if err := api.Serve(l); err != nil && !errors.Is(err, grpc.ErrServerStopped) {
-				failed <- fmt.Errorf("accepting clients on %s: %w", l.Addr(), err)
-			}
-		})
-	}
-	s.log.Info("ready to serve client requests", "addresses", s.clients.addresses())
-
+func (s *Server) serve(ctx context.Context) (err error) {
+	services := startServices(s.member, s.ports, s.config, s.log)
+	s.log.Info("ready to serve client requests", "addresses", ports.Addresses(s.ports.GRPC))
 	select {
-	case err = <-m.Failed():
-	case err = <-failed:
+	case err = <-s.member.Failed():
+	case err = <-services.failed:
 		handOver(ctx, s.log, s.member.HandOver)
 	case <-ctx.Done():
 		handOver(ctx, s.log, s.member.HandOver)
 	}
 	drain, cancel := context.WithTimeout(context.WithoutCancel(ctx), drainTimeout)
 	defer cancel()
-	api.Shutdown(drain)
+	services.stop(drain)
 	return err
 }
 
@@ -134,9 +116,4 @@ func handOver(ctx context.Context, log *slog.Logger, leaderships func(context.Co
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), handOverTimeout)
 	defer cancel()
 	leaderships(ctx)
-}
-
-func (s *Server) closeListeners() {
-	s.clients.close()
-	s.peers.close()
 }

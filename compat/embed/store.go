@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/hmetcd/hmetcd/compat/config"
+	"github.com/hmetcd/hmetcd/compat/ports"
 	"github.com/hmetcd/hmetcd/compat/regionclient"
 	"github.com/hmetcd/hmetcd/compat/regionpb"
 	"github.com/hmetcd/hmetcd/etcdserver"
@@ -30,19 +31,20 @@ type Store struct {
 	config *config.Store
 	log    *slog.Logger
 	store  *etcdserver.Store
-	peers  listeners
+	ports  *ports.Ports
 }
 
 // StartStore is Start for a store. Only a new data directory needs a member to be up.
 func StartStore(ctx context.Context, c *config.Store, log *slog.Logger) (_ *Store, err error) {
 	s := &Store{config: c, log: log}
-	if s.peers, err = listen(ctx, "--listen-peer-urls", c.ListenPeerURLs); err != nil {
+	if s.ports, err = ports.OpenPeers(ctx, c.Config, log); err != nil {
 		return nil, err
 	}
 	if err = s.checkOwner(); err == nil {
 		s.store, err = etcdserver.StartStore(ctx, etcdserver.Config{
 			DataDir:         c.DataDir,
-			PeerListeners:   s.peers,
+			PeerListeners:   s.ports.Peers,
+			PeerDial:        s.ports.PeerDial,
 			Heartbeat:       c.Heartbeat,
 			ElectionTimeout: c.ElectionTimeout,
 			CatchUpEntries:  c.CatchUpEntries,
@@ -50,12 +52,12 @@ func StartStore(ctx context.Context, c *config.Store, log *slog.Logger) (_ *Stor
 		}, s.join)
 	}
 	if err != nil {
-		s.peers.close()
+		s.ports.Close()
 		return nil, err
 	}
 	id := s.store.Identity()
 	log.Info("started a store", "name", id.Name, "store-id", id.Node, "cluster-id", raftimpl.NodeID(id.Cluster),
-		"data-dir", c.DataDir, "addresses", s.peers.addresses())
+		"data-dir", c.DataDir, "addresses", ports.Addresses(s.ports.Peers))
 	return s, nil
 }
 
@@ -110,7 +112,7 @@ func (s *Store) join(ctx context.Context) (id datadir.Identity, err error) {
 // Run holds regions until ctx ends or the store is removed, which are clean
 // stops, or something fails. It releases everything before it returns.
 func (s *Store) Run(ctx context.Context) error {
-	defer s.peers.close()
+	defer s.ports.Close()
 	var asking sync.WaitGroup
 	defer asking.Wait()
 	ctx, cancel := context.WithCancel(ctx)

@@ -5,6 +5,8 @@ import (
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 
+	"github.com/hmetcd/hmetcd/etcdserver"
+	"github.com/hmetcd/hmetcd/etcdserver/backup"
 	"github.com/hmetcd/hmetcd/etcdserver/watch"
 	"github.com/hmetcd/hmetcd/multiregion"
 	"github.com/hmetcd/hmetcd/raftimpl"
@@ -19,6 +21,27 @@ type Member struct {
 	Cluster Cluster
 	Watches Watches
 	Regions Regions
+	Backups Backups
+	Space   Space
+}
+
+// MemberOf returns the parts of a running member.
+func MemberOf(m *etcdserver.Member) Member {
+	return Member{
+		ID: uint64(m.Cluster().Self()), KV: m.KV(), Leases: m.Leases(), Cluster: m.Cluster(),
+		Watches: m.Watches(), Regions: m.Regions(), Backups: m.Backups(), Space: m.Space(),
+	}
+}
+
+// Backups is the part of a member that takes cuts of the cluster.
+type Backups interface {
+	Save(ctx context.Context, use func(cut backup.Cut, scratch string) error) error
+}
+
+// Space is the part of a member that looks after its disk.
+type Space interface {
+	Defragment(context.Context) error
+	Limit() int64
 }
 
 // KV is the part of a member that holds keys.

@@ -48,10 +48,10 @@ type Server struct {
 
 // NewServer returns a server that must be shut down, even if it never serves.
 // A service or method that is not registered here answers Unimplemented.
-func NewServer(m Member, c *config.Config) *Server {
+func NewServer(m Member, c *config.Config, options ...grpc.ServerOption) *Server {
 	serving, endStreams := context.WithCancelCause(context.Background())
 	g := &gate{member: m, config: c, serving: serving}
-	s := &Server{grpc: grpc.NewServer(serverOptions(c)...), health: health.NewServer(), endStreams: endStreams}
+	s := &Server{grpc: grpc.NewServer(append(serverOptions(c), options...)...), health: health.NewServer(), endStreams: endStreams}
 	pb.RegisterKVServer(s.grpc, &kvService{gate: g})
 	pb.RegisterWatchServer(s.grpc, &watchService{gate: g})
 	pb.RegisterLeaseServer(s.grpc, &leaseService{gate: g})
@@ -78,6 +78,11 @@ func serverOptions(c *config.Config) []grpc.ServerOption {
 		options = append(options, grpc.KeepaliveParams(keepalive.ServerParameters{Time: c.KeepaliveInterval, Timeout: c.KeepaliveTimeout}))
 	}
 	return options
+}
+
+// RegisterService adds a service, before Serve.
+func (s *Server) RegisterService(desc *grpc.ServiceDesc, impl any) {
+	s.grpc.RegisterService(desc, impl)
 }
 
 // Serve accepts clients on l until Shutdown, and closes l.

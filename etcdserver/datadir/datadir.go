@@ -171,6 +171,9 @@ func (d *Dir) save(r *record) error {
 	return nil
 }
 
+// PlaceWAL keeps the log at path, if that is not empty. It comes before Create and WAL.
+func (d *Dir) PlaceWAL(string) error { return nil }
+
 // WAL is the path of the folder for every group's log.
 func (d *Dir) WAL() string { return filepath.Join(d.path, walFolder) }
 

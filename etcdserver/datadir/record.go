@@ -31,6 +31,8 @@ type Identity struct {
 	Name    string
 	// Store marks a node that holds regions only.
 	Store bool
+	// Joined marks a member that takes its first state from the others.
+	Joined bool
 	// Peers is the cluster as first configured.
 	Peers []Peer
 }
@@ -57,6 +59,7 @@ type record struct {
 	ID      hexID        `json:"id"`
 	Name    string       `json:"name"`
 	Store   bool         `json:"store"`
+	Joined  bool         `json:"joined"`
 	Peers   []peerRecord `json:"peers"`
 	Boot    uint64       `json:"boot"`
 }
@@ -79,7 +82,7 @@ func (id *hexID) UnmarshalText(text []byte) error {
 }
 
 func newRecord(id Identity) *record {
-	r := &record{Cluster: hexID(id.Cluster), ID: hexID(id.Node), Name: id.Name, Store: id.Store}
+	r := &record{Cluster: hexID(id.Cluster), ID: hexID(id.Node), Name: id.Name, Store: id.Store, Joined: id.Joined}
 	for _, p := range id.Peers {
 		r.Peers = append(r.Peers, peerRecord{ID: hexID(p.ID), Name: p.Name, URLs: slices.Clone(p.URLs)})
 	}
@@ -87,7 +90,7 @@ func newRecord(id Identity) *record {
 }
 
 func (r *record) identity() Identity {
-	id := Identity{Cluster: uint64(r.Cluster), Node: raftimpl.NodeID(r.ID), Name: r.Name, Store: r.Store}
+	id := Identity{Cluster: uint64(r.Cluster), Node: raftimpl.NodeID(r.ID), Name: r.Name, Store: r.Store, Joined: r.Joined}
 	for _, p := range r.Peers {
 		id.Peers = append(id.Peers, Peer{ID: raftimpl.NodeID(p.ID), Name: p.Name, URLs: slices.Clone(p.URLs)})
 	}

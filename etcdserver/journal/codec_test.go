@@ -32,7 +32,7 @@ func randomEffect(r *rand.Rand) Effect {
 		Discard{mvcc.Revision(r.IntN(99))},
 		Forget{r.Int64N(50)},
 		SetAlarm{Alarm{node, pb.AlarmType(1 + r.IntN(2))}, r.IntN(3) > 0},
-		Member{node, fmt.Sprint(r.Int()), []string{"http://peer"}, []string{"http://a", "http://b"}},
+		Member{node, fmt.Sprint(r.Int()), []string{"http://peer"}, []string{"http://a", "http://b"}, false},
 	}
 	return effects[r.IntN(len(effects))]
 }

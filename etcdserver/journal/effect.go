@@ -145,6 +145,7 @@ type Member struct {
 	PeerURLs []string
 	// ClientURLs is empty until the member has first started.
 	ClientURLs []string
+	Learner    bool
 }
 
 func (e Member) apply(s *State) {

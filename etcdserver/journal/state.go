@@ -6,6 +6,7 @@ import (
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 
+	"github.com/hmetcd/hmetcd/etcdserver/auth"
 	"github.com/hmetcd/hmetcd/etcdserver/lease"
 	"github.com/hmetcd/hmetcd/multiregion"
 	"github.com/hmetcd/hmetcd/mvcc"
@@ -21,6 +22,7 @@ type Summary struct {
 	Floor   mvcc.Revision
 	Alarms  []Alarm
 	Members []Member // by ID
+	Auth    *auth.Store
 
 	// Logical bytes since the first revision: of all versions, of those that
 	// a compaction at Revision would free, and of those that one has freed.

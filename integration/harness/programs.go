@@ -13,6 +13,7 @@ import (
 
 const (
 	etcdPackage    = "go.etcd.io/etcd/server/v3"
+	etcdutlPackage = "go.etcd.io/etcd/etcdutl/v3"
 	etcdctlPackage = "go.etcd.io/etcd/etcdctl/v3"
 )
 
@@ -22,6 +23,7 @@ type Program string
 var (
 	etcd    = sync.OnceValues(func() (string, error) { return goCommand("", "tool", "-n", etcdPackage) })
 	etcdctl = sync.OnceValues(func() (string, error) { return goCommand("", "tool", "-n", etcdctlPackage) })
+	etcdutl = sync.OnceValues(func() (string, error) { return goCommand("", "tool", "-n", etcdutlPackage) })
 	subject = sync.OnceValues(buildSubject)
 
 	// buildDir holds the binary that buildSubject made, if it made one.
@@ -37,6 +39,9 @@ func Etcd(t T) Program { return find(t, etcd) }
 
 // Etcdctl returns the etcdctl that go.mod pins.
 func Etcdctl(t T) Program { return find(t, etcdctl) }
+
+// Etcdutl returns the etcdutl that go.mod pins.
+func Etcdutl(t T) Program { return find(t, etcdutl) }
 
 // IsEtcd reports whether the program is etcd's own server, which can stand in as the subject.
 func (p Program) IsEtcd() bool {

@@ -18,13 +18,13 @@ import (
 
 // Ask puts a request to the Greet function of whoever listens at url. It is how
 // a node that has no cluster or ID yet learns about a cluster.
-func Ask(ctx context.Context, url string, request []byte) (reply []byte, err error) {
+func Ask(ctx context.Context, dial Dialer, url string, request []byte) (reply []byte, err error) {
 	defer func() {
 		if err != nil {
 			err = fmt.Errorf("asking %s: %w", url, err)
 		}
 	}()
-	socket, err := dialTCP(ctx, url)
+	socket, err := dial.connect(ctx, url)
 	if err != nil {
 		return nil, err
 	}
@@ -36,13 +36,24 @@ func Ask(ctx context.Context, url string, request []byte) (reply []byte, err err
 	return c.call(ctx, methodGreet, message{payload: request})
 }
 
+// Dialer connects to a peer URL, and secures the connection if the URL asks for that.
+type Dialer func(ctx context.Context, url string) (net.Conn, error)
+
+func (dial Dialer) connect(ctx context.Context, url string) (net.Conn, error) {
+	ctx, cancel := context.WithTimeout(ctx, connectTimeout)
+	defer cancel()
+	if dial == nil {
+		return dialTCP(ctx, url)
+	}
+	return dial(ctx, url)
+}
+
 func dialTCP(ctx context.Context, rawURL string) (net.Conn, error) {
 	u, err := url.Parse(rawURL)
 	if err != nil || u.Scheme != "http" || u.Port() == "" {
 		return nil, fmt.Errorf("peer URL %q is not of the form http://host:port", rawURL)
 	}
-	dialer := net.Dialer{Timeout: connectTimeout}
-	return dialer.DialContext(ctx, "tcp", u.Host)
+	return new(net.Dialer).DialContext(ctx, "tcp", u.Host)
 }
 
 // client is gRPC over one socket. It never reconnects: gRPC's own back-off

@@ -163,7 +163,7 @@ func (l *link) finished() bool {
 // returns only when that connection has ended.
 func (l *link) connect(patient context.Context, url string) bool {
 	t := l.transport
-	socket, err := t.dial(patient, url)
+	socket, err := t.dial.connect(patient, url)
 	if err != nil {
 		if patient.Err() == nil {
 			l.log(slog.LevelWarn, "cannot reach a peer", url, err)

@@ -23,7 +23,9 @@ type Config struct {
 	Loop    loop.Loop
 	// Listeners belong to the Transport, which closes them.
 	Listeners []net.Listener
-	Logger    *slog.Logger
+	// Dial, if not nil, replaces plain TCP.
+	Dial   Dialer
+	Logger *slog.Logger
 	// Greet answers Ask, from anyone, off the loop.
 	Greet func(ctx context.Context, request []byte) ([]byte, error)
 }
@@ -35,7 +37,7 @@ type Transport struct {
 	cluster   uint64
 	listeners []net.Listener
 	greet     func(context.Context, []byte) ([]byte, error)
-	dial      func(ctx context.Context, url string) (net.Conn, error)
+	dial      Dialer
 	server    *grpc.Server
 	running   sync.WaitGroup // the links
 	serving   sync.WaitGroup // the listeners
@@ -60,7 +62,7 @@ func NewTransport(c Config) *Transport {
 		cluster:    c.Cluster,
 		listeners:  c.Listeners,
 		greet:      c.Greet,
-		dial:       dialTCP,
+		dial:       c.Dial,
 		linkLog:    quietLog{logger: logger},
 		refusalLog: quietLog{logger: logger},
 		routes:     map[raftimpl.NodeID]*route{},
@@ -80,7 +82,7 @@ func (t *Transport) Start() {
 	}
 }
 
-// SetPeers names the nodes that can be sent to, with the http:// URLs to try in
+// SetPeers names the nodes that can be sent to, with the URLs to try in
 // turn. Other nodes of the cluster are still heard. It does not block.
 func (t *Transport) SetPeers(peers map[raftimpl.NodeID][]string) {
 	t.mu.Lock()

@@ -109,11 +109,11 @@ func TestCallsEndOnBothSides(t *testing.T) {
 
 func TestAsk(t *testing.T) {
 	n := startNode(t, 1)
-	if reply, err := Ask(t.Context(), n.url, []byte("you")); err != nil || string(reply) != "hello you" {
+	if reply, err := Ask(t.Context(), nil, n.url, []byte("you")); err != nil || string(reply) != "hello you" {
 		t.Fatalf("got %q, %v", reply, err)
 	}
 	for _, url := range []string{"", "127.0.0.1:1", "https://127.0.0.1:1", "http://127.0.0.1"} {
-		_, err := Ask(t.Context(), url, nil)
+		_, err := Ask(t.Context(), nil, url, nil)
 		wantError(t, err, "not of the form http://host:port")
 	}
 }

@@ -1,4 +1,4 @@
-package embed
+package ports
 
 import (
 	"context"
@@ -28,13 +28,6 @@ func listen(ctx context.Context, flag string, urls config.URLs) (listeners, erro
 		bound = append(bound, l)
 	}
 	return bound, nil
-}
-
-func (ls listeners) addresses() (all []string) {
-	for _, l := range ls {
-		all = append(all, l.Addr().String())
-	}
-	return all
 }
 
 func (ls listeners) close() {

@@ -1,0 +1,36 @@
+package rpc
+
+import (
+	"context"
+
+	"google.golang.org/grpc/health"
+	healthpb "google.golang.org/grpc/health/grpc_health_v1"
+)
+
+// healthService puts gRPC's own behind the gate, so that a probe can require a
+// leader and a watcher does not hold up a shutdown.
+type healthService struct {
+	*health.Server
+	*gate
+}
+
+func (s *healthService) Check(ctx context.Context, r *healthpb.HealthCheckRequest) (*healthpb.HealthCheckResponse, error) {
+	return read(ctx, s.gate, r, nil, s.Server.Check)
+}
+
+func (s *healthService) List(ctx context.Context, r *healthpb.HealthListRequest) (*healthpb.HealthListResponse, error) {
+	return read(ctx, s.gate, r, nil, s.Server.List)
+}
+
+func (s *healthService) Watch(r *healthpb.HealthCheckRequest, stream healthpb.Health_WatchServer) error {
+	return s.endlessStream(stream.Context(), func(ctx context.Context) error {
+		return s.Server.Watch(r, healthStream{stream, ctx})
+	})
+}
+
+type healthStream struct {
+	healthpb.Health_WatchServer
+	ctx context.Context
+}
+
+func (s healthStream) Context() context.Context { return s.ctx }
