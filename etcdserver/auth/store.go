@@ -1,7 +1,20 @@
-// Package auth holds users, roles and permissions.
+// Package auth holds users, roles and permissions, and the tokens that stand
+// for users. It says what a caller may do and what a request would change. It
+// knows nothing of gRPC, or of how a change reaches the other members.
 package auth
 
-import "go.etcd.io/etcd/api/v3/authpb"
+import (
+	"slices"
+	"strings"
+
+	"go.etcd.io/etcd/api/v3/authpb"
+)
+
+// root names the user that must exist while auth is on, and the role that may do anything.
+const root = "root"
+
+// Revision counts the changes to a Store.
+type Revision uint64
 
 // Tables is the whole of a Store, as snapshots carry it.
 type Tables struct {
@@ -12,15 +25,151 @@ type Tables struct {
 }
 
 // Store never changes once shared. A nil Store is that of a new cluster.
-type Store struct{ tables Tables }
+type Store struct {
+	header
+	users table[*user]
+	roles table[*role]
+}
 
-// Load returns the store that has these tables.
-func Load(t Tables) *Store { return &Store{t} }
+type header struct {
+	enabled  bool
+	revision Revision
+	// disabled is when auth was last turned off. Simple tokens from before are void.
+	disabled Revision
+}
+
+type user struct {
+	name       string
+	hash       []byte
+	noPassword bool
+	roles      []string // sorted
+	// since is when the password was set. Simple tokens from before are void.
+	since Revision
+}
+
+func (u *user) key() string { return u.name }
+
+func (u *user) has(role string) bool {
+	_, found := slices.BinarySearch(u.roles, role)
+	return found
+}
+
+type role struct {
+	name        string
+	permissions []*authpb.Permission // as granted, by key
+	read, write ranges
+}
+
+func newRole(name string, permissions []*authpb.Permission) *role {
+	return &role{name, permissions, merge(permissions, read), merge(permissions, write)}
+}
+
+func (r *role) key() string { return r.name }
+
+// table is rows by name. Changes are rare, so each copies it, and readers need no lock.
+type table[Row interface{ key() string }] []Row
+
+func (t table[Row]) search(name string) (int, bool) {
+	return slices.BinarySearchFunc(t, name, func(r Row, name string) int { return strings.Compare(r.key(), name) })
+}
+
+// get returns nil for a row that is not there.
+func (t table[Row]) get(name string) (row Row) {
+	if i, found := t.search(name); found {
+		row = t[i]
+	}
+	return row
+}
+
+func (t table[Row]) with(rows []Row, without []string) table[Row] {
+	if len(rows)+len(without) == 0 {
+		return t
+	}
+	t = slices.Clone(t)
+	for _, row := range rows {
+		if i, found := t.search(row.key()); found {
+			t[i] = row
+		} else {
+			t = slices.Insert(t, i, row)
+		}
+	}
+	return slices.DeleteFunc(t, func(row Row) bool { return slices.Contains(without, row.key()) })
+}
+
+func (t table[Row]) names() (names []string) {
+	for _, row := range t {
+		names = append(names, row.key())
+	}
+	return names
+}
+
+var newCluster = &Store{header: header{revision: 1}}
+
+func (s *Store) orNew() *Store {
+	if s == nil {
+		return newCluster
+	}
+	return s
+}
+
+// Load returns the store that has these tables, which may be in any order.
+func Load(t Tables) *Store {
+	c := Change{header: header{enabled: t.Enabled, revision: max(Revision(t.Revision), 1)}}
+	for _, u := range t.Users {
+		c.users = append(c.users, &user{
+			name: string(u.Name), hash: u.Password, noPassword: u.Options.GetNoPassword(), roles: slices.Sorted(slices.Values(u.Roles)),
+		})
+	}
+	for _, r := range t.Roles {
+		c.roles = append(c.roles, newRole(string(r.Name), r.KeyPermission))
+	}
+	return newCluster.Apply(c)
+}
 
 // Tables returns what Load takes. The caller must not change it.
 func (s *Store) Tables() Tables {
-	if s == nil {
-		return Tables{Revision: 1}
+	s = s.orNew()
+	t := Tables{Enabled: s.enabled, Revision: uint64(s.revision)}
+	for _, u := range s.users {
+		t.Users = append(t.Users, &authpb.User{
+			Name: []byte(u.name), Password: u.hash, Roles: u.roles, Options: &authpb.UserAddOptions{NoPassword: u.noPassword},
+		})
 	}
-	return s.tables
+	for _, r := range s.roles {
+		t.Roles = append(t.Roles, &authpb.Role{Name: []byte(r.name), KeyPermission: r.permissions})
+	}
+	return t
+}
+
+// Enabled reports whether auth is on.
+func (s *Store) Enabled() bool { return s != nil && s.enabled }
+
+// Revision is that of the last change.
+func (s *Store) Revision() Revision { return s.orNew().revision }
+
+// Users returns the users' names, sorted.
+func (s *Store) Users() []string { return s.orNew().users.names() }
+
+// Roles returns the roles' names, sorted.
+func (s *Store) Roles() []string { return s.orNew().roles.names() }
+
+// RolesOf returns a user's roles, which the caller must not change.
+func (s *Store) RolesOf(name string) ([]string, error) {
+	u := s.orNew().users.get(name)
+	if u == nil {
+		return nil, ErrUserNotFound
+	}
+	return u.roles, nil
+}
+
+// PermissionsOf returns a role's permissions, which the caller must not change.
+func (s *Store) PermissionsOf(name string) ([]*authpb.Permission, error) {
+	switch r := s.orNew().roles.get(name); {
+	case r == nil:
+		return nil, ErrRoleNotFound
+	case name == root:
+		return []*authpb.Permission{{PermType: authpb.Permission_READWRITE, RangeEnd: []byte{0}}}, nil
+	default:
+		return r.permissions, nil
+	}
 }

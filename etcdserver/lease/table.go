@@ -79,6 +79,15 @@ func (t *Table) Keys(id mvcc.LeaseID) iter.Seq[Key] {
 	}
 }
 
+// KeyFrom returns a lease's lowest key that is not below from, if it has one.
+func (t *Table) KeyFrom(id mvcc.LeaseID, from []byte) (key []byte, found bool) {
+	t.keys.Ascend(Key{Lease: id, Key: from}, func(k Key) bool {
+		key, found = k.Key, k.Lease == id
+		return false
+	})
+	return key, found
+}
+
 // Renew starts a lease's TTL anew, and creates the lease if need be.
 func (t *Table) Renew(id mvcc.LeaseID, ttl int64) {
 	old, _ := t.Get(id)
