@@ -30,7 +30,17 @@ type Dir struct {
 	locked *os.File
 	// record is nil until the directory belongs to a node.
 	record *record
+	// wal is nil if the log is within the directory.
+	wal *walDir
 }
+
+// role is how messages name a directory, and the flag that chooses it.
+type role struct{ name, flag string }
+
+var (
+	dataRole = role{"data directory", "--data-dir"}
+	walRole  = role{"WAL directory", "--wal-dir"}
+)
 
 // Open locks the directory and reads whose it is. It writes nothing, so a
 // directory that it refuses stays as it was, and a missing one stays missing.
@@ -59,14 +69,16 @@ func (d *Dir) acquire() error {
 	return nil
 }
 
+func lock(path string) (*os.File, error) { return dataRole.lock(path) }
+
 // lock locks the directory itself, because a lock file would be a write.
-func lock(path string) (*os.File, error) {
+func (r role) lock(path string) (*os.File, error) {
 	f, err := os.OpenFile(path, os.O_RDONLY|unix.O_DIRECTORY, 0)
 	if errors.Is(err, unix.ENOTDIR) {
-		return nil, fmt.Errorf("data directory %q is not a directory; choose another --data-dir", path)
+		return nil, fmt.Errorf("%s %q is not a directory; choose another %s", r.name, path, r.flag)
 	}
 	if err != nil {
-		return nil, fmt.Errorf("cannot open the data directory: %w; fix its permissions or choose another --data-dir", err)
+		return nil, fmt.Errorf("cannot open the %s: %w; fix its permissions or choose another %s", r.name, err, r.flag)
 	}
 	err = unix.Flock(int(f.Fd()), unix.LOCK_EX|unix.LOCK_NB)
 	if err == nil {
@@ -74,9 +86,9 @@ func lock(path string) (*os.File, error) {
 	}
 	_ = f.Close() // Nothing was written through it.
 	if errors.Is(err, unix.EWOULDBLOCK) {
-		return nil, fmt.Errorf("data directory %q is in use by another process; stop that process or choose another --data-dir", path)
+		return nil, fmt.Errorf("%s %q is in use by another process; stop that process or choose another %s", r.name, path, r.flag)
 	}
-	return nil, fmt.Errorf("cannot lock data directory %q: %w; choose a --data-dir on a file system that supports flock", path, err)
+	return nil, fmt.Errorf("cannot lock %s %q: %w; choose a %s on a file system that supports flock", r.name, path, err, r.flag)
 }
 
 // inspect returns the directory's record, or nil if it holds no node's data.
@@ -88,7 +100,7 @@ func inspect(path string) (*record, error) {
 	if holds(etcdFolder) {
 		return nil, fmt.Errorf("data directory %q was written by etcd (it holds %s/), whose files hmetcd cannot read; choose another --data-dir", path, etcdFolder)
 	}
-	r, err := readRecord(path)
+	r, err := readEnvelope[record](dataRole, path, recordFile)
 	if !errors.Is(err, fs.ErrNotExist) {
 		return r, err
 	}
@@ -123,7 +135,10 @@ func (d *Dir) Create(id Identity) error {
 	if d.record != nil {
 		return fmt.Errorf("data directory %q already belongs to %q; start again to use it or choose another --data-dir", d.path, d.record.Name)
 	}
-	return d.save(newRecord(id))
+	if err := d.save(newRecord(id)); err != nil {
+		return err
+	}
+	return d.claimWAL(0)
 }
 
 // makeDir is os.MkdirAll whose result survives a power cut.
@@ -154,28 +169,28 @@ func (d *Dir) NextBoot(now time.Time) (uint64, error) {
 	}
 	next := *d.record
 	next.Boot = max(next.Boot+1, uint64(max(now.UnixNano(), 0)))
+	if d.wal != nil {
+		next.WALDir = d.wal.path
+	}
+	if err := d.claimWAL(d.record.Boot, next.Boot); err != nil {
+		return 0, err
+	}
 	if err := d.save(&next); err != nil {
 		return 0, err
 	}
-	return next.Boot, nil
+	return next.Boot, d.claimWAL(next.Boot)
 }
 
 // Booted reports whether NextBoot has ever succeeded for this directory.
 func (d *Dir) Booted() bool { return d.record != nil && d.record.Boot != 0 }
 
 func (d *Dir) save(r *record) error {
-	if err := r.write(d.locked); err != nil {
+	if err := writeEnvelope(d.locked, recordFile, r); err != nil {
 		return fmt.Errorf("cannot write to the data directory: %w; check its permissions and free space", err)
 	}
 	d.record = r
 	return nil
 }
-
-// PlaceWAL keeps the log at path, if that is not empty. It comes before Create and WAL.
-func (d *Dir) PlaceWAL(string) error { return nil }
-
-// WAL is the path of the folder for every group's log.
-func (d *Dir) WAL() string { return filepath.Join(d.path, walFolder) }
 
 // Journal is the path of the folder for the journal's checkpoints.
 func (d *Dir) Journal() string { return filepath.Join(d.path, journalFolder) }
@@ -183,12 +198,18 @@ func (d *Dir) Journal() string { return filepath.Join(d.path, journalFolder) }
 // Store is the path of the folder for Badger.
 func (d *Dir) Store() string { return filepath.Join(d.path, storeFolder) }
 
-// Close releases the lock.
+// Close releases the locks.
 func (d *Dir) Close() error {
-	if d.locked == nil {
+	if d.wal == nil {
+		return unlock(&d.locked)
+	}
+	return errors.Join(unlock(&d.wal.locked), unlock(&d.locked))
+}
+
+func unlock(locked **os.File) error {
+	f := *locked
+	if *locked = nil; f == nil {
 		return nil
 	}
-	locked := d.locked
-	d.locked = nil
-	return locked.Close()
+	return f.Close()
 }

@@ -158,7 +158,7 @@ func TestNoFlippedBitChangesTheIdentity(t *testing.T) {
 	must(t, err)
 	for bit := range 8 * len(data) {
 		data[bit/8] ^= 1 << (bit % 8)
-		if r, err := decodeRecord(data); err == nil && !reflect.DeepEqual(r.identity(), sample) {
+		if r, err := decodeEnvelope[record](data); err == nil && !reflect.DeepEqual(r.identity(), sample) {
 			t.Fatalf("bit %d gives %+v", bit, r.identity())
 		}
 		data[bit/8] ^= 1 << (bit % 8)

@@ -1,0 +1,93 @@
+package datadir
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"io"
+	"os"
+	"path/filepath"
+)
+
+// envelope is the whole of a file that names a node. Only Format is promised to every format.
+type envelope struct {
+	Format int `json:"format"`
+	// Checksum covers Node without its white space. One wrong digit in an ID
+	// would otherwise make this node another.
+	Checksum uint32          `json:"checksum"`
+	Node     json.RawMessage `json:"node"`
+}
+
+// readEnvelope returns an error that is fs.ErrNotExist if dir has no such file.
+func readEnvelope[N any](r role, dir, name string) (*N, error) {
+	path := filepath.Join(dir, name)
+	data, err := readBounded(path)
+	if err != nil {
+		return nil, fmt.Errorf("cannot read the %s: %w; fix its permissions or choose another %s", r.name, err, r.flag)
+	}
+	var version struct{ Format int }
+	if json.Unmarshal(data, &version) == nil && version.Format > format {
+		return nil, fmt.Errorf("%s %q has format %d, newer than this build's %d; run a newer hmetcd or choose another %s", r.name, dir, version.Format, format, r.flag)
+	}
+	node, err := decodeEnvelope[N](data)
+	if err != nil {
+		return nil, fmt.Errorf("%q is damaged (%w); restore it from a backup or choose another %s", path, err, r.flag)
+	}
+	return node, nil
+}
+
+func readBounded(path string) ([]byte, error) {
+	f, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	data, err := io.ReadAll(io.LimitReader(f, maxRecordBytes))
+	return data, cmp.Or(err, f.Close())
+}
+
+func decodeEnvelope[N any](data []byte) (*N, error) {
+	var compact bytes.Buffer
+	if err := json.Compact(&compact, data); err != nil {
+		return nil, err
+	}
+	var e envelope
+	if err := json.Unmarshal(compact.Bytes(), &e); err != nil {
+		return nil, err
+	}
+	if e.Format != format {
+		return nil, errors.New("no known format")
+	}
+	if crc32.ChecksumIEEE(e.Node) != e.Checksum {
+		return nil, errors.New("wrong checksum")
+	}
+	node := new(N)
+	return node, json.Unmarshal(e.Node, node)
+}
+
+// writeEnvelope replaces a file of dir, so that a crash leaves the old one or the new.
+func writeEnvelope[N any](dir *os.File, name string, n N) error {
+	node, err := json.Marshal(n)
+	if err != nil {
+		return err
+	}
+	data, err := json.MarshalIndent(envelope{Format: format, Checksum: crc32.ChecksumIEEE(node), Node: node}, "", "  ")
+	if err != nil {
+		return err
+	}
+	path := filepath.Join(dir.Name(), name)
+	f, err := os.OpenFile(path+".tmp", os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
+	if err != nil {
+		return err
+	}
+	_, err = f.Write(append(data, '\n'))
+	if err := cmp.Or(err, f.Sync(), f.Close()); err != nil {
+		return err
+	}
+	if err := os.Rename(f.Name(), path); err != nil {
+		return err
+	}
+	return dir.Sync()
+}
