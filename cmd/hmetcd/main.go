@@ -34,7 +34,9 @@ func usagef(cmd *cobra.Command, format string, args ...any) error {
 }
 
 func main() {
-	err := newCommand().Execute()
+	root := newCommand()
+	root.SetArgs(config.TwoDashes(os.Args[1:]))
+	err := root.Execute()
 	if err == nil {
 		return
 	}
@@ -53,11 +55,11 @@ func newCommand() *cobra.Command {
 		Short: "Run a member of a cluster that etcd's clients use unchanged",
 		Args:  arguments(),
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			c, err := config.Parse(config.Given(cmd.Flags()))
+			c, err := config.Load(cmd.Flags(), os.Environ())
 			if err != nil {
 				return err
 			}
-			return serve(c.LogLevel, func(ctx context.Context, log *slog.Logger) (node, error) { return embed.Start(ctx, c, log) })
+			return serve(c, func(ctx context.Context, log *slog.Logger) (node, error) { return embed.Start(ctx, c, log) })
 		},
 		Version:           version(),
 		SilenceErrors:     true,
@@ -68,6 +70,8 @@ func newCommand() *cobra.Command {
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error { return usagef(cmd, "%v", err) })
 	root.Flags().SortFlags = false
 	config.AddFlags(root.Flags())
+	// Cobra's own would take -v, which etcd ignores.
+	root.Flags().Bool("version", false, "print the versions and exit")
 	root.AddCommand(regionCommand(), storeCommand(), snapshotCommand())
 	return root
 }

@@ -9,20 +9,28 @@ import (
 	"runtime"
 	"syscall"
 
+	"github.com/coreos/go-systemd/v22/daemon"
 	"google.golang.org/grpc/grpclog"
 
+	"github.com/hmetcd/hmetcd/compat/config"
 	"github.com/hmetcd/hmetcd/compat/logging"
 )
 
 // node is a member or a store that has started.
 type node interface {
-	Run(context.Context) error
+	Run(ctx context.Context, ready func()) error
 }
 
-func serve(level slog.Level, start func(context.Context, *slog.Logger) (node, error)) error {
+func serve(c *config.Config, start func(context.Context, *slog.Logger) (node, error)) error {
 	defer runtime.KeepAlive(ballast())
 	ctx := untilSignal()
-	log := logging.New(os.Stderr, level)
+	log, err := logging.Open(c.Log, c.LogLevel)
+	if err != nil {
+		return err
+	}
+	for _, n := range c.Notices {
+		log.Warn(n.Message, "setting", n.Setting, "reason", n.Reason)
+	}
 	grpclog.SetLoggerV2(grpclog.NewLoggerV2(io.Discard, io.Discard, slog.NewLogLogger(log.Handler(), slog.LevelError).Writer()))
 
 	server, err := start(ctx, log)
@@ -31,14 +39,25 @@ func serve(level slog.Level, start func(context.Context, *slog.Logger) (node, er
 	case ctx.Err() != nil:
 		return nil
 	default:
+		// The caller says why on stderr, where the log's reader may not look.
+		if !c.Log.OnStderr() {
+			log.Log(ctx, logging.LevelFatal, "failed to start", "error", err)
+		}
 		return err
 	}
-	if err := server.Run(ctx); err != nil {
+	if err := server.Run(ctx, func() { notifyReady(log) }); err != nil {
 		log.Log(ctx, logging.LevelFatal, "stopped by a failure", "error", err)
 		return errLogged
 	}
 	log.Info("stopped")
 	return nil
+}
+
+// notifyReady ends systemd's wait for a unit of Type=notify.
+func notifyReady(log *slog.Logger) {
+	if _, err := daemon.SdNotify(false, daemon.SdNotifyReady); err != nil {
+		log.Error("failed to notify systemd", "error", err)
+	}
 }
 
 // untilSignal returns a context that the first SIGTERM or SIGINT ends. The

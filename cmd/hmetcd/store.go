@@ -5,8 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"net"
 	"net/url"
+	"os"
 	"slices"
 	"strconv"
 	"strings"
@@ -32,11 +32,11 @@ func runStoreCommand() *cobra.Command {
 		Short: "Run a store that has been added",
 		Args:  arguments(),
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			c, err := config.ParseStore(config.Given(cmd.Flags()))
+			c, err := config.LoadStore(cmd.Flags(), os.Environ())
 			if err != nil {
 				return err
 			}
-			return serve(c.LogLevel, func(ctx context.Context, log *slog.Logger) (node, error) { return embed.StartStore(ctx, c, log) })
+			return serve(c.Config, func(ctx context.Context, log *slog.Logger) (node, error) { return embed.StartStore(ctx, c, log) })
 		},
 	}
 	cmd.Flags().SortFlags = false
@@ -82,8 +82,12 @@ func addStore(ctx context.Context, c *regionclient.Client, name string, urls con
 	}
 	command := fmt.Sprintf("hmetcd store run --join %s --name %s --listen-peer-urls %s",
 		shellWord(strings.Join(join, ",")), shellWord(name), shellWord(strings.Join(listenable(urls), ",")))
+	text := fmt.Sprintf("Added store %s with ID %x. Start it with:\n\n%s\n", cell(name), added.Id, command)
+	if clientURLs, _ := config.Endpoints(strings.Join(join, ","), false); urls.Secure() || clientURLs.Secure() {
+		text += "\nFor TLS, add the --peer-* flags that the members have, and --cacert, --cert and --key for --join.\n"
+	}
 	return result{
-		fmt.Sprintf("Added store %s with ID %x. Start it with:\n\n%s\n", cell(name), added.Id, command),
+		text,
 		struct {
 			ID      uint64 `json:"id"`
 			Command string `json:"command"`
@@ -93,12 +97,14 @@ func addStore(ctx context.Context, c *regionclient.Client, name string, urls con
 
 // listenable puts every address in place of host names, which cannot be listened on.
 func listenable(urls config.URLs) (listen []string) {
-	named := func(u *url.URL) bool { return u.Hostname() != "localhost" && net.ParseIP(u.Hostname()) == nil }
-	if !slices.ContainsFunc(urls, named) {
+	if !slices.ContainsFunc(urls, func(u *url.URL) bool { return !config.Listenable(u) }) {
 		return urls.Strings()
 	}
 	for _, u := range urls {
-		listen = append(listen, "http://0.0.0.0:"+u.Port())
+		if network, _ := config.Address(u); network == "tcp" {
+			u = &url.URL{Scheme: u.Scheme, Host: "0.0.0.0:" + u.Port()}
+		}
+		listen = append(listen, u.String())
 	}
 	slices.Sort(listen)
 	return slices.Compact(listen)

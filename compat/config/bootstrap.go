@@ -23,26 +23,19 @@ const resolveTimeout = 5 * time.Second
 // with the IDs that etcd would choose. It fails with an *Error, which matters
 // only if the directory is new.
 func (c *Config) Bootstrap(ctx context.Context) (datadir.Identity, error) {
-	return c.bootstrap(ctx, net.DefaultResolver.LookupHost)
+	return c.bootstrap(ctx, net.DefaultResolver)
 }
 
-type lookupHost func(ctx context.Context, host string) (addrs []string, err error)
-
-func (c *Config) bootstrap(ctx context.Context, lookup lookupHost) (datadir.Identity, error) {
-	members, err := parseCluster(c.InitialCluster)
+func (c *Config) bootstrap(ctx context.Context, r resolver) (datadir.Identity, error) {
+	find := c.listedMembers
+	if c.SRVDomain != "" {
+		find = c.discover
+	}
+	members, err := find(ctx, r)
 	if err != nil {
 		return datadir.Identity{}, err
 	}
-	own, ok := members[c.Name]
-	if !ok {
-		return datadir.Identity{}, errorf("--initial-cluster has no member named %q; add %q to it or change --name", c.Name, c.alone())
-	}
-	if !c.Existing && !sameAddresses(ctx, own, c.AdvertisePeerURLs, lookup) {
-		return datadir.Identity{}, errorf("--initial-cluster gives %q the URLs %s, but --initial-advertise-peer-urls is %s; make them the same",
-			c.Name, own, c.AdvertisePeerURLs)
-	}
-
-	id := datadir.Identity{Name: c.Name, Node: memberID(own, c.Token)}
+	id := datadir.Identity{Name: c.Name, Node: memberID(members[c.Name], c.Token)}
 	for name, urls := range members {
 		id.Peers = append(id.Peers, datadir.Peer{ID: memberID(urls, c.Token), Name: name, URLs: urls.Strings()})
 	}
@@ -53,6 +46,22 @@ func (c *Config) bootstrap(ctx context.Context, lookup lookupHost) (datadir.Iden
 	}
 	id.Cluster = digest(ids)
 	return id, nil
+}
+
+func (c *Config) listedMembers(ctx context.Context, r resolver) (map[string]URLs, error) {
+	members, err := parseCluster(c.InitialCluster)
+	if err != nil {
+		return nil, err
+	}
+	own, ok := members[c.Name]
+	if !ok {
+		return nil, errorf("--initial-cluster has no member named %q; add %q to it or change --name", c.Name, c.alone())
+	}
+	if !c.Existing && !sameAddresses(ctx, own, c.AdvertisePeerURLs, r) {
+		return nil, errorf("--initial-cluster gives %q the URLs %s, but --initial-advertise-peer-urls is %s; make them the same",
+			c.Name, own, c.AdvertisePeerURLs)
+	}
+	return members, nil
 }
 
 func memberID(urls URLs, token string) raftimpl.NodeID {
@@ -77,7 +86,7 @@ func parseCluster(list string) (map[string]URLs, error) {
 		if name = strings.TrimSpace(name); !ok || name == "" {
 			return nil, errorf("invalid --initial-cluster item %q: write it as name=http://host:port", item)
 		}
-		u, err := parseURL(strings.TrimSpace(text))
+		u, err := ParseURL(strings.TrimSpace(text))
 		if err != nil {
 			return nil, errorf("invalid --initial-cluster item %q: %v", item, err)
 		}
@@ -91,7 +100,7 @@ func parseCluster(list string) (map[string]URLs, error) {
 }
 
 // sameAddresses lets a name in one list stand for its address in the other.
-func sameAddresses(ctx context.Context, a, b URLs, lookup lookupHost) bool {
+func sameAddresses(ctx context.Context, a, b URLs, r resolver) bool {
 	if a.String() == b.String() {
 		return true
 	}
@@ -100,20 +109,24 @@ func sameAddresses(ctx context.Context, a, b URLs, lookup lookupHost) bool {
 	resolve := func(urls URLs) map[string]bool {
 		found := map[string]bool{}
 		for _, u := range urls {
-			found[net.JoinHostPort(address(ctx, u.Hostname(), lookup), u.Port())] = true
+			if isUnix(u) {
+				found[u.String()] = true
+			} else {
+				found[net.JoinHostPort(address(ctx, u.Hostname(), r), u.Port())] = true
+			}
 		}
 		return found
 	}
 	return maps.Equal(resolve(a), resolve(b))
 }
 
-// address returns a host's first address, or the host if it has none.
-func address(ctx context.Context, host string, lookup lookupHost) string {
+// address returns the least of a host's addresses, which DNS gives in any order, or the host if it has none.
+func address(ctx context.Context, host string, r resolver) string {
 	if ip, err := netip.ParseAddr(host); err == nil {
 		return ip.String()
 	}
-	if addrs, err := lookup(ctx, host); err == nil && len(addrs) > 0 {
-		return addrs[0]
+	if addrs, err := r.LookupHost(ctx, host); err == nil && len(addrs) > 0 {
+		return slices.Min(addrs)
 	}
 	return host
 }

@@ -4,8 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
+	"net"
 	"os"
+	"reflect"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -13,14 +15,24 @@ import (
 	"github.com/spf13/pflag"
 )
 
-func parseArgs(t *testing.T, args ...string) (*Config, error) {
+func parseFlags(t *testing.T, define func(*pflag.FlagSet), args []string) *pflag.FlagSet {
 	t.Helper()
 	flags := pflag.NewFlagSet("", pflag.ContinueOnError)
-	AddFlags(flags)
-	if err := flags.Parse(args); err != nil {
-		t.Fatal(err)
+	define(flags)
+	if err := flags.Parse(TwoDashes(args)); err != nil || flags.NArg() > 0 {
+		t.Fatal(err, flags.Args())
 	}
-	return parse(Given(flags), func() string { return "192.0.2.7" })
+	return flags
+}
+
+func loadWith(t *testing.T, environ []string, args ...string) (*Config, error) {
+	t.Helper()
+	return load(parseFlags(t, AddFlags, args), environ, func() string { return "192.0.2.7" })
+}
+
+func parseArgs(t *testing.T, args ...string) (*Config, error) {
+	t.Helper()
+	return loadWith(t, nil, args...)
 }
 
 func mustParse(t *testing.T, args ...string) *Config {
@@ -32,12 +44,29 @@ func mustParse(t *testing.T, args ...string) *Config {
 	return c
 }
 
-func lookup(_ context.Context, host string) ([]string, error) {
-	if host == "a.example" {
-		return []string{"192.0.2.1"}, nil
-	}
-	return nil, errors.New("no such host")
+// zone is a resolver with fixed answers. A nil list of records is a server's failure.
+type zone struct {
+	hosts   map[string][]string
+	records map[string][]*net.SRV
 }
+
+func (z zone) LookupHost(_ context.Context, host string) ([]string, error) {
+	if addrs, ok := z.hosts[host]; ok {
+		return addrs, nil
+	}
+	return nil, &net.DNSError{Err: "no such host", Name: host, IsNotFound: true}
+}
+
+func (z zone) LookupSRV(_ context.Context, service, proto, domain string) (string, []*net.SRV, error) {
+	name := "_" + service + "._" + proto + "." + domain
+	records, ok := z.records[name]
+	if records == nil {
+		return "", nil, &net.DNSError{Err: "server misbehaving", Name: name, IsNotFound: !ok}
+	}
+	return name, records, nil
+}
+
+var lookup = zone{hosts: map[string][]string{"a.example": {"192.0.2.1"}}}
 
 func wantRefusal(t *testing.T, args string, err error, want string) {
 	t.Helper()
@@ -46,32 +75,40 @@ func wantRefusal(t *testing.T, args string, err error, want string) {
 	}
 }
 
-func TestDefaultsAreEtcds(t *testing.T) {
-	const want = "{Name:default DataDir:default.etcd ListenClientURLs:http://localhost:2379 AdvertiseClientURLs:http://localhost:2379 " +
-		"ListenPeerURLs:http://localhost:2380 AdvertisePeerURLs:http://localhost:2380 InitialCluster:default=http://localhost:2380 " +
-		"Existing:false Token:etcd-cluster Heartbeat:100ms ElectionTimeout:1s SnapshotCount:10000 CatchUpEntries:5000 " +
-		"MaxRequestBytes:1572864 MaxTxnOps:128 QuotaBytes:0 " +
-		"Placement:{SplitBytes:67108864 MergeBytes:10000000 MergeDelay:10m0s MergeTimeout:3s Replicas:0 RebuildDelay:1m0s} " +
-		"ProgressInterval:10m0s KeepaliveMinTime:5s KeepaliveInterval:2h0m0s " +
-		"KeepaliveTimeout:20s LogLevel:INFO}"
-	zeros := []string{"--snapshot-count=0", "--snapshot-catchup-entries=0", "--watch-progress-notify-interval=0", "--data-dir="}
-	for _, args := range [][]string{nil, zeros} {
-		if got := fmt.Sprintf("%+v", *mustParse(t, args...)); got != want {
-			t.Errorf("%v: got %s", args, got)
+// describe lists the fields that differ from base's, with their values.
+func describe(c, base *Config) string {
+	var fields []string
+	var walk func(prefix string, v, base reflect.Value)
+	walk = func(prefix string, v, base reflect.Value) {
+		for i := range v.NumField() {
+			name, field := prefix+v.Type().Field(i).Name, v.Field(i)
+			if field.Kind() == reflect.Struct {
+				walk(name+".", field, base.Field(i))
+			} else if text := fmt.Sprint(field); name != "Notices" && text != fmt.Sprint(base.Field(i)) {
+				fields = append(fields, name+"="+text)
+			}
 		}
 	}
+	walk("", reflect.ValueOf(*c), reflect.ValueOf(*base))
+	return strings.Join(fields, " ")
 }
 
-func TestEachFlagSetsItsOwnField(t *testing.T) {
-	c := mustParse(t, strings.Fields(`--name=n --data-dir=d --listen-client-urls=http://[::1]:1 --advertise-client-urls=http://h:2
-		--listen-peer-urls=http://127.0.0.1:3 --initial-advertise-peer-urls=http://h:4 --initial-cluster=c --initial-cluster-state=existing
-		--initial-cluster-token=t --heartbeat-interval=5 --election-timeout=25 --snapshot-count=6 --snapshot-catchup-entries=7
-		--max-request-bytes=8 --max-txn-ops=9 --quota-backend-bytes=-10 --watch-progress-notify-interval=11s --grpc-keepalive-min-time=12s
-		--grpc-keepalive-interval=13s --grpc-keepalive-timeout=14s --log-level=debug --region-split-bytes=16 --region-merge-bytes=15
-		--region-merge-delay=17s --region-merge-timeout=18s --region-replicas=19 --region-rebuild-delay=20s`)...)
-	const want = "{n d http://[::1]:1 http://h:2 http://127.0.0.1:3 http://h:4 c true t 5ms 25ms 6 7 8 9 -10 {16 15 17s 18s 19 20s} 11s 12s 13s 14s DEBUG}"
-	if got := fmt.Sprint(*c); got != want {
-		t.Fatalf("got %s", got)
+func TestDefaultsAreEtcds(t *testing.T) {
+	const want = "Name=default DataDir=default.etcd ListenClientURLs=http://localhost:2379 AdvertiseClientURLs=http://localhost:2379 " +
+		"ListenPeerURLs=http://localhost:2380 AdvertisePeerURLs=http://localhost:2380 TLSMinVersion=771 SelfSignedYears=1 " +
+		"Auth.Token=simple Auth.TokenTTL=5m0s Auth.BcryptCost=10 CORS=[*] HostWhitelist=[*] EnableGateway=true StrictReconfig=true " +
+		"MaxLearners=1 MaxConcurrentStreams=4294967295 InitialCluster=default=http://localhost:2380 Token=etcd-cluster " +
+		"Heartbeat=100ms ElectionTimeout=1s SnapshotCount=10000 CatchUpEntries=5000 MaxRequestBytes=1572864 MaxTxnOps=128 " +
+		"Placement.SplitBytes=67108864 Placement.MergeBytes=10000000 Placement.MergeDelay=10m0s Placement.MergeTimeout=3s " +
+		"Placement.RebuildDelay=1m0s ProgressInterval=10m0s KeepaliveMinTime=5s KeepaliveInterval=2h0m0s KeepaliveTimeout=20s " +
+		"Log.Outputs=[default]"
+	zeros := strings.Fields(`--snapshot-count=0 --snapshot-catchup-entries=0 --watch-progress-notify-interval=0 --data-dir=
+		--auth-token-ttl=0 --self-signed-cert-validity=0 --cors= --host-whitelist= --listen-metrics-urls=`)
+	for _, args := range [][]string{nil, zeros} {
+		c := mustParse(t, args...)
+		if got := describe(c, new(Config)); got != want || len(c.Notices) > 0 {
+			t.Errorf("%v: got %s, %v", args, got, c.Notices)
+		}
 	}
 }
 
@@ -100,21 +137,36 @@ func TestTheDefaultMergeSizeFollowsASmallSplitSize(t *testing.T) {
 	}
 }
 
+func loadStore(t *testing.T, environ []string, args ...string) (*Store, error) {
+	t.Helper()
+	return LoadStore(parseFlags(t, AddStoreFlags, args), environ)
+}
+
 func TestStoreSettings(t *testing.T) {
-	given := map[string]string{"name": "s", "join": "b:2, http://a:1", "listen-peer-urls": "http://127.0.0.1:3", "heartbeat-interval": "20"}
-	s, err := ParseStore(given)
+	required := []string{"--name=s", "--join=b:2, http://a:1", "--listen-peer-urls=http://127.0.0.1:3"}
+	s, err := loadStore(t, []string{"ETCD_HEARTBEAT_INTERVAL=20"}, required...)
 	if err != nil || s.Join.String() != "http://a:1,http://b:2" || s.DataDir != "s.etcd" || s.Heartbeat != 20*time.Millisecond {
 		t.Fatalf("got %+v, %v", s, err)
 	}
-	for _, flag := range []string{"name", "join", "listen-peer-urls"} {
-		without := maps.Clone(given)
-		delete(without, flag)
-		_, err := ParseStore(without)
-		wantRefusal(t, "no "+flag, err, "a store needs --"+flag)
+	for i, arg := range required {
+		flag, _, _ := strings.Cut(arg, "=")
+		_, err := loadStore(t, nil, slices.Delete(slices.Clone(required), i, i+1)...)
+		wantRefusal(t, "no "+flag, err, "a store needs "+flag)
 	}
-	given["join"] = "https://a:1"
-	_, err = ParseStore(given)
-	wantRefusal(t, "TLS", err, `invalid --join "https://a:1": TLS`)
+	s, err = loadStore(t, []string{"ETCD_USER=root:a:b"}, append(required, "-cacert", "ca.pem")...)
+	if name, password := s.Client.Login(); err != nil || s.Join.String() != "http://a:1,https://b:2" || name != "root" || password != "a:b" {
+		t.Fatalf("got %+v, %v", s, err)
+	}
+	for arg, want := range map[string]string{
+		"--join=ftp://a:1":                       `invalid --join "ftp://a:1"`,
+		"--cert=c":                               "--cert and --key go together",
+		"--user=root":                            "needs a password",
+		"--password=p":                           "needs --user",
+		"--listen-peer-urls=https://127.0.0.1:3": "needs --peer-cert-file",
+	} {
+		_, err = loadStore(t, nil, append(required, arg)...)
+		wantRefusal(t, arg, err, want)
+	}
 }
 
 func TestDefaultInterface(t *testing.T) {
@@ -131,8 +183,8 @@ func TestBadSettings(t *testing.T) {
 		"--name=": "invalid --name",
 		"--listen-client-urls=http://127.0.0.1:1":    "--advertise-client-urls is not",
 		"--listen-peer-urls=,":                       "at least one URL",
-		"--listen-peer-urls=https://127.0.0.1:1":     "TLS is not supported",
-		"--listen-peer-urls=unix:///run/s":           "sockets in the file system",
+		"--listen-peer-urls=https://127.0.0.1:1":     "needs --peer-cert-file and --peer-key-file, or --peer-auto-tls",
+		"--listen-peer-urls=unix://":                 "path/of/the/socket",
 		"--listen-peer-urls=http://h:1":              "use an IP address",
 		"--advertise-client-urls=h:1":                "http://host:port",
 		"--advertise-client-urls=127.0.0.1:1":        "http://host:port",
@@ -167,7 +219,7 @@ func TestBadInitialClustersAreLeftToBootstrap(t *testing.T) {
 		"":                                    `no member named "a"`,
 		"b=http://192.0.2.1:1":                `no member named "a"`,
 		"http://192.0.2.1:1":                  "name=http://host:port",
-		"a=https://192.0.2.1:1":               "TLS",
+		"a=ftp://192.0.2.1:1":                 "https://host:port",
 		"a=http://192.0.2.1:2":                "make them the same",
 		"a=http://b.example:1":                "make them the same",
 		"a=http://192.0.2.1:1,a=http://h:1":   "make them the same",
@@ -213,17 +265,21 @@ func TestAMembersIDComesFromTheInitialCluster(t *testing.T) {
 }
 
 func TestEverySettingIsDocumented(t *testing.T) {
-	page, err := os.ReadFile("../../docs/configuration.md")
-	if err != nil {
-		t.Fatal(err)
-	}
-	for _, s := range settings {
-		row := "| `--" + s.name + "` |"
-		if s.fallback != "" {
-			row += " `" + s.fallback + "`"
+	var pages string
+	for _, name := range []string{"configuration", "tls"} {
+		page, err := os.ReadFile("../../docs/" + name + ".md")
+		if err != nil {
+			t.Fatal(err)
 		}
-		if !strings.Contains(string(page), row) {
-			t.Errorf("no row begins %s", row)
+		pages += string(page)
+	}
+	for _, s := range new(draft).memberSettings() {
+		want := "`--" + s.name + "`"
+		if s.usage != "" && s.fallback != "" {
+			want = "| " + want + " | `" + s.fallback + "`"
+		}
+		if !strings.Contains(pages, want) {
+			t.Errorf("no page has %s", want)
 		}
 	}
 }

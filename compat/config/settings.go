@@ -1,13 +1,10 @@
 package config
 
 import (
-	"errors"
-	"fmt"
 	"math"
+	"slices"
 	"strconv"
 	"time"
-
-	"github.com/spf13/pflag"
 
 	"github.com/hmetcd/hmetcd/compat/logging"
 )
@@ -21,158 +18,183 @@ const (
 	defaultCatchUpEntries   = 5000
 	defaultProgressInterval = 10 * time.Minute
 	minProgressInterval     = 100 * time.Millisecond
+	defaultTokenSeconds     = 300
 	maxElectionMillis       = 50000
 	// maxRequestLimit keeps a request and its wrapping inside gRPC's 2 GiB.
 	maxRequestLimit = math.MaxInt32 - 1<<20
 )
 
-// A setting is read from text, so that it does not matter where the text came from.
+// A setting is a flag, a variable and a key of the configuration file at once.
+// It is read from text, so that it does not matter where the text came from.
 type setting struct {
 	name     string
 	fallback string
-	// usage names the value's kind in back quotes, as pflag expects.
+	// usage names the value's kind in back quotes, as pflag expects. A setting without one is left out of the help.
 	usage string
-	set   func(*Config, string) error
+	value
 }
 
-var settings = []setting{
-	{"name", defaultName, "this member's `name`",
-		field(nonEmpty, func(c *Config) *string { return &c.Name })},
-	{"data-dir", "", "`path` of the data directory (default \"<name>.etcd\")",
-		field(anyText, func(c *Config) *string { return &c.DataDir })},
+// draft is a Config while it is being read.
+type draft struct {
+	Config
+	// Only a store has these.
+	join   string
+	client Client
 
-	{"listen-client-urls", defaultClientURL, "`URLs` to accept clients on",
-		field(listenURLs, func(c *Config) *URLs { return &c.ListenClientURLs })},
-	{"advertise-client-urls", defaultClientURL, "`URLs` at which clients reach this member",
-		field(advertisedURLs, func(c *Config) *URLs { return &c.AdvertiseClientURLs })},
-	{"listen-peer-urls", defaultPeerURL, "`URLs` to accept other members on",
-		field(listenURLs, func(c *Config) *URLs { return &c.ListenPeerURLs })},
-	{"initial-advertise-peer-urls", defaultPeerURL, "`URLs` at which other members reach this one",
-		field(advertisedURLs, func(c *Config) *URLs { return &c.AdvertisePeerURLs })},
-
-	{"initial-cluster", defaultCluster, "the cluster's first members, as `name=URL,...`",
-		field(anyText, func(c *Config) *string { return &c.InitialCluster })},
-	{"initial-cluster-state", "new", "`state` of the cluster that a new data directory joins: new or existing",
-		field(isExisting, func(c *Config) *bool { return &c.Existing })},
-	{"initial-cluster-token", "etcd-cluster", "`text` that tells this cluster from others with the same URLs",
-		field(anyText, func(c *Config) *string { return &c.Token })},
-
-	{"heartbeat-interval", "100", "`milliseconds` between a leader's heartbeats",
-		field(millis, func(c *Config) *time.Duration { return &c.Heartbeat })},
-	{"election-timeout", "1000", "`milliseconds` without a leader before an election",
-		field(millis, func(c *Config) *time.Duration { return &c.ElectionTimeout })},
-	{"snapshot-count", strconv.Itoa(defaultSnapshotCount), "log `entries` between snapshots",
-		field(between(0, math.MaxInt), func(c *Config) *int { return &c.SnapshotCount })},
-	{"snapshot-catchup-entries", strconv.Itoa(defaultCatchUpEntries), "log `entries` kept behind a snapshot for slow followers",
-		field(between(0, math.MaxInt), func(c *Config) *int { return &c.CatchUpEntries })},
-
-	{"max-request-bytes", "1572864", "size of the largest write, in `bytes`",
-		field(between(1, maxRequestLimit), func(c *Config) *int { return &c.MaxRequestBytes })},
-	{"max-txn-ops", "128", "most `operations` in a transaction",
-		field(between(0, math.MaxInt), func(c *Config) *int { return &c.MaxTxnOps })},
-	{"quota-backend-bytes", "0", "`bytes` of keys and values at which the NOSPACE alarm is raised; 0 or less for no quota",
-		field(between[int64](math.MinInt64, math.MaxInt64), func(c *Config) *int64 { return &c.QuotaBytes })},
-
-	{"region-split-bytes", "67108864", "size in `bytes` above which a region splits",
-		field(between[int64](1, math.MaxInt64), func(c *Config) *int64 { return &c.Placement.SplitBytes })},
-	{"region-merge-bytes", "10000000", "size in `bytes` below which a region merges into a neighbour; if left out, at most a sixth of --region-split-bytes",
-		field(between[int64](0, math.MaxInt64), func(c *Config) *int64 { return &c.Placement.MergeBytes })},
-	{"region-merge-delay", "10m0s", "`duration` after a region's last split before it may merge",
-		field(atLeast(0), func(c *Config) *time.Duration { return &c.Placement.MergeDelay })},
-	{"region-merge-timeout", "3s", "`duration` after which a merge that is not decided rolls back",
-		field(atLeast(time.Millisecond), func(c *Config) *time.Duration { return &c.Placement.MergeTimeout })},
-	{"region-replicas", "0", "`number` of replicas of each region; 0 for one on every member and none on stores",
-		field(between(0, math.MaxInt), func(c *Config) *int { return &c.Placement.Replicas })},
-	{"region-rebuild-delay", "1m0s", "`duration` that a node stays dead before its replicas are rebuilt elsewhere",
-		field(atLeast(time.Millisecond), func(c *Config) *time.Duration { return &c.Placement.RebuildDelay })},
-
-	{"watch-progress-notify-interval", defaultProgressInterval.String(), "`duration` between progress notifications to an idle watch",
-		field(duration, func(c *Config) *time.Duration { return &c.ProgressInterval })},
-	{"grpc-keepalive-min-time", "5s", "shortest `duration` that a client may leave between pings",
-		field(duration, func(c *Config) *time.Duration { return &c.KeepaliveMinTime })},
-	{"grpc-keepalive-interval", "2h", "`duration` of silence after which a client is pinged",
-		field(duration, func(c *Config) *time.Duration { return &c.KeepaliveInterval })},
-	{"grpc-keepalive-timeout", "20s", "`duration` that a client has to answer a ping",
-		field(duration, func(c *Config) *time.Duration { return &c.KeepaliveTimeout })},
-
-	{"log-level", "info", "lowest `level` logged: debug, info, warn, error, panic or fatal",
-		func(c *Config, text string) (err error) {
-			c.LogLevel, err = logging.ParseLevel(text)
-			return err
-		}},
+	given             given
+	fromFile          bool
+	compactByRevision bool
+	rotateLog         bool
+	rotation          logging.Rotation
 }
 
-// AddFlags defines a flag for every setting.
-func AddFlags(flags *pflag.FlagSet) {
-	for _, s := range settings {
-		flags.String(s.name, s.fallback, s.usage)
+// memberSettings is the table. Settings are read in its order.
+func (d *draft) memberSettings() table {
+	return slices.Concat(
+		[]setting{
+			{"name", defaultName, "this member's `name`", text(&d.Name, nonEmpty)},
+			{"listen-peer-urls", defaultPeerURL, "`URLs` to accept other members on", text(&d.ListenPeerURLs, listenURLs)},
+		},
+		d.addressSettings(), d.nodeSettings(), d.clusterSettings(), d.limitSettings(), d.regionSettings(), d.connectionSettings(),
+		d.httpSettings(), d.authSettings(), d.clientTLSSettings(), d.peerTLSSettings(), d.logSettings(), d.foreignSettings(), d.olderSettings(),
+	)
+}
+
+func (d *draft) addressSettings() []setting {
+	return []setting{
+		{"initial-advertise-peer-urls", defaultPeerURL, "`URLs` at which other members reach this one", text(&d.AdvertisePeerURLs, advertisedURLs)},
+		{"listen-client-urls", defaultClientURL, "`URLs` to accept clients on", text(&d.ListenClientURLs, listenURLs)},
+		{"advertise-client-urls", defaultClientURL, "`URLs` at which clients reach this member", text(&d.AdvertiseClientURLs, advertisedURLs)},
+		{"listen-client-http-urls", "", "`URLs` to serve HTTP on, which leaves --listen-client-urls to gRPC", text(&d.ListenClientHTTPURLs, optionalListenURLs)},
+		{"listen-metrics-urls", "", "further `URLs` to serve metrics and health on", text(&d.ListenMetricsURLs, optionalListenURLs)},
 	}
 }
 
-// Given returns, for Parse, the flags that were on the command line.
-func Given(flags *pflag.FlagSet) map[string]string {
-	given := map[string]string{}
-	flags.Visit(func(f *pflag.Flag) { given[f.Name] = f.Value.String() })
-	return given
-}
-
-func field[T any](read func(string) (T, error), at func(*Config) *T) func(*Config, string) error {
-	return func(c *Config, text string) (err error) {
-		*at(c), err = read(text)
-		return err
+// nodeSettings are a store's too.
+func (d *draft) nodeSettings() []setting {
+	return []setting{
+		{configFile, "", "`path` of a YAML file of settings; with it, other flags and variables are ignored", text(new(string), anyText)},
+		{"data-dir", "", "`path` of the data directory (default \"<name>.etcd\")", text(&d.DataDir, anyText)},
+		{"wal-dir", "", "`path` of a directory for the write-ahead log, apart from the data directory", text(&d.WALDir, anyText)},
+		{"heartbeat-interval", "100", "`milliseconds` between a leader's heartbeats", number(&d.Heartbeat, millis)},
+		{"election-timeout", "1000", "`milliseconds` without a leader before an election", number(&d.ElectionTimeout, millis)},
+		{"socket-reuse-port", "false", "set SO_REUSEPORT on the listeners", boolean(&d.SocketReusePort)},
+		{"socket-reuse-address", "false", "set SO_REUSEADDR on the listeners, which they have anyway", boolean(&d.SocketReuseAddress)},
 	}
 }
 
-func anyText(text string) (string, error) { return text, nil }
-
-func nonEmpty(text string) (string, error) {
-	if text == "" {
-		return "", errors.New("give a value or leave the flag out")
-	}
-	return text, nil
-}
-
-func isExisting(text string) (bool, error) {
-	if text != "new" && text != "existing" {
-		return false, errors.New("use new or existing")
-	}
-	return text == "existing", nil
-}
-
-func between[T int | int64](least, most T) func(string) (T, error) {
-	return func(text string) (T, error) {
-		// Base 0 takes what Go's flag package takes, and so what etcd takes.
-		n, err := strconv.ParseInt(text, 0, 64)
-		switch {
-		case errors.Is(err, strconv.ErrSyntax):
-			return 0, errors.New("use a whole number without a unit")
-		case err != nil || n < int64(least) || n > int64(most):
-			return 0, fmt.Errorf("use a number from %d to %d", least, most)
-		}
-		return T(n), nil
+func (d *draft) clusterSettings() []setting {
+	return []setting{
+		{"initial-cluster", defaultCluster, "the cluster's first members, as `name=URL,...`", text(&d.InitialCluster, anyText)},
+		{"initial-cluster-state", "new", "`state` of the cluster that a new data directory joins: new or existing", text(&d.Existing, either("new", "existing"))},
+		{"initial-cluster-token", "etcd-cluster", "`text` that tells this cluster from others with the same URLs", text(&d.Token, anyText)},
+		{"discovery-srv", "", "`domain` whose SRV records list the first members, in place of --initial-cluster", text(&d.SRVDomain, anyText)},
+		{"discovery-srv-name", "", "`suffix` of the SRV services' names, to tell clusters in one domain apart", text(&d.SRVName, anyText)},
+		{"strict-reconfig-check", "true", "refuse a change of members that would lose the quorum", boolean(&d.StrictReconfig)},
+		{"max-learners", "1", "most `learners` in the cluster", number(&d.MaxLearners, between(0, math.MaxInt))},
+		{"force-new-cluster", "false", "make this member a cluster of its own, after the others are lost", boolean(&d.ForceNewCluster)},
+		{featureGates, "", "`gates` as Name=true,...; InitialCorruptCheck compares this member's keys with the others' before it serves", value{gates, d.setGates}},
+		{"snapshot-count", strconv.Itoa(defaultSnapshotCount), "log `entries` between snapshots", number(&d.SnapshotCount, between(0, math.MaxInt))},
+		{"snapshot-catchup-entries", strconv.Itoa(defaultCatchUpEntries), "log `entries` kept behind a snapshot for slow followers",
+			number(&d.CatchUpEntries, between(0, math.MaxInt))},
 	}
 }
 
-func millis(text string) (time.Duration, error) {
-	n, err := between(1, maxElectionMillis)(text)
-	return time.Duration(n) * time.Millisecond, err
+func (d *draft) limitSettings() []setting {
+	return []setting{
+		{"max-request-bytes", "1572864", "size of the largest write, in `bytes`", number(&d.MaxRequestBytes, between(1, maxRequestLimit))},
+		{"max-txn-ops", "128", "most `operations` in a transaction", number(&d.MaxTxnOps, between(0, math.MaxInt))},
+		{"quota-backend-bytes", "0", "`bytes` of keys and values at which the NOSPACE alarm is raised; 0 or less for no quota",
+			number(&d.QuotaBytes, between[int64](math.MinInt64, math.MaxInt64))},
+		{"auto-compaction-mode", "periodic", "`mode` of --auto-compaction-retention: periodic or revision", text(&d.compactByRevision, either("periodic", "revision"))},
+		{"auto-compaction-retention", "0", "`history` to keep: hours or a duration, or else revisions; 0 keeps all", text(&d.AutoCompaction, d.retention)},
+	}
 }
 
-// duration reads a negative value as zero, because etcd treats the two alike.
-func duration(text string) (time.Duration, error) {
-	d, err := atLeast(math.MinInt64)(text)
-	return max(d, 0), err
+func (d *draft) regionSettings() []setting {
+	p := &d.Placement
+	return []setting{
+		{"region-split-bytes", "67108864", "size in `bytes` above which a region splits", number(&p.SplitBytes, between[int64](1, math.MaxInt64))},
+		{"region-merge-bytes", "10000000", "size in `bytes` below which a region merges into a neighbour; if left out, at most a sixth of --region-split-bytes",
+			number(&p.MergeBytes, between[int64](0, math.MaxInt64))},
+		{"region-merge-delay", "10m0s", "`duration` after a region's last split before it may merge", period(&p.MergeDelay, atLeast(0))},
+		{"region-merge-timeout", "3s", "`duration` after which a merge that is not decided rolls back", period(&p.MergeTimeout, atLeast(time.Millisecond))},
+		{"region-replicas", "0", "`number` of replicas of each region; 0 for one on every member and none on stores", number(&p.Replicas, between(0, math.MaxInt))},
+		{"region-rebuild-delay", "1m0s", "`duration` that a node stays dead before its replicas are rebuilt elsewhere", period(&p.RebuildDelay, atLeast(time.Millisecond))},
+	}
 }
 
-func atLeast(least time.Duration) func(string) (time.Duration, error) {
-	return func(text string) (time.Duration, error) {
-		d, err := time.ParseDuration(text)
-		switch {
-		case err != nil:
-			return 0, errors.New("use a number with a unit, such as 500ms, 5s or 10m")
-		case d < least:
-			return 0, fmt.Errorf("use %v or more", least)
-		}
-		return d, nil
+func (d *draft) connectionSettings() []setting {
+	return []setting{
+		{"watch-progress-notify-interval", defaultProgressInterval.String(), "`duration` between progress notifications to an idle watch", period(&d.ProgressInterval, duration)},
+		{"grpc-keepalive-min-time", "5s", "shortest `duration` that a client may leave between pings", period(&d.KeepaliveMinTime, duration)},
+		{"grpc-keepalive-interval", "2h", "`duration` of silence after which a client is pinged", period(&d.KeepaliveInterval, duration)},
+		{"grpc-keepalive-timeout", "20s", "`duration` that a client has to answer a ping", period(&d.KeepaliveTimeout, duration)},
+		{"max-concurrent-streams", "4294967295", "most `streams` on one client's connection", number(&d.MaxConcurrentStreams, between[uint32](0, math.MaxUint32))},
+	}
+}
+
+func (d *draft) httpSettings() []setting {
+	return []setting{
+		{"enable-grpc-gateway", "true", "serve the JSON gateway under /v3", boolean(&d.EnableGateway)},
+		{"enable-pprof", "false", "serve profiles under /debug/pprof", boolean(&d.EnablePprof)},
+		{"metrics", "basic", "`detail` of the metrics: basic, or extensive for histograms of gRPC calls", text(&d.ExtensiveMetrics, either("basic", "extensive"))},
+		{"cors", "*", "`origins` whose pages may call the HTTP API", text(&d.CORS, listOrAll)},
+		{"host-whitelist", "*", "`hosts` that a request without TLS may name", text(&d.HostWhitelist, listOrAll)},
+	}
+}
+
+func (d *draft) authSettings() []setting {
+	return []setting{
+		{"auth-token", "simple", "`kind` of token: simple, or jwt,sign-method=...,priv-key=...,pub-key=...,ttl=...", text(&d.Auth.Token, anyText)},
+		{"auth-token-ttl", strconv.Itoa(defaultTokenSeconds), "`seconds` that an unused simple token lasts", number(&d.Auth.TokenTTL, tokenSeconds)},
+		{"bcrypt-cost", strconv.Itoa(defaultBcryptCost), "`cost` of hashing a password, from 4 to 31", number(&d.Auth.BcryptCost, d.bcryptCost)},
+	}
+}
+
+func (d *draft) clientTLSSettings() []setting {
+	t := &d.ClientTLS
+	return []setting{
+		{"cert-file", "", "`path` of the certificate shown to clients", text(&t.CertFile, anyText)},
+		{"key-file", "", "`path` of its key", text(&t.KeyFile, anyText)},
+		{"auto-tls", "false", "show clients a self-signed certificate", boolean(&t.Auto)},
+		{"trusted-ca-file", "", "`path` of the authorities that must have signed a client's certificate", text(&t.TrustedCAFile, anyText)},
+		{"client-cert-auth", "false", "require a client's certificate, and let its common name stand for a user", boolean(&t.ClientCertAuth)},
+		{"client-crl-file", "", "`path` of a list of revoked clients' certificates", text(&t.CRLFile, anyText)},
+		{"client-cert-allowed-cn", "", "common `names`, one of which a client's certificate must have", text(&t.AllowedCNs, list)},
+		{"client-cert-allowed-hostname", "", "`hosts`, for one of which a client's certificate must be valid", text(&t.AllowedHostnames, list)},
+	}
+}
+
+// peerTLSSettings are a store's too. The last four apply to clients as well.
+func (d *draft) peerTLSSettings() []setting {
+	t := &d.PeerTLS
+	return []setting{
+		{"peer-cert-file", "", "`path` of the certificate shown to other nodes", text(&t.CertFile, anyText)},
+		{"peer-key-file", "", "`path` of its key", text(&t.KeyFile, anyText)},
+		{"peer-client-cert-file", "", "`path` of another certificate, for the connections that this node opens", text(&t.ClientCertFile, anyText)},
+		{"peer-client-key-file", "", "`path` of its key", text(&t.ClientKeyFile, anyText)},
+		{"peer-auto-tls", "false", "encrypt between nodes with self-signed certificates, and verify nobody", boolean(&t.Auto)},
+		{"peer-trusted-ca-file", "", "`path` of the authorities that must have signed a node's certificate", text(&t.TrustedCAFile, anyText)},
+		{"peer-client-cert-auth", "false", "require a certificate of a node that connects", boolean(&t.ClientCertAuth)},
+		{"peer-crl-file", "", "`path` of a list of revoked nodes' certificates", text(&t.CRLFile, anyText)},
+		{"peer-cert-allowed-cn", "", "common `names`, one of which a node's certificate must have", text(&t.AllowedCNs, list)},
+		{"peer-cert-allowed-hostname", "", "`hosts`, for one of which a node's certificate must be valid", text(&t.AllowedHostnames, list)},
+		{"peer-skip-client-san-verification", "false", "let a node connect from an address that its certificate does not name", boolean(&t.SkipClientSANVerification)},
+		{"self-signed-cert-validity", "1", "`years` that a self-signed certificate lasts", number(&d.SelfSignedYears, between(0, 1000))},
+		{"cipher-suites", "", "the `suites` allowed in TLS 1.2 (default Go's)", text(&d.CipherSuites, cipherSuites)},
+		{"tls-min-version", "TLS1.2", "oldest `version` allowed: TLS1.2 or TLS1.3", text(&d.TLSMinVersion, tlsVersion)},
+		{"tls-max-version", "", "newest `version` allowed: TLS1.2 or TLS1.3", text(&d.TLSMaxVersion, tlsVersion)},
+	}
+}
+
+// logSettings are a store's too.
+func (d *draft) logSettings() []setting {
+	return []setting{
+		{"log-level", "info", "lowest `level` logged: debug, info, warn, error, panic or fatal", text(&d.LogLevel, logging.ParseLevel)},
+		{"log-format", "json", "`format` of the log: json or console", text(&d.Log.Console, either("json", "console"))},
+		{"log-outputs", "default", "`targets` of the log: stderr (the default), stdout, systemd/journal or paths", text(&d.Log.Outputs, list)},
+		{"enable-log-rotation", "false", "rotate the one file among --log-outputs", boolean(&d.rotateLog)},
+		{"log-rotation-config-json", `{"maxsize": 100}`, "`JSON` with maxsize (MiB), maxage (days), maxbackups, localtime and compress", text(&d.rotation, logging.ParseRotation)},
 	}
 }

@@ -5,12 +5,13 @@ import (
 	"fmt"
 	"net"
 	"net/url"
+	"path"
 	"slices"
 	"strconv"
 	"strings"
 )
 
-// URLs is a list of http://host:port, sorted and without repeats.
+// URLs is a list of http, https, unix and unixs URLs, sorted and without repeats.
 type URLs []*url.URL
 
 // Strings spells the URLs as etcd does, which member IDs depend on.
@@ -44,19 +45,58 @@ func items(list string) (found []string) {
 }
 
 func listenURLs(list string) (URLs, error)     { return parseURLs(list, listenURL) }
-func advertisedURLs(list string) (URLs, error) { return parseURLs(list, parseURL) }
+func advertisedURLs(list string) (URLs, error) { return parseURLs(list, ParseURL) }
 
 // PeerURLs reads a list of the URLs at which other nodes reach a node.
 func PeerURLs(list string) (URLs, error) { return advertisedURLs(list) }
 
-// Endpoints reads a list of members' client URLs, which may leave out http://.
-func Endpoints(list string) (URLs, error) {
+// optionalListenURLs takes an empty list too.
+func optionalListenURLs(list string) (URLs, error) {
+	if len(items(list)) == 0 {
+		return nil, nil
+	}
+	return listenURLs(list)
+}
+
+// Endpoints reads a list of members' client URLs. One without a scheme is https if secure, and otherwise http.
+func Endpoints(list string, secure bool) (URLs, error) {
 	return parseURLs(list, func(text string) (*url.URL, error) {
-		if !strings.Contains(text, "://") {
+		switch {
+		case strings.Contains(text, "://") || strings.HasPrefix(text, "unix:") || strings.HasPrefix(text, "unixs:"):
+		case secure:
+			text = "https://" + text
+		default:
 			text = "http://" + text
 		}
-		return parseURL(text)
+		return ParseURL(text)
 	})
+}
+
+// Secure reports whether a URL asks for TLS.
+func Secure(u *url.URL) bool { return u.Scheme == "https" || u.Scheme == "unixs" }
+
+// Secure reports whether any of the URLs asks for TLS.
+func (urls URLs) Secure() bool { return slices.ContainsFunc(urls, Secure) }
+
+func isUnix(u *url.URL) bool { return u.Scheme == "unix" || u.Scheme == "unixs" }
+
+// Address returns a URL as package net takes it. As in etcd, unix://localhost:2379 is a file of that name.
+func Address(u *url.URL) (network, address string) {
+	if isUnix(u) {
+		return "unix", u.Opaque + u.Host + u.Path
+	}
+	return "tcp", u.Host
+}
+
+// ServerName returns the host that a certificate at a URL must be valid for. As for etcdctl, a socket's is its file's name.
+func ServerName(u *url.URL) string {
+	_, address := Address(u)
+	return (&url.URL{Host: path.Base(address)}).Hostname()
+}
+
+// Listenable reports whether a URL names something that can be bound, as a host's name does not.
+func Listenable(u *url.URL) bool {
+	return isUnix(u) || u.Hostname() == "localhost" || net.ParseIP(u.Hostname()) != nil
 }
 
 func parseURLs(list string, parse func(string) (*url.URL, error)) (urls URLs, err error) {
@@ -74,23 +114,24 @@ func parseURLs(list string, parse func(string) (*url.URL, error)) (urls URLs, er
 }
 
 func listenURL(text string) (*url.URL, error) {
-	u, err := parseURL(text)
-	if err == nil && u.Hostname() != "localhost" && net.ParseIP(u.Hostname()) == nil {
+	u, err := ParseURL(text)
+	if err == nil && !Listenable(u) {
 		return nil, fmt.Errorf("cannot listen on the name %q; use an IP address or localhost", u.Hostname())
 	}
 	return u, err
 }
 
-func parseURL(text string) (*url.URL, error) {
-	switch scheme, _, _ := strings.Cut(strings.ToLower(text), ":"); scheme {
-	case "https":
-		return nil, errors.New("TLS is not supported yet; use http://host:port")
-	case "unix", "unixs":
-		return nil, errors.New("sockets in the file system are not supported yet; use http://host:port")
-	}
+// ParseURL reads one URL at which a node can be reached.
+func ParseURL(text string) (*url.URL, error) {
 	u, err := url.Parse(text)
-	if err != nil || u.Scheme != "http" || u.Path != "" || !isHostAndPort(u.Host) {
-		return nil, fmt.Errorf("write %q as http://host:port, with nothing after the port", text)
+	if err == nil && isUnix(u) {
+		if _, file := Address(u); file == "" {
+			return nil, fmt.Errorf("write %q as %s:///path/of/the/socket", text, u.Scheme)
+		}
+		return u, nil
+	}
+	if err != nil || (u.Scheme != "http" && u.Scheme != "https") || u.Path != "" || !isHostAndPort(u.Host) {
+		return nil, fmt.Errorf("write %q as http://host:port or https://host:port, with nothing after the port", text)
 	}
 	return u, nil
 }

@@ -80,13 +80,13 @@ func Start(ctx context.Context, c *config.Config, log *slog.Logger) (_ *Server, 
 
 // Run serves clients from the time that the member has joined a quorum until
 // ctx ends, which is a clean stop, or something fails. It releases everything
-// before it returns.
-func (s *Server) Run(ctx context.Context) error {
+// before it returns. It calls ready once clients are served.
+func (s *Server) Run(ctx context.Context, ready func()) error {
 	defer s.ports.Close()
 	var err error
 	select {
 	case <-s.member.Ready():
-		err = s.serve(ctx)
+		err = s.serve(ctx, ready)
 	case err = <-s.member.Failed():
 	case <-ctx.Done():
 		handOver(ctx, s.log, s.member.HandOver)
@@ -94,9 +94,10 @@ func (s *Server) Run(ctx context.Context) error {
 	return cmp.Or(err, s.member.Close())
 }
 
-func (s *Server) serve(ctx context.Context) (err error) {
+func (s *Server) serve(ctx context.Context, ready func()) (err error) {
 	services := startServices(s.member, s.ports, s.config, s.log)
 	s.log.Info("ready to serve client requests", "addresses", ports.Addresses(s.ports.GRPC))
+	ready()
 	select {
 	case err = <-s.member.Failed():
 	case err = <-services.failed:

@@ -45,6 +45,7 @@ func StartStore(ctx context.Context, c *config.Store, log *slog.Logger) (_ *Stor
 			DataDir:         c.DataDir,
 			PeerListeners:   s.ports.Peers,
 			PeerDial:        s.ports.PeerDial,
+			WALDir:          c.WALDir,
 			Heartbeat:       c.Heartbeat,
 			ElectionTimeout: c.ElectionTimeout,
 			CatchUpEntries:  c.CatchUpEntries,
@@ -77,7 +78,7 @@ func (s *Store) checkOwner() error {
 func (s *Store) ask(ctx context.Context) (*regionclient.Client, error) {
 	ctx, cancel := context.WithTimeout(ctx, joinTimeout)
 	defer cancel()
-	client, err := regionclient.Connect(ctx, s.config.Join)
+	client, err := regionclient.Connect(ctx, s.config.Join, s.config.Client)
 	if err == nil {
 		client.Close()
 	}
@@ -111,8 +112,10 @@ func (s *Store) join(ctx context.Context) (id datadir.Identity, err error) {
 
 // Run holds regions until ctx ends or the store is removed, which are clean
 // stops, or something fails. It releases everything before it returns.
-func (s *Store) Run(ctx context.Context) error {
+// A store is ready at once.
+func (s *Store) Run(ctx context.Context, ready func()) error {
 	defer s.ports.Close()
+	ready()
 	var asking sync.WaitGroup
 	defer asking.Wait()
 	ctx, cancel := context.WithCancel(ctx)

@@ -4,34 +4,65 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"net"
+	"os"
+	"slices"
 	"syscall"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/hmetcd/hmetcd/compat/config"
 )
 
-type listeners []net.Listener
-
-// listen binds all of a flag's URLs or none.
-func listen(ctx context.Context, flag string, urls config.URLs) (listeners, error) {
-	var bound listeners
-	for _, u := range urls {
-		l, err := new(net.ListenConfig).Listen(ctx, "tcp", u.Host)
-		if err != nil {
-			bound.close()
-			remedy := "change"
-			if errors.Is(err, syscall.EADDRINUSE) {
-				remedy = "stop what is using it or change"
+// bind gives each address of a group one socket, which http and https may share.
+func (p *Ports) bind(ctx context.Context, c *config.Config, g group) error {
+	others := len(p.sockets)
+	for _, u := range g.urls {
+		network, address := config.Address(u)
+		i := slices.IndexFunc(p.sockets, func(s *socket) bool { return s.address == address })
+		if anyPort := network == "tcp" && u.Port() == "0"; i < 0 || anyPort {
+			l, err := listen(ctx, network, address, c.SocketReusePort)
+			if err != nil {
+				remedy := "change"
+				if errors.Is(err, syscall.EADDRINUSE) {
+					remedy = "stop what is using it or change"
+				}
+				return fmt.Errorf("cannot %w; %s %s", err, remedy, g.flag)
 			}
-			return nil, fmt.Errorf("cannot %w; %s %s", err, remedy, flag)
+			i, p.sockets = len(p.sockets), append(p.sockets, newSocket(l, address, g))
+		} else if i < others {
+			return fmt.Errorf("both %s and %s name %s; change one", p.sockets[i].flag, g.flag, address)
 		}
-		bound = append(bound, l)
+		s := p.sockets[i]
+		s.secure, s.plain = s.secure || config.Secure(u), s.plain || !config.Secure(u)
 	}
-	return bound, nil
+	return nil
 }
 
-func (ls listeners) close() {
-	for _, l := range ls {
-		_ = l.Close() // Whoever served on it has closed it already.
+// listen has nothing to do for SO_REUSEADDR, which Go always sets.
+func listen(ctx context.Context, network, address string, reusePort bool) (net.Listener, error) {
+	var lc net.ListenConfig
+	if network == "unix" {
+		removeIfStale(ctx, address)
+	} else if reusePort {
+		lc.Control = func(_, _ string, raw syscall.RawConn) (err error) {
+			failed := raw.Control(func(fd uintptr) { err = unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_REUSEPORT, 1) })
+			return errors.Join(failed, err)
+		}
+	}
+	return lc.Listen(ctx, network, address)
+}
+
+// removeIfStale removes the socket that a killed process left. It spares one in use, and any other file.
+func removeIfStale(ctx context.Context, path string) {
+	if info, err := os.Lstat(path); err != nil || info.Mode().Type() != fs.ModeSocket {
+		return
+	}
+	conn, err := new(net.Dialer).DialContext(ctx, "unix", path)
+	if err == nil {
+		_ = conn.Close()
+	} else if errors.Is(err, syscall.ECONNREFUSED) {
+		_ = os.Remove(path) // If it stays, binding says so.
 	}
 }

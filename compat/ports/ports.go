@@ -6,44 +6,89 @@ import (
 	"context"
 	"log/slog"
 	"net"
+	"time"
 
-	"google.golang.org/grpc"
-
+	"github.com/hmetcd/hmetcd/compat/certs"
 	"github.com/hmetcd/hmetcd/compat/config"
 	"github.com/hmetcd/hmetcd/raftimpl/peer"
 )
 
-// Ports is a node's bound addresses. Its listeners yield connections that are past their TLS handshake.
+// peerPatience is what the peer transport allows data that is not acknowledged.
+const peerPatience = 5 * time.Second
+
+// Ports is a node's bound addresses. Its listeners yield connections that are
+// past their TLS handshake, as a *tls.Conn, or else the socket itself.
 type Ports struct {
 	Peers    []net.Listener
 	PeerDial peer.Dialer
 	// GRPC and HTTP may share addresses. A store has only the peer side.
 	GRPC, HTTP, Metrics []net.Listener
+
+	sockets []*socket
+}
+
+// group is the URLs of one flag, and what is served on them.
+type group struct {
+	flag       string
+	urls       config.URLs
+	grpc, http *[]net.Listener
+	peers      bool
 }
 
 // Open binds all of a member's addresses or none.
 func Open(ctx context.Context, c *config.Config, log *slog.Logger) (*Ports, error) {
-	clients, err := listen(ctx, "--listen-client-urls", c.ListenClientURLs)
-	if err != nil {
-		return nil, err
+	p := new(Ports)
+	clients := group{flag: "--listen-client-urls", urls: c.ListenClientURLs, grpc: &p.GRPC}
+	if len(c.ListenClientHTTPURLs) == 0 {
+		clients.http = &p.HTTP
 	}
-	p, err := OpenPeers(ctx, c, log)
-	if err != nil {
-		clients.close()
-		return nil, err
-	}
-	p.GRPC = clients
-	return p, nil
+	return p.open(ctx, c, log, clients, p.peerGroup(c),
+		group{flag: "--listen-client-http-urls", urls: c.ListenClientHTTPURLs, http: &p.HTTP},
+		group{flag: "--listen-metrics-urls", urls: c.ListenMetricsURLs, http: &p.Metrics})
 }
 
 // OpenPeers is Open for a store.
-func OpenPeers(ctx context.Context, c *config.Config, _ *slog.Logger) (*Ports, error) {
-	peers, err := listen(ctx, "--listen-peer-urls", c.ListenPeerURLs)
-	return &Ports{Peers: peers}, err
+func OpenPeers(ctx context.Context, c *config.Config, log *slog.Logger) (*Ports, error) {
+	p := new(Ports)
+	return p.open(ctx, c, log, p.peerGroup(c))
 }
 
-// Credentials shows a gRPC server's handlers the TLS state of the connections from GRPC.
-func Credentials() grpc.ServerOption { return grpc.EmptyServerOption{} }
+func (p *Ports) peerGroup(c *config.Config) group {
+	return group{flag: "--listen-peer-urls", urls: c.ListenPeerURLs, grpc: &p.Peers, peers: true}
+}
+
+// open binds before it turns to certificates, for auto-TLS writes in the data directory.
+func (p *Ports) open(ctx context.Context, c *config.Config, log *slog.Logger, groups ...group) (_ *Ports, err error) {
+	defer func() {
+		if err != nil {
+			p.Close()
+		}
+	}()
+	for _, g := range groups {
+		if err := p.bind(ctx, c, g); err != nil {
+			return nil, err
+		}
+	}
+	clients, err := certs.Clients(c, log)
+	if err != nil {
+		return nil, err
+	}
+	peers, err := certs.Peers(c, log)
+	if err != nil {
+		return nil, err
+	}
+	clientLog := &rejections{log: log, message: "rejected connection on client endpoint"}
+	peerLog := &rejections{log: log, message: "rejected connection on peer endpoint"}
+	for _, s := range p.sockets {
+		if s.peers {
+			s.equip(peers, peerPatience, peerLog)
+		} else {
+			s.equip(clients, c.KeepaliveTimeout, clientLog)
+		}
+	}
+	p.PeerDial = peerDialer(c, peers)
+	return p, nil
+}
 
 // Addresses spells listeners for a log.
 func Addresses(ls []net.Listener) (all []string) {
@@ -53,8 +98,9 @@ func Addresses(ls []net.Listener) (all []string) {
 	return all
 }
 
-// Close releases every address.
+// Close releases every address, and ends the connections that nobody has accepted.
 func (p *Ports) Close() {
-	listeners(p.Peers).close()
-	listeners(p.GRPC).close()
+	for _, s := range p.sockets {
+		s.close()
+	}
 }

@@ -4,20 +4,25 @@ package regionclient
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
-	"math"
+	"net/url"
 	"slices"
 	"strings"
 
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/status"
 
+	"github.com/hmetcd/hmetcd/compat/certs"
 	"github.com/hmetcd/hmetcd/compat/config"
 	"github.com/hmetcd/hmetcd/compat/regionpb"
 )
+
+// ErrNoAnswer comes with what went wrong at each endpoint.
+var ErrNoAnswer = errors.New("no member answers")
 
 // Client is a connection to one member, and what that said of its cluster.
 type Client struct {
@@ -29,7 +34,11 @@ type Client struct {
 
 // Connect asks every endpoint for the nodes and keeps the first that answers,
 // so that a member that is down, frozen or cut off from the leader costs no time.
-func Connect(ctx context.Context, endpoints config.URLs) (*Client, error) {
+func Connect(ctx context.Context, endpoints config.URLs, as config.Client) (*Client, error) {
+	secure, err := certs.ForCommand(as)
+	if err != nil {
+		return nil, err
+	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	type attempt struct {
@@ -39,7 +48,7 @@ func Connect(ctx context.Context, endpoints config.URLs) (*Client, error) {
 	attempts := make(chan attempt)
 	for _, u := range endpoints {
 		go func() {
-			client, err := connect(ctx, u.Host)
+			client, err := connect(ctx, u, secure, as)
 			attempts <- attempt{client, err}
 		}()
 	}
@@ -58,15 +67,14 @@ func Connect(ctx context.Context, endpoints config.URLs) (*Client, error) {
 	}
 	if first == nil {
 		slices.Sort(failures)
-		return nil, fmt.Errorf("no member answers (%s)", strings.Join(failures, "; "))
+		return nil, fmt.Errorf("%w (%s)", ErrNoAnswer, strings.Join(failures, "; "))
 	}
 	return first, nil
 }
 
-func connect(ctx context.Context, address string) (*Client, error) {
-	conn, err := grpc.NewClient("passthrough:///"+address,
-		grpc.WithTransportCredentials(insecure.NewCredentials()),
-		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(math.MaxInt32)))
+func connect(ctx context.Context, u *url.URL, secure *tls.Config, as config.Client) (*Client, error) {
+	_, address := config.Address(u)
+	conn, err := dial(u, secure, &login{as: as})
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", address, err)
 	}
@@ -88,9 +96,14 @@ func explain(err error) error {
 	case codes.DeadlineExceeded:
 		return errors.New("no answer in time, as when the cluster has no quorum")
 	}
+	if errors.Is(rpctypes.Error(err), rpctypes.ErrUserEmpty) {
+		return errors.New("auth is on; give --user")
+	}
 	// gRPC wraps the cause of a failed dial in several layers, and has only their text.
-	if _, cause, ok := strings.Cut(s.Message(), "Error while dialing: "); ok {
-		return errors.New(strings.TrimSuffix(cause, `"`))
+	for _, layer := range []string{"Error while dialing: ", "authentication handshake failed: ", "error reading server preface: "} {
+		if _, cause, ok := strings.Cut(s.Message(), layer); ok {
+			return errors.New(strings.TrimSuffix(cause, `"`))
+		}
 	}
 	return errors.New(s.Message())
 }

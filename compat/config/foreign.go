@@ -1,0 +1,184 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"strings"
+)
+
+const (
+	featureGates = "feature-gates"
+
+	noBbolt     = "it tunes bbolt, which hmetcd does not store its keys in"
+	noV2        = "there is no v2 API"
+	noProxy     = "there is no v2 proxy"
+	noDiscovery = "there is no discovery service; use --initial-cluster or --discovery-srv"
+	noTracing   = "there is no distributed tracing"
+	noPeriodic  = "members do not compare their keys periodically; use the InitialCorruptCheck gate, or run etcdctl endpoint hashkv --cluster"
+	dead        = "etcd ignores it too"
+)
+
+// foreignSettings are etcd's settings for what hmetcd does not have. Those that
+// only tune are ignored with a notice. Those that ask for something are refused.
+func (d *draft) foreignSettings() (all []setting) {
+	ignored := func(k kind, reason string, names ...string) {
+		for _, name := range names {
+			all = append(all, setting{name: name, value: value{k, func(string) error {
+				d.ignore(name, reason)
+				return nil
+			}}})
+		}
+	}
+	ignored(anything, noBbolt, "backend-batch-interval", "backend-batch-limit", "backend-bbolt-freelist-type", "bootstrap-defrag-threshold-megabytes")
+	ignored(switched, noBbolt, "memory-mlock")
+	ignored(anything, "logs and snapshots are deleted as soon as nothing needs them", "max-wals", "max-snapshots")
+	ignored(anything, "a compaction does not work in batches", "compaction-batch-limit", "compaction-sleep-interval")
+	ignored(anything, "connections between nodes are watched by pings", "raft-read-timeout", "raft-write-timeout")
+	ignored(anything, "slow requests are not logged; see the metrics", "warning-apply-duration", "warning-unary-request-duration")
+	ignored(anything, "there is no downgrade to watch", "downgrade-check-time")
+	ignored(anything, "it tunes the CompactHashCheck gate, which is off", "compact-hash-check-time")
+	ignored(anything, "a member serves as soon as it has joined a quorum", "experimental-wait-cluster-ready-timeout")
+	ignored(anything, "there is one logger", "logger", "log-package-levels")
+	ignored(anything, "a member opens no connections to client URLs", "client-cert-file", "client-key-file")
+	ignored(switched, "the address that a client connects from is never checked", "skip-client-san-verification")
+	ignored(switched, "pre-vote is always on", "pre-vote")
+	ignored(switched, "the timing of the first election is fixed", "initial-election-tick-advance")
+	ignored(switched, "every write is synced before it is acknowledged", "unsafe-no-fsync")
+	ignored(switched, noV2, "enable-v2")
+	ignored(anything, noV2, "v2-deprecation", "experimental-enable-v2v3")
+	ignored(anything, noProxy, "proxy-failure-wait", "proxy-refresh-interval", "proxy-dial-timeout", "proxy-write-timeout", "proxy-read-timeout")
+	ignored(anything, noTracing, "distributed-tracing-address", "distributed-tracing-service-name", "distributed-tracing-instance-id", "distributed-tracing-sampling-rate")
+	ignored(anything, noDiscovery, "discovery-fallback", "discovery-proxy", "discovery-dial-timeout", "discovery-request-timeout", "discovery-keepalive-time",
+		"discovery-keepalive-timeout", "discovery-cert", "discovery-key", "discovery-cacert", "discovery-user", "discovery-password")
+	ignored(switched, noDiscovery, "discovery-insecure-transport", "discovery-insecure-skip-tls-verify")
+	ignored(switched, dead, "cluster-active-size", "cluster-remove-delay", "cluster-sync-interval", "config", "force", "max-result-buffer", "max-retry-attempts",
+		"peer-heartbeat-interval", "peer-election-timeout", "retry-interval", "snapshot", "v", "vv", "test.coverprofile", "test.outputdir")
+
+	return append(all,
+		setting{name: "discovery", value: refused(anything, noDiscovery, isEmpty)},
+		setting{name: "discovery-endpoints", value: refused(anything, noDiscovery, isEmpty)},
+		setting{name: "discovery-token", value: refused(anything, noDiscovery, isEmpty)},
+		setting{name: "proxy", value: refused(anything, noProxy, func(text string) bool { return text == "off" || isEmpty(text) || isFalse(text) })},
+		setting{name: "enable-distributed-tracing", value: refused(switched, noTracing, isFalse)},
+		setting{name: "corrupt-check-time", value: refused(nanoseconds, noPeriodic, isNoTime)},
+	)
+}
+
+// refused takes only the values that ask for nothing.
+func refused(k kind, reason string, off func(string) bool) value {
+	return value{k, func(text string) error {
+		if off(text) {
+			return nil
+		}
+		return errors.New(reason)
+	}}
+}
+
+func isEmpty(text string) bool { return text == "" }
+
+func isFalse(text string) bool {
+	on, err := truth(text)
+	return err == nil && !on
+}
+
+func isNoTime(text string) bool {
+	d, err := duration(text)
+	return err == nil && d == 0
+}
+
+// olderSettings were switches before they became gates or levels.
+func (d *draft) olderSettings() []setting {
+	older := func(name, now string, set func(on bool) error) setting {
+		return setting{name: name, value: value{switched, func(text string) error {
+			on, err := truth(text)
+			if err != nil {
+				return err
+			}
+			d.Notices = append(d.Notices, olderSpelling(d.given.origin(name), now))
+			return set(on)
+		}}}
+	}
+	gate := func(name, gate string) setting {
+		return older(name, "--feature-gates="+gate, func(on bool) error {
+			_, err := d.setGate(gate, on)
+			return err
+		})
+	}
+	return []setting{
+		gate("experimental-initial-corrupt-check", "InitialCorruptCheck"),
+		gate("experimental-compact-hash-check-enabled", "CompactHashCheck"),
+		gate("experimental-enable-lease-checkpoint", "LeaseCheckpoint"),
+		gate("experimental-enable-lease-checkpoint-persist", "LeaseCheckpointPersist"),
+		gate("experimental-stop-grpc-service-on-defrag", "StopGRPCServiceOnDefrag"),
+		gate("experimental-txn-mode-write-with-shared-buffer", "TxnModeWriteWithSharedBuffer"),
+		gate("experimental-set-member-localaddr", "SetMemberLocalAddr"),
+		older("debug", "--log-level=debug", func(on bool) error {
+			if on {
+				d.LogLevel = slog.LevelDebug
+			}
+			return nil
+		}),
+	}
+}
+
+// olderNames gives the present name of each setting that has been renamed.
+var olderNames = func() map[string]string {
+	names := map[string]string{"ca-file": "trusted-ca-file", "peer-ca-file": "peer-trusted-ca-file", "log-output": "log-outputs"}
+	for _, name := range []string{
+		"backend-bbolt-freelist-type", "bootstrap-defrag-threshold-megabytes", "compact-hash-check-time", "compaction-batch-limit",
+		"compaction-sleep-interval", "corrupt-check-time", "distributed-tracing-address", "distributed-tracing-instance-id",
+		"distributed-tracing-sampling-rate", "distributed-tracing-service-name", "downgrade-check-time", "enable-distributed-tracing",
+		"max-learners", "memory-mlock", "peer-skip-client-san-verification", "snapshot-catchup-entries", "warning-apply-duration",
+		"warning-unary-request-duration", "watch-progress-notify-interval",
+	} {
+		names["experimental-"+name] = name
+	}
+	return names
+}()
+
+func olderSpelling(origin, now string) Notice {
+	return Notice{"accepted an older spelling of a setting", origin, "it is now " + now}
+}
+
+func (d *draft) setGates(text string) error {
+	for _, item := range items(text) {
+		name, state, _ := strings.Cut(item, "=")
+		name = strings.TrimSpace(name)
+		on, err := truth(state)
+		if err != nil {
+			return fmt.Errorf("write %q as %s=true or %[2]s=false", item, name)
+		}
+		moot, err := d.setGate(name, on)
+		if err != nil {
+			return err
+		}
+		if moot != "" {
+			d.ignore(featureGates, name+": "+moot)
+		}
+	}
+	return nil
+}
+
+// setGate says why a gate makes no difference, if it makes none.
+func (d *draft) setGate(name string, on bool) (moot string, err error) {
+	switch name {
+	case "InitialCorruptCheck":
+		d.InitialCorruptCheck = on
+	case "SetMemberLocalAddr":
+		d.DialFromAdvertised = on
+	case "CompactHashCheck", "AllAlpha":
+		if on {
+			err = errors.New("CompactHashCheck cannot be on: " + noPeriodic)
+		}
+	case "LeaseCheckpoint", "LeaseCheckpointPersist":
+		moot = "an election never restarts a lease"
+	case "StopGRPCServiceOnDefrag":
+		moot = "defragmenting blocks no request"
+	case "TxnModeWriteWithSharedBuffer", "FastLeaseKeepAlive", "PriorityRequest", "AllBeta":
+		moot = "it tunes a part of etcd that hmetcd does not have"
+	default:
+		err = fmt.Errorf("there is no gate named %q", name)
+	}
+	return moot, err
+}

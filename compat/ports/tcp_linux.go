@@ -1,0 +1,26 @@
+package ports
+
+import (
+	"errors"
+	"math"
+	"net"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// limitUnacknowledged does what gRPC does to a connection that it can see is TCP, as one under TLS it cannot.
+func limitUnacknowledged(conn net.Conn, patience time.Duration) error {
+	tcp, ok := conn.(*net.TCPConn)
+	if !ok {
+		return nil
+	}
+	sys, err := tcp.SyscallConn()
+	if err != nil {
+		return err
+	}
+	failed := sys.Control(func(fd uintptr) {
+		err = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_USER_TIMEOUT, int(min(patience.Milliseconds(), math.MaxInt32)))
+	})
+	return errors.Join(failed, err)
+}
