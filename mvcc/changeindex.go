@@ -37,7 +37,8 @@ type page struct {
 	records wire.Writer
 }
 
-// IndexedChange is a change without its values.
+// IndexedChange is a change without its values. It has no keys only at the
+// compaction point of a restored cluster.
 type IndexedChange struct {
 	Revision Revision
 	// Garbage is the bytes that compacting at Revision frees, counted from the
@@ -91,9 +92,7 @@ func (p page) changes(visit func(IndexedChange) bool) error {
 	r := wire.NewReader(p.records)
 	for r.More() {
 		c := IndexedChange{DecodeRevision(r), r.Int(), r.Bytes()}
-		if len(c.writes) == 0 {
-			r.Fail()
-		} else if !visit(c) {
+		if !r.Failed() && !visit(c) {
 			return nil
 		}
 	}

@@ -8,8 +8,12 @@ import (
 	"github.com/hmetcd/hmetcd/etcdserver/auth"
 	"github.com/hmetcd/hmetcd/etcdserver/journal"
 	"github.com/hmetcd/hmetcd/mvcc"
+	"github.com/hmetcd/hmetcd/mvcc/engine"
 	"github.com/hmetcd/hmetcd/raftimpl"
 )
+
+// MaxRevision is the highest that a restore takes, which leaves the engine as many again.
+const MaxRevision = mvcc.Revision(engine.Latest / 2)
 
 // Contents is all of a cut but for its keys.
 type Contents struct {
@@ -33,8 +37,8 @@ type Lease struct {
 type Cut interface {
 	Contents() Contents
 	// Versions visits every version from the compaction point on, deletions
-	// too, and at least those below it that a read or an event at that point
-	// can see. They come by ascending revision, and within one in the order of
-	// its events. Their bytes last for the visit only.
+	// too, and at least those below it that a read at that point can see. They
+	// come by ascending revision, and within one in the order of its events.
+	// Their bytes last for the visit only.
 	Versions(ctx context.Context, visit func(*mvcc.KeyValue) error) error
 }

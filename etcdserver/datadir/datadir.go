@@ -97,6 +97,9 @@ func inspect(path string) (*record, error) {
 		_, err := os.Lstat(filepath.Join(path, name))
 		return err == nil
 	}
+	if err := checkFinished(path); err != nil {
+		return nil, err
+	}
 	if holds(etcdFolder) {
 		return nil, fmt.Errorf("data directory %q was written by etcd (it holds %s/), whose files hmetcd cannot read; choose another --data-dir", path, etcdFolder)
 	}

@@ -1,0 +1,137 @@
+package backup
+
+import (
+	"bufio"
+	"cmp"
+	"container/heap"
+	"encoding/binary"
+	"errors"
+	"io"
+	"os"
+	"slices"
+
+	"github.com/hmetcd/hmetcd/mvcc"
+	"github.com/hmetcd/hmetcd/raftimpl/wire"
+)
+
+const runBufferBytes = 32 << 10
+
+// TempFile returns a file in dir that has no name, so that a crash leaves nothing of it.
+func TempFile(dir string) (*os.File, error) {
+	f, err := os.CreateTemp(dir, "snapshot-*.tmp")
+	if err != nil {
+		return nil, err
+	}
+	if err := os.Remove(f.Name()); err != nil {
+		return nil, cmp.Or(err, f.Close())
+	}
+	return f, nil
+}
+
+// Sorter orders versions by revision, and otherwise as they were added. It
+// writes them to a file in sorted runs, and merges those.
+type Sorter struct {
+	file *os.File
+	size int64
+	runs runs
+
+	runBytes, memory int64
+	pending          []mvcc.KeyValue
+}
+
+// NewSorter holds about runBytes in memory, and the rest in dir until Close.
+func NewSorter(dir string, runBytes int64) (*Sorter, error) {
+	file, err := TempFile(dir)
+	return &Sorter{file: file, runBytes: runBytes}, err
+}
+
+// Close frees the file.
+func (s *Sorter) Close() error { return s.file.Close() }
+
+// Add keeps the version's bytes.
+func (s *Sorter) Add(kv mvcc.KeyValue) error {
+	s.pending = append(s.pending, kv)
+	if s.memory += (&mvcc.Write{KeyValue: kv}).Memory(); s.memory < s.runBytes {
+		return nil
+	}
+	return s.endRun()
+}
+
+func (s *Sorter) endRun() error {
+	slices.SortStableFunc(s.pending, func(a, b mvcc.KeyValue) int { return cmp.Compare(a.Modified, b.Modified) })
+	out, start := bufio.NewWriterSize(s.file, runBufferBytes), s.size
+	var record, framed wire.Writer
+	for i := range s.pending {
+		record, framed = record[:0], framed[:0]
+		s.pending[i].Encode(&record)
+		framed.Bytes(record)
+		n, _ := out.Write(framed) // Flush reports it.
+		s.size += int64(n)
+	}
+	s.runs = append(s.runs, &run{start: start, in: bufio.NewReaderSize(io.NewSectionReader(s.file, start, s.size-start), runBufferBytes)})
+	s.pending, s.memory = nil, 0
+	return out.Flush()
+}
+
+// Drain visits all that was added. The bytes last for their visit only.
+func (s *Sorter) Drain(visit func(*mvcc.KeyValue) error) error {
+	if err := s.endRun(); err != nil {
+		return err
+	}
+	// Each run starts with an empty head, which sorts first.
+	for len(s.runs) > 0 {
+		first := s.runs[0]
+		if first.head.Modified != 0 {
+			if err := visit(&first.head); err != nil {
+				return err
+			}
+		}
+		switch err := first.advance(); {
+		case errors.Is(err, io.EOF):
+			heap.Pop(&s.runs)
+		case err != nil:
+			return err
+		default:
+			heap.Fix(&s.runs, 0)
+		}
+	}
+	return nil
+}
+
+type run struct {
+	start  int64
+	in     *bufio.Reader
+	record []byte
+	head   mvcc.KeyValue
+}
+
+func (r *run) advance() error {
+	size, err := binary.ReadUvarint(r.in)
+	if err != nil {
+		return err
+	}
+	r.record = slices.Grow(r.record[:0], int(size))[:size]
+	if _, err := io.ReadFull(r.in, r.record); err != nil {
+		return err
+	}
+	record := wire.NewReader(r.record)
+	r.head = mvcc.DecodeKeyValue(record)
+	return record.Finish()
+}
+
+// runs is a heap.Interface.
+type runs []*run
+
+func (h runs) Len() int      { return len(h) }
+func (h runs) Swap(i, j int) { h[i], h[j] = h[j], h[i] }
+func (h *runs) Push(r any)   { *h = append(*h, r.(*run)) }
+
+func (h runs) Less(i, j int) bool {
+	return cmp.Or(cmp.Compare(h[i].head.Modified, h[j].head.Modified), cmp.Compare(h[i].start, h[j].start)) < 0
+}
+
+func (h *runs) Pop() any {
+	last := (*h)[len(*h)-1]
+	*h = (*h)[:len(*h)-1]
+	return last
+}
