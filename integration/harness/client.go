@@ -27,14 +27,14 @@ type Stubs struct {
 // Dial opens a connection that lasts until the test ends and reconnects promptly after a restart.
 func Dial(t T, address string, options ...grpc.DialOption) Stubs {
 	t.Helper()
-	conn, err := grpc.NewClient(address, append(options,
+	conn, err := grpc.NewClient(address, append([]grpc.DialOption{
 		grpc.WithTransportCredentials(insecure.NewCredentials()),
 		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(math.MaxInt32)),
 		grpc.WithConnectParams(grpc.ConnectParams{
 			Backoff:           backoff.Config{BaseDelay: pollInterval, Multiplier: 1.5, MaxDelay: 200 * time.Millisecond},
 			MinConnectTimeout: Patience,
 		}),
-	)...)
+	}, options...)...)
 	Check(t, "connecting to "+address, err)
 	t.Cleanup(func() { _ = conn.Close() })
 	return Stubs{
@@ -50,7 +50,7 @@ func Dial(t T, address string, options ...grpc.DialOption) Stubs {
 // Client returns a new clientv3 client of this member alone.
 func (m *Member) Client() *clientv3.Client {
 	m.t.Helper()
-	client, err := clientv3.New(clientv3.Config{Endpoints: []string{m.ClientAddress}, Logger: zap.NewNop()})
+	client, err := clientv3.New(clientv3.Config{Endpoints: []string{m.ClientAddress}, TLS: m.tls, Logger: zap.NewNop()})
 	Check(m.t, "making a client of "+m.Name, err)
 	m.t.Cleanup(func() { _ = client.Close() })
 	return client

@@ -23,6 +23,8 @@ type Cluster struct {
 	t               T
 	program         Program
 	dataDir, logDir string
+	// commandFlags are added to each region or store command.
+	commandFlags []string
 }
 
 // Start returns a cluster in which every member serves. Each flag has the form --name=value.

@@ -2,6 +2,7 @@ package harness
 
 import (
 	"context"
+	"crypto/tls"
 	"encoding/json"
 	"maps"
 	"os"
@@ -36,6 +37,7 @@ type Member struct {
 	// words come before the flags.
 	words   []string
 	logPath string
+	tls     *tls.Config
 	// process is nil unless the test expects the member to be alive.
 	process *Process
 	paused  bool
