@@ -29,11 +29,14 @@ func (c *Cluster) Members(ctx context.Context, req *pb.MemberListRequest) (*pb.M
 		return nil, err
 	}
 	// etcd's Cluster service leaves the revision out.
-	resp := &pb.MemberListResponse{Header: c.access.header(0)}
-	for _, m := range view.Members {
-		resp.Members = append(resp.Members, &pb.Member{ID: uint64(m.ID), Name: m.Name, PeerURLs: m.PeerURLs, ClientURLs: m.ClientURLs})
+	return &pb.MemberListResponse{Header: c.access.header(0), Members: memberProtos(view.Members)}, nil
+}
+
+func memberProtos(members []journal.Member) (all []*pb.Member) {
+	for _, m := range members {
+		all = append(all, &pb.Member{ID: uint64(m.ID), Name: m.Name, PeerURLs: m.PeerURLs, ClientURLs: m.ClientURLs, IsLearner: m.Learner})
 	}
-	return resp, nil
+	return all
 }
 
 // Alarm lists, raises or clears alarms.
@@ -78,6 +81,7 @@ func (c *Cluster) Status(context.Context) (*pb.StatusResponse, error) {
 		RaftAppliedIndex: uint64(view.Applied.Index),
 		DbSize:           view.Size(),
 		DbSizeInUse:      view.Size(),
+		IsLearner:        c.IsLearner(),
 		DbSizeQuota:      max(c.quotaBytes, 0),
 	}
 	if status.Leader == 0 {

@@ -2,6 +2,7 @@ package etcdserver
 
 import (
 	"context"
+	"slices"
 	"sync/atomic"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
@@ -20,12 +21,25 @@ import (
 
 const leaseClockTick = 2 * loop.Grain
 
+// The peer channels of this package.
+const (
+	channelTimeToLive = sequencer.FirstUserChannel + iota
+	channelSteering
+	channelOutlast
+	channelIntroduction
+	_
+	channelHash
+)
+
 type coreConfig struct {
-	cluster    uint64
-	boot       journal.Boot
-	journal    journal.Config
-	quotaBytes int64
-	placement  multiregion.Placement
+	cluster     uint64
+	boot        journal.Boot
+	journal     journal.Config
+	quotaBytes  int64
+	maxLearners int
+	placement   multiregion.Placement
+	// peers are the members that one which joins later was told of.
+	peers []multiregion.Address
 	// meet is told of the cluster's nodes, whenever they change.
 	meet func([]multiregion.Address)
 }
@@ -36,6 +50,7 @@ type core struct {
 	env     multiregion.Env
 	cluster uint64
 
+	roster    *roster
 	regions   *multiregion.Node
 	journal   *journal.Journal
 	timers    *lease.Timers
@@ -45,6 +60,9 @@ type core struct {
 	watches   *watch.Hub
 
 	leadership atomic.Pointer[leadership]
+	underWay   requestCount
+	// heldFloors are those of the backups being made.
+	heldFloors []mvcc.Revision
 }
 
 // leadership is the journal's status, for other goroutines.
@@ -57,33 +75,36 @@ type leadership struct {
 func openCore(stopping context.Context, env multiregion.Env, config coreConfig) (c *core, err error) {
 	c = &core{env: env, cluster: config.cluster, timers: lease.NewTimers()}
 	c.leadership.Store(&leadership{changed: make(chan struct{})})
+	c.roster = newRoster(env, config.peers, config.meet)
 	var founders []raftimpl.NodeID
 	for _, m := range config.journal.Founders {
 		founders = append(founders, m.ID)
 	}
-	if c.regions, err = multiregion.OpenNode(env, founders, config.meet); err != nil {
+	if c.regions, err = multiregion.OpenNode(env, founders, c.roster.takePoll); err != nil {
 		return nil, err
 	}
 	if c.journal, err = journal.Open(env, c.regions, config.journal); err != nil {
 		return nil, err
 	}
 	c.intake = sequencer.NewIntake(sequencer.Config{
-		Env:        env,
-		Stopping:   stopping,
-		Journal:    c.journal,
-		Regions:    c.regions,
-		Router:     multiregion.NewRouter(c.regions),
-		Timers:     c.timers,
-		QuotaBytes: config.quotaBytes,
-		Placement:  config.placement,
+		Env:         env,
+		Stopping:    stopping,
+		Journal:     c.journal,
+		Regions:     c.regions,
+		Router:      multiregion.NewRouter(c.regions),
+		Timers:      c.timers,
+		QuotaBytes:  config.quotaBytes,
+		MaxLearners: config.maxLearners,
+		Placement:   config.placement,
 	})
 	c.forwarder = sequencer.NewForwarder(env, config.boot, c.intake)
 	c.gate = newReadGate(env, c.journal)
 	c.watches = watch.NewHub(watch.Config{Store: eventStore{c.journal, c.regions}, Header: c.header})
 	env.Network.Serve(channelTimeToLive, c.serveTimeToLive)
 	loop.Every(env.Loop, leaseClockTick, c.advanceLeaseClock)
+	loop.Every(env.Loop, holdTick, c.repeatHolds)
+	loop.Every(env.Loop, env.ElectionTimeout/2, c.introduceIfLeaderless)
 	c.journal.Start(c)
-	config.meet(c.journal.View().Addresses())
 	return c, nil
 }
 
@@ -120,6 +141,7 @@ func (c *core) Applied(v *journal.View, records []journal.Record) {
 	}
 	// Watchers come first, so that a watch made after a write's response starts after that write.
 	c.watches.Publish(changes)
+	c.roster.follow(v)
 	c.intake.Applied()
 	c.forwarder.Applied(v, records)
 	c.gate.applied()
@@ -127,6 +149,7 @@ func (c *core) Applied(v *journal.View, records []journal.Record) {
 
 // Loaded implements journal.Observer.
 func (c *core) Loaded(v *journal.View) {
+	c.roster.follow(v)
 	c.timers.Reset(c.env.Loop.Now(), v.Leases)
 	c.watches.Reset(v.Revision, v.Compacted)
 	c.forwarder.Loaded(v, &c.journal.State().History)
@@ -146,6 +169,12 @@ func (c *core) StatusChanged(s host.Status) {
 	c.gate.applied()
 }
 
+func (c *core) introduceIfLeaderless() {
+	if c.journal.Group().Status().Leader == 0 {
+		c.roster.introduce()
+	}
+}
+
 func (c *core) advanceLeaseClock() {
 	group := c.journal.Group()
 	status := group.Status()
@@ -153,7 +182,8 @@ func (c *core) advanceLeaseClock() {
 }
 
 // publish tells the cluster of this member's name and client URLs. Once that
-// is applied, so is all that was committed before this run, and it can serve.
+// is applied, so is all that was committed before this run, and it can serve
+// as soon as it has its regions.
 func (c *core) publish(self *pb.Member, ready func()) {
 	c.forwarder.Submit(&sequencer.Write{
 		Body:     self,
@@ -161,7 +191,7 @@ func (c *core) publish(self *pb.Member, ready func()) {
 		Deadline: c.env.Loop.Now().Add(longestWrite),
 		Done: func(o journal.Outcome, _ *journal.View) {
 			if o.Err == nil {
-				ready()
+				c.whenJoined(ready)
 				return
 			}
 			c.env.Logger.Warn("still waiting for a quorum of members")
@@ -170,11 +200,20 @@ func (c *core) publish(self *pb.Member, ready func()) {
 	})
 }
 
+func (c *core) whenJoined(ready func()) {
+	if self, _ := c.journal.View().Member(c.env.Self); self.Stage == multiregion.Joining {
+		c.env.Loop.After(retryPause, func() { c.whenJoined(ready) })
+	} else {
+		ready()
+	}
+}
+
 // handOver starts to give away what this member leads, and reports whether it leads anything still.
 func (c *core) handOver() bool {
 	group := c.journal.Group()
 	status := group.Status()
-	leads := status.Leader == c.env.Self && len(c.journal.View().Members) > 1
+	otherVoter := func(m journal.Member) bool { return m.ID != c.env.Self && !m.Learner }
+	leads := status.Leader == c.env.Self && slices.ContainsFunc(c.journal.View().Members, otherVoter)
 	if leads && !status.Transferring {
 		group.TransferLeadership(0)
 	}

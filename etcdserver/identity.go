@@ -1,6 +1,7 @@
 package etcdserver
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -11,6 +12,7 @@ import (
 
 	"github.com/hmetcd/hmetcd/etcdserver/datadir"
 	"github.com/hmetcd/hmetcd/etcdserver/journal"
+	"github.com/hmetcd/hmetcd/raftimpl"
 	"github.com/hmetcd/hmetcd/raftimpl/peer"
 )
 
@@ -22,9 +24,9 @@ const (
 
 // greeting is what a member tells a node that has no data yet.
 type greeting struct {
-	Cluster  uint64
-	Founders []datadir.Peer
-	Members  []journal.Member
+	Cluster uint64
+	Applied raftimpl.Index
+	Members []journal.Member
 }
 
 // identify returns whose the directory is, and gives a new one to this member.
@@ -49,21 +51,22 @@ func identify(ctx context.Context, dir *datadir.Dir, c Config) (datadir.Identity
 // it has lost its votes and acknowledgements, and could undo a commit.
 func newIdentity(ctx context.Context, c Config) (datadir.Identity, error) {
 	id := datadir.Identity{Cluster: c.Cluster, Node: c.Self, Name: c.Name, Peers: c.InitialCluster}
-	known := !c.Existing
-	for _, g := range askPeers(ctx, c) {
-		i := slices.IndexFunc(g.Members, func(m journal.Member) bool { return sameURLs(m.PeerURLs, c.PeerURLs) })
-		if i < 0 || (!c.Existing && g.Cluster != c.Cluster) {
-			continue
+	greetings := slices.DeleteFunc(askPeers(ctx, c), func(g greeting) bool { return !c.Existing && g.Cluster != c.Cluster })
+	// Only the latest counts: an older one may list the member that this one replaces, at the same URLs.
+	latest := slices.MaxFunc(append(greetings, greeting{}), func(a, b greeting) int { return cmp.Compare(a.Applied, b.Applied) })
+	i := slices.IndexFunc(latest.Members, func(m journal.Member) bool { return sameURLs(m.PeerURLs, c.PeerURLs) })
+	switch {
+	case i >= 0 && len(latest.Members[i].ClientURLs) > 0:
+		return id, fmt.Errorf("member %s has already been bootstrapped, but %s holds no data: "+
+			"start it with its own data directory, or remove it and add it anew", latest.Members[i].ID, c.DataDir)
+	case i >= 0 && (c.Existing || latest.Members[i].ID != c.Self):
+		id = datadir.Identity{Cluster: latest.Cluster, Node: latest.Members[i].ID, Name: c.Name, Joined: true}
+		for _, m := range latest.Members {
+			id.Peers = append(id.Peers, datadir.Peer{ID: m.ID, Name: m.Name, URLs: m.PeerURLs})
 		}
-		if len(g.Members[i].ClientURLs) > 0 {
-			return id, fmt.Errorf("member %s has already been bootstrapped, but %s holds no data: start it with its own data directory",
-				g.Members[i].ID, c.DataDir)
-		}
-		known, id.Cluster, id.Node, id.Peers = true, g.Cluster, g.Members[i].ID, g.Founders
-	}
-	if !known && ctx.Err() == nil {
+	case c.Existing && ctx.Err() == nil:
 		return id, errors.New("--initial-cluster-state is existing, but no running member in --initial-cluster " +
-			"lists this one's --initial-advertise-peer-urls: start the others first, or correct the flags")
+			"lists this one's --initial-advertise-peer-urls: run etcdctl member add, start the others, or correct the flags")
 	}
 	return id, ctx.Err()
 }

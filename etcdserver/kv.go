@@ -14,6 +14,7 @@ type KV struct{ access access }
 
 // Range reads keys.
 func (kv *KV) Range(ctx context.Context, req *pb.RangeRequest) (resp *pb.RangeResponse, err error) {
+	defer kv.access.underWay.begin().end()
 	view, err := kv.access.view(ctx, req.Serializable)
 	if err != nil {
 		return nil, err
@@ -81,6 +82,7 @@ func (kv *KV) Txn(ctx context.Context, req *pb.TxnRequest) (resp *pb.TxnResponse
 		}
 		serializable = serializable && op.GetRequestRange().Serializable
 	}
+	defer kv.access.underWay.begin().end()
 	view, err := kv.access.view(ctx, serializable)
 	if err != nil {
 		return nil, err
@@ -101,6 +103,7 @@ func (kv *KV) Txn(ctx context.Context, req *pb.TxnRequest) (resp *pb.TxnResponse
 
 // write has the leader decide a Txn, and builds the response here.
 func (kv *KV) write(ctx context.Context, req *pb.TxnRequest) (resp *pb.TxnResponse, err error) {
+	defer kv.access.underWay.begin().end()
 	outcome, view, err := kv.access.write(ctx, req)
 	if err != nil {
 		return nil, err

@@ -9,12 +9,9 @@ import (
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 
-	"github.com/hmetcd/hmetcd/etcdserver/sequencer"
 	"github.com/hmetcd/hmetcd/mvcc"
 	"github.com/hmetcd/hmetcd/raftimpl/wire"
 )
-
-const channelTimeToLive = sequencer.FirstUserChannel
 
 // Leases is etcd's Lease service.
 type Leases struct{ access access }

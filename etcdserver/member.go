@@ -53,6 +53,10 @@ type Config struct {
 	// StrictReconfig refuses a change of members that would lose the quorum.
 	StrictReconfig bool
 	MaxLearners    int
+	// InitialCorruptCheck compares this member's keys with the others' before it is ready.
+	InitialCorruptCheck bool
+	// CorruptCheckInterval, if positive, is how often the leader compares all members' keys.
+	CorruptCheckInterval time.Duration
 	// ForceNewCluster makes this member a cluster of its own before it starts.
 	ForceNewCluster bool
 
@@ -68,12 +72,14 @@ type Member struct {
 	access access
 	ready  chan struct{}
 
-	kv      KV
-	leases  Leases
-	cluster Cluster
-	regions Regions
-	backups Backups
-	space   *Space
+	kv         KV
+	leases     Leases
+	cluster    Cluster
+	membership Membership
+	hashes     Hashes
+	regions    Regions
+	backups    Backups
+	space      *Space
 }
 
 // Start opens the data directory and joins the cluster. It does not wait for a quorum.
@@ -94,13 +100,29 @@ func Start(ctx context.Context, c Config) (m *Member, err error) {
 	}
 	m.access = access{core, m.stopping.Done()}
 	m.kv, m.leases, m.cluster = KV{m.access}, Leases{m.access}, Cluster{m.access, c.QuotaBytes}
+	m.membership, m.hashes = Membership{m.access, c.StrictReconfig}, Hashes{m.access}
 	m.regions, m.backups, m.space = Regions{m.access}, Backups{m}, newSpace(m.process, m.access, c)
 	m.transport.Serve(channelSteering, m.regions.serve)
-	core.publish(&pb.Member{Name: c.Name, ClientURLs: c.ClientURLs}, func() { close(m.ready) })
+	m.transport.Serve(channelOutlast, m.access.serveOutlast)
+	m.transport.Serve(channelHash, m.hashes.serve)
+	core.publish(&pb.Member{Name: c.Name, ClientURLs: c.ClientURLs}, func() { go m.becomeReady(c) })
 	m.run()
 	c.Logger.Info("started a member", "name", c.Name, "local-member-id", m.identity.Node,
 		"cluster-id", raftimpl.NodeID(m.identity.Cluster), "data-dir", c.DataDir)
 	return m, nil
+}
+
+func (m *Member) becomeReady(c Config) {
+	if c.InitialCorruptCheck {
+		if err := m.hashes.checkOwn(m.stopping); err != nil {
+			m.fail(err)
+			return
+		}
+	}
+	close(m.ready)
+	if c.CorruptCheckInterval > 0 {
+		m.hashes.patrol(m.stopping, c.CorruptCheckInterval)
+	}
 }
 
 func (m *Member) openCore(c Config) (*core, error) {
@@ -109,15 +131,24 @@ func (m *Member) openCore(c Config) (*core, error) {
 		return nil, err
 	}
 	config := journal.Config{Dir: dir, CheckpointEntries: c.SnapshotCount}
+	var peers []multiregion.Address
 	for _, p := range m.identity.Peers {
-		config.Founders = append(config.Founders, journal.Member{ID: p.ID, Name: p.Name, PeerURLs: p.URLs})
+		if member := (journal.Member{ID: p.ID, Name: p.Name, PeerURLs: p.URLs}); m.identity.Joined {
+			peers = append(peers, member.Address())
+		} else {
+			config.Founders = append(config.Founders, member)
+		}
 	}
 	slices.SortFunc(config.Founders, func(a, b journal.Member) int { return cmp.Compare(a.ID, b.ID) })
-	return openCore(m.stopping, m.env, coreConfig{m.identity.Cluster, m.boot, config, c.QuotaBytes, c.Placement, m.meet})
+	return openCore(m.stopping, m.env, coreConfig{
+		cluster: m.identity.Cluster, boot: m.boot, journal: config, peers: peers,
+		quotaBytes: c.QuotaBytes, maxLearners: c.MaxLearners, placement: c.Placement, meet: m.meet,
+	})
 }
 
 func (m *Member) greet(context.Context, []byte) ([]byte, error) {
-	return json.Marshal(greeting{m.identity.Cluster, m.identity.Peers, m.access.journal.View().Members})
+	view := m.access.journal.View()
+	return json.Marshal(greeting{m.identity.Cluster, view.Applied.Index, view.Members})
 }
 
 // Ready is closed once the member has joined a quorum and caught up with it.
@@ -131,6 +162,12 @@ func (m *Member) Leases() *Leases { return &m.leases }
 
 // Cluster returns what the member knows of the cluster.
 func (m *Member) Cluster() *Cluster { return &m.cluster }
+
+// Membership returns what changes the cluster's members.
+func (m *Member) Membership() *Membership { return &m.membership }
+
+// Hashes returns what compares the members' keys.
+func (m *Member) Hashes() *Hashes { return &m.hashes }
 
 // Regions returns the operator's view of the regions and stores.
 func (m *Member) Regions() *Regions { return &m.regions }

@@ -149,6 +149,7 @@ func (p *process) fail(err error) {
 	case p.failed <- err:
 	default:
 	}
+	p.stop()
 }
 
 // Failed yields the error after which the node cannot go on, and must be closed.

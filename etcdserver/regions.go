@@ -10,8 +10,6 @@ import (
 	"github.com/hmetcd/hmetcd/raftimpl"
 )
 
-const channelSteering = channelTimeToLive + 1
-
 // Regions lets an operator see and steer the regions and stores, through the
 // placement driver wherever it runs. Calls return when the operation is complete.
 type Regions struct{ access access }

@@ -9,8 +9,6 @@ import (
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
-	"google.golang.org/grpc/codes"
-	"google.golang.org/protobuf/types/known/emptypb"
 
 	"github.com/hmetcd/hmetcd/integration/harness"
 )
@@ -55,22 +53,6 @@ func TestHasLeader(t *testing.T) {
 	c.StartAll()
 	events := eventsThrough(t, patient, put(t, m, "key", "after"))
 	wantEqual(t, "first event on the stream without hasleader", string(events[0].Kv.Value), "after")
-}
-
-func TestUnbuiltRPCsSaySo(t *testing.T) {
-	m := start(t, 1).Members[0]
-	methods := []string{
-		pb.Cluster_MemberAdd_FullMethodName, pb.Cluster_MemberRemove_FullMethodName,
-		pb.Cluster_MemberUpdate_FullMethodName, pb.Cluster_MemberPromote_FullMethodName,
-		pb.Maintenance_Snapshot_FullMethodName, pb.Maintenance_Hash_FullMethodName, pb.Maintenance_HashKV_FullMethodName,
-		pb.Maintenance_Defragment_FullMethodName, pb.Maintenance_Downgrade_FullMethodName, pb.Maintenance_MoveLeader_FullMethodName,
-	}
-	for _, method := range pb.Auth_ServiceDesc.Methods {
-		methods = append(methods, "/"+pb.Auth_ServiceDesc.ServiceName+"/"+method.MethodName)
-	}
-	for _, method := range methods {
-		wantCode(t, method, m.Conn.Invoke(harness.Context(t), method, &emptypb.Empty{}, &emptypb.Empty{}), codes.Unimplemented)
-	}
 }
 
 func TestRequestLimitFlags(t *testing.T) {

@@ -23,8 +23,8 @@ func (d *Driver) countLoads(regions []standing) {
 	}
 	for _, s := range regions {
 		nodes := s.voters()
-		if op := d.engaged[s.ID]; op != nil && op.wanted != nil {
-			nodes = op.wanted
+		if op := d.engaged[s.ID]; op != nil && op.wanted.voters != nil {
+			nodes = op.wanted.voters
 		}
 		d.addLoad(nodes, s, 1)
 		if s.leader != 0 {
@@ -42,9 +42,9 @@ func (d *Driver) addLoad(nodes []raftimpl.NodeID, s standing, times int) {
 	}
 }
 
-func (p *planner) startMove(s standing, wanted []raftimpl.NodeID) {
+func (p *planner) startMove(s standing, wanted seats) {
 	p.addLoad(s.voters(), s, -1)
-	p.addLoad(wanted, s, 1)
+	p.addLoad(wanted.voters, s, 1)
 	p.move(s.Descriptor, wanted, nil)
 }
 
@@ -52,80 +52,8 @@ func byLoad(a, b *nodeRecord) int {
 	return cmp.Or(cmp.Compare(a.bytes, b.bytes), cmp.Compare(a.replicas, b.replicas))
 }
 
-// nodesFor returns the nodes that a region should be on, with as few changes as may be.
-func (p *planner) nodesFor(d *Descriptor) []raftimpl.NodeID {
-	var kept, spare, dead []*nodeRecord
-	eligible := 0
-	for _, n := range p.census.nodes {
-		if n.stage != storeStarted || (n.isStore && p.placement.Replicas == 0) {
-			continue
-		}
-		eligible++
-		switch votes := slices.ContainsFunc(d.Members.Voters, func(id raftimpl.ReplicaID) bool { return id.Node == n.ID }); {
-		case votes && p.now.Sub(n.lastLive) > p.placement.RebuildDelay && !n.live:
-			dead = append(dead, n)
-		case votes:
-			kept = append(kept, n)
-		case n.takesReplicas():
-			spare = append(spare, n)
-		}
-	}
-	want := min(cmp.Or(p.placement.Replicas, eligible), eligible)
-	if len(kept) != want {
-		slices.SortStableFunc(kept, func(a, b *nodeRecord) int { return cmp.Or(trueFirst(a.live, b.live), byLoad(a, b)) })
-		// A learner that an interrupted move left behind has its snapshot already.
-		slices.SortStableFunc(spare, func(a, b *nodeRecord) int { return cmp.Or(trueFirst(d.isOn(a.ID), d.isOn(b.ID)), byLoad(a, b)) })
-	}
-	// A replica is given up only for one that takes its place.
-	var nodes []raftimpl.NodeID
-	for _, n := range slices.Concat(kept, spare, dead) {
-		nodes = append(nodes, n.ID)
-	}
-	for _, id := range d.Members.Voters {
-		if !slices.Contains(nodes, id.Node) {
-			nodes = append(nodes, id.Node)
-		}
-	}
-	return nodes[:min(want, len(nodes))]
-}
-
-func trueFirst(a, b bool) int {
-	switch {
-	case a == b:
-		return 0
-	case a:
-		return -1
-	default:
-		return 1
-	}
-}
-
-func (p *planner) repair() {
-	for _, s := range p.regions {
-		if !p.free(s) || p.isPlaced(s.Descriptor) {
-			continue
-		}
-		if wanted := p.nodesFor(s.Descriptor); !s.isExactlyOn(wanted) && p.take(StateMoving) {
-			p.startMove(s, wanted)
-		}
-	}
-}
-
-// isPlaced is a quick yes for the usual region, which needs no repair.
-func (p *planner) isPlaced(d *Descriptor) bool {
-	want := p.placement.Replicas
-	if want == 0 {
-		want = len(p.census.nodes) - len(p.ledger().stores)
-	}
-	return len(d.Members.Learners) == 0 && len(d.Members.Voters) == want &&
-		!slices.ContainsFunc(d.Members.Voters, func(id raftimpl.ReplicaID) bool {
-			n := p.census.byID[id.Node]
-			return n == nil || !n.takesReplicas() || (n.isStore && p.placement.Replicas == 0)
-		})
-}
-
 func (p *planner) balanceBytes() {
-	nodes := slices.DeleteFunc(slices.Clone(p.census.nodes), func(n *nodeRecord) bool { return !n.takesReplicas() })
+	nodes := slices.DeleteFunc(slices.Clone(p.census.nodes), func(n *nodeRecord) bool { return !n.takesVoters() })
 	for p.placement.Replicas > 0 && p.room[StateMoving] > 0 {
 		slices.SortStableFunc(nodes, byLoad)
 		if !p.moveOne(nodes) {
@@ -152,16 +80,12 @@ func (p *planner) moveOne(ascending []*nodeRecord) bool {
 				}
 			}
 			if best != nil {
-				p.startMove(*best, replaced(best.voters(), from.ID, to.ID))
+				p.startMove(*best, best.seats().replaced(from.ID, to.ID))
 				return true
 			}
 		}
 	}
 	return false
-}
-
-func replaced(nodes []raftimpl.NodeID, from, to raftimpl.NodeID) []raftimpl.NodeID {
-	return append(slices.DeleteFunc(nodes, func(n raftimpl.NodeID) bool { return n == from }), to)
 }
 
 func (p *planner) balanceLeaders() {
@@ -177,7 +101,7 @@ func (p *planner) balanceLeaders() {
 		from := p.census.byID[s.leader]
 		to := from
 		for _, voter := range s.Members.Voters {
-			if n := p.census.byID[voter.Node]; n.takesReplicas() && n.leaders < to.leaders {
+			if n := p.census.byID[voter.Node]; n.takesVoters() && n.leaders < to.leaders {
 				to = n
 			}
 		}

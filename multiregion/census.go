@@ -20,7 +20,8 @@ type census struct {
 type nodeRecord struct {
 	Address
 	isStore bool
-	stage   storeStage // storeStarted for a member
+	learner bool
+	stage   storeStage
 
 	reports  map[RegionID]*Report // nil until it has answered
 	seen     uint64
@@ -36,8 +37,11 @@ type nodeRecord struct {
 	replicas, leaders int
 }
 
-// takesReplicas reports whether a new replica or leader may go to the node.
+// takesReplicas reports whether a new replica may go to the node.
 func (n *nodeRecord) takesReplicas() bool { return n.live && n.stage == storeStarted && !n.leaving }
+
+// takesVoters reports whether a vote or a leadership may.
+func (n *nodeRecord) takesVoters() bool { return n.takesReplicas() && !n.learner }
 
 func (n *nodeRecord) order(o order) {
 	if len(n.orders) < maxOrders {
@@ -46,26 +50,26 @@ func (n *nodeRecord) order(o order) {
 }
 
 // refresh follows the journal's nodes and their liveness, and reports whether any of that changed.
-func (c *census) refresh(env Env, members []Address, stores []store) (changed bool) {
+func (c *census) refresh(env Env, members []Member, stores []store) (changed bool) {
 	old, now := c.byID, env.Loop.Now()
 	c.nodes, c.byID = nil, map[raftimpl.NodeID]*nodeRecord{}
-	add := func(s store, isStore bool) {
+	add := func(s store, isStore, learner bool) {
 		n := old[s.ID]
 		if n == nil {
 			n, changed = &nodeRecord{lastLive: now}, true
 		}
 		live := n.reports != nil && env.Host.Alive(s.ID)
-		changed = changed || live != n.live || s.stage != n.stage
-		if n.Address, n.isStore, n.stage, n.live = s.Address, isStore, s.stage, live; live {
+		changed = changed || live != n.live || s.stage != n.stage || learner != n.learner
+		if n.Address, n.isStore, n.learner, n.stage, n.live = s.Address, isStore, learner, s.stage, live; live {
 			n.lastLive = now
 		}
 		c.nodes, c.byID[s.ID] = append(c.nodes, n), n
 	}
 	for _, m := range members {
-		add(store{m, storeStarted}, false)
+		add(store{m.Address, m.Stage.asStore()}, false, m.Learner)
 	}
 	for _, s := range stores {
-		add(s, true)
+		add(s, true, false)
 	}
 	return changed || len(old) != len(c.nodes)
 }
@@ -110,24 +114,24 @@ func (c *census) report(id RegionID, replica raftimpl.ReplicaID) *Report {
 
 func (c *census) isLive(node raftimpl.NodeID) bool { return c.byID[node] != nil && c.byID[node].live }
 
-// standing is a region of the directory, with what its voters say of it.
+// standing is a region of the directory, with what its replicas say of it.
 type standing struct {
 	*Descriptor
 	bytes, keys int64
 	leader      raftimpl.NodeID // zero unless a live one is at this epoch
-	// steady says that every voter is live, durable and at this epoch.
+	// steady says that every replica is live, durable and at this epoch.
 	steady bool
 }
 
 func (c *census) standingOf(d *Descriptor) standing {
 	s := standing{Descriptor: d, steady: true}
 	var newest raftimpl.Index
-	for _, voter := range d.Members.Voters {
-		rp := c.report(d.ID, voter)
-		current := rp != nil && rp.Region.Epoch == d.Epoch && c.isLive(voter.Node)
+	for _, replica := range d.Replicas() {
+		rp := c.report(d.ID, replica)
+		current := rp != nil && rp.Region.Epoch == d.Epoch && c.isLive(replica.Node)
 		s.steady = s.steady && current && rp.Durable
 		if current && rp.Leads {
-			s.leader = voter.Node
+			s.leader = replica.Node
 		}
 		if rp != nil && rp.Region.Span.Equal(d.Span) && rp.Applied > newest {
 			newest, s.bytes, s.keys = rp.Applied, rp.Bytes, rp.Keys

@@ -70,8 +70,8 @@ type operation struct {
 	driver  *Driver
 	state   RegionState
 	regions []RegionID
-	// wanted are the nodes that a move is taking regions[0] to.
-	wanted []raftimpl.NodeID
+	// wanted is where a move is taking regions[0].
+	wanted seats
 	over   bool
 	// done, if not nil, is called once, and may be before the operation is over.
 	done func(error)
@@ -161,7 +161,7 @@ func (d *Driver) handleAnswer(from raftimpl.NodeID, payload []byte) {
 	if len(a.reports) > 0 {
 		d.changed, d.lastNews = true, d.env.Loop.Now()
 	}
-	if n.stage == storeAdded {
+	if n.isStore && n.stage == storeAdded {
 		d.journal.Log(storeAdvance{n.ID, storeStarted}, nil)
 	}
 

@@ -62,28 +62,3 @@ func (c changeReplicas) apply(r *replica, at raftimpl.Position) {
 	next.Members = c.members
 	r.commitState(transition{next: next, event: "a replica took a change of replicas"})
 }
-
-// stepToward returns the one change that brings the region nearer to having
-// its voters on the wanted nodes. A replica is removed only once its
-// replacement votes, and those for which first holds go before the others.
-func (d *Descriptor) stepToward(wanted []raftimpl.NodeID, first func(raftimpl.NodeID) bool) changeReplicas {
-	voters, learners := slices.Clone(d.Members.Voters), slices.Clone(d.Members.Learners)
-	unwanted := func(id raftimpl.ReplicaID) bool { return !slices.Contains(wanted, id.Node) }
-	leaving := slices.IndexFunc(voters, func(id raftimpl.ReplicaID) bool { return unwanted(id) && first(id.Node) })
-	if leaving < 0 {
-		leaving = slices.IndexFunc(voters, unwanted)
-	}
-	switch stray := slices.IndexFunc(learners, unwanted); {
-	case stray >= 0:
-		learners = slices.Delete(learners, stray, stray+1)
-	case len(voters) > len(wanted):
-		voters = slices.Delete(voters, leaving, leaving+1)
-	case len(learners) > 0:
-		voters, learners = append(voters, learners[0]), learners[1:]
-	default:
-		node := wanted[slices.IndexFunc(wanted, func(node raftimpl.NodeID) bool { return !d.isOn(node) })]
-		// The ConfVer that adds a replica is its serial, so a node's serials rise.
-		learners = append(learners, raftimpl.ReplicaID{Node: node, Serial: raftimpl.Serial(d.Epoch.ConfVer + 1)})
-	}
-	return changeReplicas{d.Epoch, raftimpl.Membership{Voters: voters, Learners: learners}}
-}

@@ -62,7 +62,7 @@ func (c acceptMerge) encode(w *wire.Writer) {
 
 func (c acceptMerge) apply(r *replica, at raftimpl.Position) {
 	s := r.state
-	if !s.adjoins(c.source) || !s.isExactlyOn(c.source.voters()) || len(c.source.Members.Learners) > 0 {
+	if !s.adjoins(c.source) || !s.isExactlyOn(c.source.seats()) {
 		r.skip(at, refused)
 	} else if r.joinsMerge(c.id, c.epoch, at) {
 		next := s.after(at)

@@ -29,7 +29,7 @@ type merger struct {
 // merge first brings the source to the target's nodes.
 func (d *Driver) merge(source, target *Descriptor, finished func(error)) {
 	m := &merger{operation: d.begin(StateMerging, finished, source.ID, target.ID)}
-	m.moveTo(source, target.voters(), func() { m.openWhenSteady(source, target, d.env.Loop.Now().Add(steadyPatience)) })
+	m.moveTo(source, target.seats(), func() { m.openWhenSteady(source, target, d.env.Loop.Now().Add(steadyPatience)) })
 }
 
 // resumeMerge takes over from an earlier leader. Whatever that had not decided is aborted.

@@ -42,16 +42,24 @@ func (d *Driver) split(region *Descriptor, key []byte, finished func(error)) {
 	op.log(reserveUpdate{region: c.child}, attempt)
 }
 
-// move puts a region's replicas on the wanted nodes.
-func (d *Driver) move(region *Descriptor, wanted []raftimpl.NodeID, finished func(error)) {
-	op := d.begin(StateMoving, finished, region.ID)
+// kindOfMove sets apart the moves that only promote or remove replicas. They are cheap, so many run at once.
+func kindOfMove(region *Descriptor, wanted seats) RegionState {
+	if region.needsCopy(wanted) {
+		return StateMoving
+	}
+	return stateReseating
+}
+
+// move puts a region's replicas in the wanted seats.
+func (d *Driver) move(region *Descriptor, wanted seats, finished func(error)) {
+	op := d.begin(kindOfMove(region, wanted), finished, region.ID)
 	op.moveTo(region, wanted, func() { op.end(nil) })
 }
 
 // moveTo changes one replica at a time: it adds a learner, which takes a
 // snapshot, promotes it, and removes another. If it gives up, the planner
 // sees to whatever it left.
-func (op *operation) moveTo(region *Descriptor, wanted []raftimpl.NodeID, then func()) {
+func (op *operation) moveTo(region *Descriptor, wanted seats, then func()) {
 	d := op.driver
 	if region.isExactlyOn(wanted) {
 		then()
@@ -64,13 +72,14 @@ func (op *operation) moveTo(region *Descriptor, wanted []raftimpl.NodeID, then f
 		region = d.ledger().latest(region)
 		unfit := func(node raftimpl.NodeID) bool {
 			n := d.census.byID[node]
-			return !slices.Contains(region.voters(), node) && (n == nil || !n.takesReplicas())
+			seated := slices.Contains(region.voters(), node) || (slices.Contains(wanted.learners, node) && region.isOn(node))
+			return !seated && (n == nil || !n.takesReplicas())
 		}
 		switch {
-		case region == nil || slices.ContainsFunc(wanted, unfit) || d.env.Loop.Now().Sub(progressed) > movePatience:
+		case region == nil || slices.ContainsFunc(wanted.all(), unfit) || d.env.Loop.Now().Sub(progressed) > movePatience:
 			op.end(ErrInterrupted)
 		case region.isExactlyOn(wanted):
-			d.env.Logger.Info("moved a region", "region", region.ID, "nodes", fmt.Sprint(wanted))
+			d.env.Logger.Info("moved a region", "region", region.ID, "nodes", fmt.Sprint(wanted.all()))
 			then()
 		default:
 			op.send(region, region.stepToward(wanted, func(node raftimpl.NodeID) bool { return !d.census.isLive(node) }), func(res result) {

@@ -8,9 +8,10 @@ import (
 
 // These bound the operations under way that the driver starts by itself.
 const (
-	maxSplits = 32
-	maxMerges = 64
-	maxMoves  = 8
+	maxSplits  = 32
+	maxMerges  = 64
+	maxMoves   = 8
+	maxReseats = 256
 )
 
 // planner compares the regions with the Placement, and starts what is needed.
@@ -22,8 +23,9 @@ type planner struct {
 	// pinned are the regions that an operator has moved, and until when balancing leaves them.
 	pinned map[RegionID]time.Time
 
-	now     time.Time
-	regions []standing
+	now        time.Time
+	regions    []standing
+	candidates seats
 	// room is how many more of each kind of operation may start.
 	room            map[RegionState]int
 	leadersBalanced time.Time
@@ -31,11 +33,11 @@ type planner struct {
 
 func (p *planner) plan(ledger *Ledger, now time.Time) {
 	var whole bool
-	p.now = now
+	p.now, p.candidates = now, p.findCandidates()
 	p.regions, whole = p.census.standings(ledger)
-	p.room = map[RegionState]int{StateSplitting: maxSplits, StateMerging: maxMerges, StateMoving: maxMoves}
+	p.room = map[RegionState]int{StateSplitting: maxSplits, StateMerging: maxMerges, StateMoving: maxMoves, stateReseating: maxReseats}
 	for _, op := range p.operations {
-		if p.room[op.state]--; op.state == StateMerging && op.wanted != nil {
+		if p.room[op.state]--; op.state == StateMerging && op.wanted.voters != nil {
 			p.room[StateMoving]--
 		}
 	}
@@ -52,7 +54,7 @@ func (p *planner) plan(ledger *Ledger, now time.Time) {
 	p.balanceBytes()
 	p.balanceLeaders()
 	if whole {
-		p.removeDrained(ledger)
+		p.followMembers(ledger)
 	}
 	p.regions = nil
 }
@@ -97,7 +99,7 @@ func (p *planner) mergeSmall() {
 				target = &p.regions[j]
 			}
 		}
-		if target == nil || (!s.isExactlyOn(target.voters()) && !p.take(StateMoving)) {
+		if target == nil || (!s.isExactlyOn(target.seats()) && !p.take(StateMoving)) {
 			continue
 		}
 		if !p.take(StateMerging) {
@@ -109,5 +111,5 @@ func (p *planner) mergeSmall() {
 
 func (p *planner) canTake(target, source standing) bool {
 	return p.free(target) && target.steady && target.adjoins(source.Descriptor) &&
-		source.bytes+target.bytes <= p.placement.SplitBytes && target.isExactlyOn(p.nodesFor(target.Descriptor))
+		source.bytes+target.bytes <= p.placement.SplitBytes && target.isExactlyOn(p.seatsFor(target.Descriptor))
 }

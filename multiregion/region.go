@@ -94,21 +94,6 @@ func (d *Descriptor) isOn(node raftimpl.NodeID) bool {
 	return found
 }
 
-// voters returns the voters' nodes.
-func (d *Descriptor) voters() []raftimpl.NodeID {
-	nodes := make([]raftimpl.NodeID, len(d.Members.Voters))
-	for i, id := range d.Members.Voters {
-		nodes[i] = id.Node
-	}
-	return nodes
-}
-
-// isExactlyOn reports whether the region has a voter on each of the nodes, and no other replica.
-func (d *Descriptor) isExactlyOn(nodes []raftimpl.NodeID) bool {
-	return len(d.Members.Learners) == 0 && len(d.Members.Voters) == len(nodes) &&
-		!slices.ContainsFunc(nodes, func(node raftimpl.NodeID) bool { return !d.isOn(node) })
-}
-
 func (d *Descriptor) precedes(other *Descriptor) bool {
 	return len(d.Span.End) > 0 && bytes.Equal(d.Span.End, other.Span.Start)
 }

@@ -15,13 +15,15 @@ type Address struct {
 	PeerURLs []string
 }
 
-func (a Address) encode(w *wire.Writer) {
+// Encode appends the address to w.
+func (a Address) Encode(w *wire.Writer) {
 	w.Uint(uint64(a.ID))
 	w.Text(a.Name)
 	w.Texts(a.PeerURLs)
 }
 
-func decodeAddress(r *wire.Reader) Address {
+// DecodeAddress reads what Address.Encode wrote.
+func DecodeAddress(r *wire.Reader) Address {
 	return Address{raftimpl.NodeID(r.Uint()), r.Text(), r.Texts()}
 }
 
@@ -96,7 +98,7 @@ type poll struct {
 func (p poll) encode() (w wire.Writer) {
 	w.Uint(uint64(p.term))
 	w.Uint(p.seen)
-	encodeList(&w, p.nodes, Address.encode)
+	encodeList(&w, p.nodes, Address.Encode)
 	encodeList(&w, p.orders, order.encode)
 	return w
 }
@@ -175,7 +177,7 @@ func (rp *reporter) note(id RegionID) { rp.changed[id] = true }
 
 func (rp *reporter) handlePoll(from raftimpl.NodeID, payload []byte) {
 	r, n := wire.NewReader(payload), rp.node
-	p := poll{raftimpl.Term(r.Uint()), r.Uint(), decodeList(r, decodeAddress), decodeList(r, decodeOrder)}
+	p := poll{raftimpl.Term(r.Uint()), r.Uint(), decodeList(r, DecodeAddress), decodeList(r, decodeOrder)}
 	if r.Finish() != nil || p.term < rp.term {
 		return
 	}

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/hmetcd/hmetcd/mvcc"
+	"github.com/hmetcd/hmetcd/raftimpl"
 	"github.com/hmetcd/hmetcd/raftimpl/wire"
 )
 
@@ -34,7 +35,11 @@ type Journal interface {
 	// leadership ends first, the update may be lost and applied never runs.
 	Log(u Update, applied func())
 	// Members returns the journal's members.
-	Members() []Address
+	Members() []Member
+	// Joined says that a member has its replicas, and Drained that it has none
+	// left. They are repeated until Members shows their effect.
+	Joined(Member)
+	Drained(raftimpl.NodeID)
 }
 
 // Shipper sends the tail to the regions, for one term of the journal's leader.

@@ -34,6 +34,8 @@ const (
 	StateMerging   RegionState = "merging"
 	StateMoving    RegionState = "moving"
 
+	// stateReseating is a move that copies nothing, and is shown as StateMoving.
+	stateReseating     RegionState = "reseating"
 	stateAddingStore   RegionState = "adding a store"
 	stateRemovingStore RegionState = "removing a store"
 )
@@ -69,7 +71,9 @@ func (d *Driver) Regions() ([]RegionInfo, error) {
 	for i, s := range regions {
 		infos[i] = RegionInfo{*s.Descriptor, StateNormal, s.leader, s.bytes, s.keys}
 		if op := d.engaged[s.ID]; op != nil {
-			infos[i].State = op.state
+			if infos[i].State = op.state; op.state == stateReseating {
+				infos[i].State = StateMoving
+			}
 		}
 	}
 	return infos, nil
@@ -142,7 +146,7 @@ func (d *Driver) Merge(sourceID, targetID RegionID, finished func(error)) {
 	case source.bytes+target.bytes > d.placement.SplitBytes:
 		finished(refusef("together the regions hold %d bytes, so they would split again: --region-split-bytes is %d",
 			source.bytes+target.bytes, d.placement.SplitBytes))
-	case slices.ContainsFunc(target.voters(), dead):
+	case slices.ContainsFunc(target.seats().all(), dead):
 		finished(errUnsteady)
 	default:
 		d.merge(source.Descriptor, target.Descriptor, finished)
@@ -163,10 +167,12 @@ func (d *Driver) Move(id RegionID, from, to raftimpl.NodeID, finished func(error
 		finished(refusef("region %d already has a replica on node %s", id, to))
 	case destination == nil:
 		finished(refusef("there is no node %s", to))
+	case destination.learner:
+		finished(refusef("node %s is a learner: promote it first", to))
 	case !destination.takesReplicas():
 		finished(refusef("node %s is not running, or is being removed", to))
 	default:
 		d.planner.pinned[id] = d.env.Loop.Now().Add(pinFor)
-		d.move(region.Descriptor, replaced(region.voters(), from, to), finished)
+		d.move(region.Descriptor, region.seats().replaced(from, to), finished)
 	}
 }

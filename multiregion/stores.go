@@ -69,12 +69,9 @@ func (d *Driver) RemoveStore(id raftimpl.NodeID, finished func(error)) {
 	op.log(storeAdvance{id, storeDraining}, wait)
 }
 
-// removeDrained needs every region's leader to bear the directory out, and no move toward the store.
-func (p *planner) removeDrained(ledger *Ledger) {
+func (p *planner) removeDrainedStores(ledger *Ledger) {
 	for _, s := range ledger.stores {
-		inUse := func(r standing) bool { return r.leader == 0 || r.isOn(s.ID) }
-		wanted := func(op *operation) bool { return slices.Contains(op.wanted, s.ID) }
-		if s.stage != storeDraining || slices.ContainsFunc(p.regions, inUse) || slices.ContainsFunc(p.operations, wanted) {
+		if s.stage != storeDraining || !p.isDrained(s.ID) {
 			continue
 		}
 		p.journal.Log(storeAdvance{s.ID, storeRemoved}, func() {
@@ -87,4 +84,12 @@ func (p *planner) removeDrained(ledger *Ledger) {
 			p.env.Network.Send(s.ID, channelPoll, poll{term: p.term, nodes: p.census.addresses()}.encode())
 		})
 	}
+}
+
+// StoreURLs returns the peer URLs of all stores.
+func (l *Ledger) StoreURLs() (urls []string) {
+	for _, s := range l.stores {
+		urls = append(urls, s.PeerURLs...)
+	}
+	return urls
 }

@@ -36,7 +36,7 @@ func DecodeUpdate(r *wire.Reader) Update {
 	case updateMerge:
 		return merge{mergeID(r.Uint()), decodeDescriptor(r), decodeDescriptor(r), mergeStage(r.Byte()), raftimpl.DecodePosition(r)}
 	case updateStore:
-		return store{decodeAddress(r), storeStage(r.Byte())}
+		return store{DecodeAddress(r), storeStage(r.Byte())}
 	case updateStoreStage:
 		return storeAdvance{raftimpl.NodeID(r.Uint()), storeStage(r.Byte())}
 	default:
@@ -165,7 +165,7 @@ func (s store) apply(l *Ledger) { l.stores = append(slices.Clip(l.stores), s) }
 
 func (s store) Encode(w *wire.Writer) {
 	w.Byte(updateStore)
-	s.encode(w)
+	s.Address.Encode(w)
 	w.Byte(byte(s.stage))
 }
 

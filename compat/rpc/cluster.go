@@ -4,7 +4,18 @@ import (
 	"context"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+	"go.etcd.io/etcd/client/pkg/v3/types"
 )
+
+// Membership is the part of a member that changes the members, and the leader.
+type Membership interface {
+	Add(context.Context, *pb.MemberAddRequest) (*pb.MemberAddResponse, error)
+	Remove(context.Context, *pb.MemberRemoveRequest) (*pb.MemberRemoveResponse, error)
+	Update(context.Context, *pb.MemberUpdateRequest) (*pb.MemberUpdateResponse, error)
+	Promote(context.Context, *pb.MemberPromoteRequest) (*pb.MemberPromoteResponse, error)
+	MoveLeader(context.Context, *pb.MoveLeaderRequest) (*pb.MoveLeaderResponse, error)
+}
 
 type clusterService struct {
 	pb.UnimplementedClusterServer
@@ -13,4 +24,30 @@ type clusterService struct {
 
 func (s *clusterService) MemberList(ctx context.Context, r *pb.MemberListRequest) (*pb.MemberListResponse, error) {
 	return read(ctx, s.gate, r, nil, s.member.Cluster.Members)
+}
+
+func (s *clusterService) MemberAdd(ctx context.Context, r *pb.MemberAddRequest) (*pb.MemberAddResponse, error) {
+	return write(ctx, s.gate, r, tidyPeerURLs(&r.PeerURLs), s.member.Membership.Add)
+}
+
+func (s *clusterService) MemberRemove(ctx context.Context, r *pb.MemberRemoveRequest) (*pb.MemberRemoveResponse, error) {
+	return write(ctx, s.gate, r, nil, s.member.Membership.Remove)
+}
+
+func (s *clusterService) MemberUpdate(ctx context.Context, r *pb.MemberUpdateRequest) (*pb.MemberUpdateResponse, error) {
+	return write(ctx, s.gate, r, tidyPeerURLs(&r.PeerURLs), s.member.Membership.Update)
+}
+
+func (s *clusterService) MemberPromote(ctx context.Context, r *pb.MemberPromoteRequest) (*pb.MemberPromoteResponse, error) {
+	return write(ctx, s.gate, r, nil, s.member.Membership.Promote)
+}
+
+// tidyPeerURLs trims and sorts the URLs, or refuses them.
+func tidyPeerURLs(texts *[]string) error {
+	urls, err := types.NewURLs(*texts)
+	if err != nil {
+		return rpctypes.ErrGRPCMemberBadURLs
+	}
+	*texts = urls.StringSlice()
+	return nil
 }

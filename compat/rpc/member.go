@@ -15,20 +15,22 @@ import (
 // Member is what the services need of a member. Its parts are given only
 // requests that passed package check, and fill in whole response headers.
 type Member struct {
-	ID      uint64
-	KV      KV
-	Leases  Leases
-	Cluster Cluster
-	Watches Watches
-	Regions Regions
-	Backups Backups
-	Space   Space
+	ID         uint64
+	KV         KV
+	Leases     Leases
+	Cluster    Cluster
+	Membership Membership
+	Hashes     Hashes
+	Watches    Watches
+	Regions    Regions
+	Backups    Backups
+	Space      Space
 }
 
 // MemberOf returns the parts of a running member.
 func MemberOf(m *etcdserver.Member) Member {
 	return Member{
-		ID: uint64(m.Cluster().Self()), KV: m.KV(), Leases: m.Leases(), Cluster: m.Cluster(),
+		ID: uint64(m.Cluster().Self()), KV: m.KV(), Leases: m.Leases(), Cluster: m.Cluster(), Membership: m.Membership(), Hashes: m.Hashes(),
 		Watches: m.Watches(), Regions: m.Regions(), Backups: m.Backups(), Space: m.Space(),
 	}
 }

@@ -202,16 +202,3 @@ func TestStatusAndHealth(t *testing.T) {
 		wantStatus(t, probe.on(t.Context(), r, "hasleader", "true"), rpctypes.ErrGRPCNoLeader)
 	})
 }
-
-func TestTheRestIsUnimplemented(t *testing.T) {
-	withRig(t, nil, func(t *testing.T, r rig) {
-		for _, method := range []string{
-			pb.Auth_Authenticate_FullMethodName, pb.Cluster_MemberAdd_FullMethodName,
-			pb.Maintenance_Defragment_FullMethodName, pb.Maintenance_Snapshot_FullMethodName, "/v3lockpb.Lock/Lock",
-		} {
-			if err := (unaryCall{method: method, request: &emptypb.Empty{}}).on(t.Context(), r); status.Code(err) != codes.Unimplemented {
-				t.Errorf("%s: %v", method, err)
-			}
-		}
-	})
-}

@@ -1,7 +1,6 @@
 package journal
 
 import (
-	"cmp"
 	"slices"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
@@ -28,6 +27,7 @@ const (
 	effectAlarm
 	effectMember
 	effectRegions
+	effectRemoveMember
 )
 
 func decodeEffect(r *wire.Reader) Effect {
@@ -45,7 +45,9 @@ func decodeEffect(r *wire.Reader) Effect {
 	case effectAlarm:
 		return SetAlarm{Alarm{raftimpl.NodeID(r.Uint()), pb.AlarmType(r.Int())}, r.Bool()}
 	case effectMember:
-		return Member{ID: raftimpl.NodeID(r.Uint()), Name: r.Text(), PeerURLs: r.Texts(), ClientURLs: r.Texts()}
+		return decodeMember(r)
+	case effectRemoveMember:
+		return RemoveMember{raftimpl.NodeID(r.Uint())}
 	case effectRegions:
 		return UpdateRegions{multiregion.DecodeUpdate(r)}
 	default:
@@ -136,29 +138,6 @@ func (e SetAlarm) encode(w *wire.Writer) {
 	w.Uint(uint64(e.Member))
 	w.Int(int64(e.Type))
 	w.Bool(e.Raised)
-}
-
-// Member is a member of the cluster. As an Effect it replaces the one with its ID.
-type Member struct {
-	ID       raftimpl.NodeID
-	Name     string
-	PeerURLs []string
-	// ClientURLs is empty until the member has first started.
-	ClientURLs []string
-	Learner    bool
-}
-
-func (e Member) apply(s *State) {
-	s.Members = append(slices.DeleteFunc(slices.Clone(s.Members), func(m Member) bool { return m.ID == e.ID }), e)
-	slices.SortFunc(s.Members, func(a, b Member) int { return cmp.Compare(a.ID, b.ID) })
-}
-
-func (e Member) encode(w *wire.Writer) {
-	w.Byte(effectMember)
-	w.Uint(uint64(e.ID))
-	w.Text(e.Name)
-	w.Texts(e.PeerURLs)
-	w.Texts(e.ClientURLs)
 }
 
 // UpdateRegions changes the ledger. The sequencer decides nothing by the

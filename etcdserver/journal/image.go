@@ -71,6 +71,9 @@ func (img image) encode() (chunks [][]byte) {
 	for _, m := range s.Members {
 		m.encode(part(partEffect))
 	}
+	for _, id := range s.Removed {
+		RemoveMember{id}.encode(part(partEffect))
+	}
 	for _, a := range s.Alarms {
 		SetAlarm{a, true}.encode(part(partEffect))
 	}

@@ -45,7 +45,8 @@ type Observer interface {
 
 // Config is what a Journal needs besides its node.
 type Config struct {
-	Dir      disk.Dir
+	Dir disk.Dir
+	// Founders is empty for a member that joins later, and starts from a snapshot.
 	Founders []Member
 	// CheckpointEntries is how many entries call for a checkpoint.
 	CheckpointEntries int
@@ -97,6 +98,9 @@ func (j *Journal) View() *View { return j.view.Load() }
 func (j *Journal) State() *State { return j.image.state }
 
 func (j *Journal) progress() host.Progress {
+	if len(j.image.state.Members) == 0 {
+		return host.Progress{}
+	}
 	return host.Progress{Position: j.image.applied, Members: j.image.state.membership()}
 }
 

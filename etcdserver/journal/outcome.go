@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/hmetcd/hmetcd/mvcc"
+	"github.com/hmetcd/hmetcd/raftimpl"
 	"github.com/hmetcd/hmetcd/raftimpl/wire"
 )
 
@@ -19,6 +20,13 @@ var (
 	ErrRetryTooOld      = errors.New("the request ID is older than the request history, so it is unknown whether it was applied")
 	ErrRetryFromFuture  = errors.New("the request ID's creation time is in the future: check the client's clock")
 	ErrRetryDiffers     = errors.New("the client and request IDs were first used for a different request")
+
+	ErrMemberNotFound   = errors.New("there is no such member")
+	ErrPeerURLExists    = errors.New("another node has that peer URL")
+	ErrTooManyLearners  = errors.New("the cluster has as many learners as it may")
+	ErrNotLearner       = errors.New("the member is not a learner")
+	ErrLearnerNotReady  = errors.New("the learner has not caught up")
+	ErrNotEnoughStarted = errors.New("too few of the members have started")
 )
 
 // failures numbers the errors that an outcome can hold. The numbers are stored.
@@ -27,6 +35,7 @@ var failures = []error{
 	mvcc.ErrCompacted, mvcc.ErrFutureRevision, mvcc.ErrKeyNotFound, mvcc.ErrLeaseNotFound,
 	ErrLeaseExists, ErrLeaseTTLTooLarge, ErrNoSpace, ErrCorrupt, ErrTooManyRequests, ErrTooLarge,
 	ErrRetryTooOld, ErrRetryFromFuture, ErrRetryDiffers,
+	ErrMemberNotFound, ErrPeerURLExists, ErrTooManyLearners, ErrNotLearner, ErrLearnerNotReady, ErrNotEnoughStarted,
 }
 
 // Outcome is what became of a request: enough to build its response again,
@@ -42,6 +51,8 @@ type Outcome struct {
 	// Lease and TTL are those granted or renewed.
 	Lease mvcc.LeaseID
 	TTL   int64
+	// Member is the one added.
+	Member raftimpl.NodeID
 }
 
 func (o *Outcome) encode(w *wire.Writer) {
@@ -58,6 +69,7 @@ func (o *Outcome) encode(w *wire.Writer) {
 	}
 	w.Int(int64(o.Lease))
 	w.Int(o.TTL)
+	w.Uint(uint64(o.Member))
 }
 
 func decodeOutcome(r *wire.Reader) (o Outcome) {
@@ -70,6 +82,6 @@ func decodeOutcome(r *wire.Reader) (o Outcome) {
 	for i := range o.Branches {
 		o.Branches[i] = r.Bool()
 	}
-	o.Lease, o.TTL = mvcc.LeaseID(r.Int()), r.Int()
+	o.Lease, o.TTL, o.Member = mvcc.LeaseID(r.Int()), r.Int(), raftimpl.NodeID(r.Uint())
 	return o
 }

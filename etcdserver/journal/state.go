@@ -8,7 +8,6 @@ import (
 
 	"github.com/hmetcd/hmetcd/etcdserver/auth"
 	"github.com/hmetcd/hmetcd/etcdserver/lease"
-	"github.com/hmetcd/hmetcd/multiregion"
 	"github.com/hmetcd/hmetcd/mvcc"
 	"github.com/hmetcd/hmetcd/raftimpl"
 )
@@ -22,6 +21,8 @@ type Summary struct {
 	Floor   mvcc.Revision
 	Alarms  []Alarm
 	Members []Member // by ID
+	// Removed are the former members, whose IDs are never used again.
+	Removed []raftimpl.NodeID
 	Auth    *auth.Store
 
 	// Logical bytes since the first revision: of all versions, of those that
@@ -35,29 +36,6 @@ func (s *Summary) Size() int64 { return s.written - s.freed }
 // Alarmed reports whether any member has an alarm of this type.
 func (s *Summary) Alarmed(t pb.AlarmType) bool {
 	return slices.ContainsFunc(s.Alarms, func(a Alarm) bool { return a.Type == t })
-}
-
-// Member returns a member if the cluster has it.
-func (s *Summary) Member(id raftimpl.NodeID) (Member, bool) {
-	if i := slices.IndexFunc(s.Members, func(m Member) bool { return m.ID == id }); i >= 0 {
-		return s.Members[i], true
-	}
-	return Member{}, false
-}
-
-// Addresses says how the members are reached.
-func (s *Summary) Addresses() (all []multiregion.Address) {
-	for _, m := range s.Members {
-		all = append(all, multiregion.Address{ID: m.ID, Name: m.Name, PeerURLs: m.PeerURLs})
-	}
-	return all
-}
-
-func (s *Summary) membership() (m raftimpl.Membership) {
-	for _, member := range s.Members {
-		m.Voters = append(m.Voters, raftimpl.ReplicaID{Node: member.ID})
-	}
-	return m
 }
 
 // State is all that deciding a request depends on, but for the keys. The

@@ -33,9 +33,10 @@ type decider struct {
 	recent    *mvcc.Tail
 	forgotten mvcc.Revision
 
-	rand   *rand.Rand
-	quota  int64
-	minTTL int64 // seconds
+	rand        *rand.Rand
+	quota       int64
+	minTTL      int64 // seconds
+	maxLearners int
 }
 
 func (d *decider) forget(through mvcc.Revision) {
@@ -54,24 +55,32 @@ func (d *decider) keysOf(t *task) int {
 	return l.Keys
 }
 
-// decide appends the task's record to entry, unless it needs none.
-func (d *decider) decide(t *task, now time.Time, entry *wire.Writer) {
+// decide appends the task's record to entry, unless it needs none. It reports
+// whether the record changes the journal's Raft group.
+func (d *decider) decide(t *task, now time.Time, entry *wire.Writer) (regroups bool) {
 	var rec journal.Record
 	var needed bool
 	if t.own != nil {
 		rec, needed = t.own(d)
-	} else if needed = d.state.History.IsNew(t.id); needed {
+	} else if needed = d.isNew(t.id); needed {
 		rec = d.answer(t, now)
 		rec.Request, rec.Settled = t.id, t.settled
 	}
 	if !needed {
-		return
+		return false
 	}
+	members := d.state.Members
 	d.state.Apply(&rec)
 	for i := range rec.Writes {
 		d.recent.Add(&rec.Writes[i])
 	}
 	rec.Encode(entry)
+	return !journal.SameGroup(members, d.state.Members)
+}
+
+// isNew is false for all that a removed member sent, since the history has forgotten what was decided for it.
+func (d *decider) isNew(id journal.RequestID) bool {
+	return d.state.History.IsNew(id) && !slices.Contains(d.state.Removed, id.Member)
 }
 
 func refuse(err error) journal.Record { return journal.Record{Outcome: journal.Outcome{Err: err}} }
@@ -136,6 +145,14 @@ func (d *decider) evaluate(t *task) journal.Record {
 		return d.alarm(req)
 	case *pb.Member:
 		return d.publish(t.id.Member, req)
+	case *pb.MemberAddRequest:
+		return d.addMember(req, t.storeURLs)
+	case *pb.MemberRemoveRequest:
+		return d.removeMember(raftimpl.NodeID(req.ID))
+	case *pb.MemberUpdateRequest:
+		return d.updateMember(req, t.storeURLs)
+	case *pb.MemberPromoteRequest:
+		return d.promote(raftimpl.NodeID(req.ID), t.caughtUp)
 	}
 	if d.state.Alarmed(pb.AlarmType_CORRUPT) {
 		return refuse(journal.ErrCorrupt)
@@ -251,13 +268,4 @@ func (d *decider) alarm(req *pb.AlarmRequest) journal.Record {
 		return refuse(journal.ErrTooManyRequests)
 	}
 	return journal.Record{Outcome: journal.Outcome{Changed: changed}, Effect: journal.SetAlarm{Alarm: alarm, Raised: raise}}
-}
-
-func (d *decider) publish(id raftimpl.NodeID, req *pb.Member) journal.Record {
-	member, found := d.state.Member(id)
-	if !found {
-		return journal.Record{}
-	}
-	member.Name, member.ClientURLs = req.Name, req.ClientURLs
-	return journal.Record{Effect: member}
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/hmetcd/hmetcd/etcdserver/journal"
 	"github.com/hmetcd/hmetcd/multiregion"
 	"github.com/hmetcd/hmetcd/mvcc"
+	"github.com/hmetcd/hmetcd/raftimpl"
 	"github.com/hmetcd/hmetcd/raftimpl/loop"
 )
 
@@ -26,6 +27,10 @@ type fetch struct {
 	keys  *mvcc.Fetched
 	// freed is the change index's Garbage at a compaction's revision.
 	freed int64
+	// storeURLs are the peer URLs that no member may take.
+	storeURLs []string
+	// caughtUp says that the learner to be promoted has nearly all of the journal.
+	caughtUp bool
 	// refusal decides the task without evaluating it.
 	refusal error
 }
@@ -71,6 +76,10 @@ func (f *fetcher) add(t *task) {
 		return
 	case *pb.LeaseRevokeRequest:
 		t.lease = mvcc.LeaseID(body.ID)
+	case *pb.MemberAddRequest, *pb.MemberUpdateRequest:
+		t.storeURLs = f.s.Journal.View().Ledger.StoreURLs()
+	case *pb.MemberPromoteRequest:
+		t.caughtUp = f.s.hasCaughtUp(raftimpl.NodeID(body.ID))
 	}
 	f.s.enqueue(t)
 }

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"time"
 
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/hmetcd/hmetcd/etcdserver/journal"
@@ -82,7 +83,7 @@ func NewForwarder(env multiregion.Env, boot journal.Boot, intake *Intake) *Forwa
 // Submit takes a write, or refuses it at once if too many are waiting.
 func (f *Forwarder) Submit(w *Write) {
 	full := f.waiting >= maxWaiting || f.waitingBytes >= maxWaitingBytes
-	if full && (kindOf(w.Body) != bodyRenew || f.waiting >= maxWaiting+reservedForRenewals) {
+	if _, renews := w.Body.(*pb.LeaseKeepAliveRequest); full && (!renews || f.waiting >= maxWaiting+reservedForRenewals) {
 		w.Done(journal.Outcome{Err: journal.ErrTooManyRequests}, nil)
 		return
 	}

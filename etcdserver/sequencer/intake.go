@@ -21,21 +21,23 @@ type Config struct {
 	Router   *multiregion.Router
 	Timers   *lease.Timers
 	// QuotaBytes limits the journal's Size, if it is positive.
-	QuotaBytes int64
-	Placement  multiregion.Placement
+	QuotaBytes  int64
+	MaxLearners int
+	Placement   multiregion.Placement
 }
 
 // Intake takes every member's requests. It runs a sequencer for each term that
 // this member leads, and otherwise answers with a hint. It lives on the loop.
 type Intake struct {
-	config      Config
-	compactions compactions
-	current     *sequencer // nil unless this member leads
+	config  Config
+	floors  floors
+	current *sequencer // nil unless this member leads
 }
 
 // NewIntake is called before the loop runs.
 func NewIntake(c Config) *Intake {
-	in := &Intake{config: c}
+	in := &Intake{config: c, floors: floors{holds: map[raftimpl.NodeID]floorSince{}}}
+	c.Env.Network.Handle(channelFloor, in.handleFloor)
 	c.Env.Network.Handle(channelRequests, in.handleRequests)
 	return in
 }
@@ -49,14 +51,14 @@ func (in *Intake) StatusChanged(s host.Status) {
 		in.current = nil
 	}
 	if leads && in.current == nil {
-		in.current = newSequencer(in.config, s.Term, &in.compactions)
+		in.current = newSequencer(in.config, s.Term, &in.floors)
 	}
 	in.Applied()
 }
 
 // Applied is told when the journal has a new view.
 func (in *Intake) Applied() {
-	in.compactions.note(in.config.Env.Loop.Now(), &in.config.Journal.View().Summary)
+	in.floors.note(in.config.Env.Loop.Now(), &in.config.Journal.View().Summary)
 	if in.current != nil {
 		in.current.applied()
 	}

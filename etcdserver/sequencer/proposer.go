@@ -20,22 +20,24 @@ type proposer struct {
 
 	entry     wire.Writer // the open one
 	callbacks []func()    // of the open entry
+	regroups  bool        // the open entry ends with a change of the Raft group
 	sealed    []proposal  // not proposed yet, as during a transfer of leadership
 	proposed  []proposal  // not applied yet
 }
 
 type proposal struct {
 	data      []byte
+	regroups  bool
 	index     raftimpl.Index
 	callbacks []func()
 }
 
 // added follows each record that is appended to entry. applied may be nil.
-func (p *proposer) added(applied func()) {
+func (p *proposer) added(applied func(), regroups bool) {
 	if applied != nil {
 		p.callbacks = append(p.callbacks, applied)
 	}
-	if len(p.entry) >= entryBytes {
+	if p.regroups = regroups; regroups || len(p.entry) >= entryBytes {
 		p.seal()
 	}
 }
@@ -49,8 +51,8 @@ func (p *proposer) seal() {
 	if cap(data) <= 2*entryBytes {
 		data, reuse = append([]byte(nil), data...), p.entry[:0]
 	}
-	p.sealed = append(p.sealed, proposal{data: data, callbacks: p.callbacks})
-	p.entry, p.callbacks = reuse, nil
+	p.sealed = append(p.sealed, proposal{data: data, regroups: p.regroups, callbacks: p.callbacks})
+	p.entry, p.callbacks, p.regroups = reuse, nil, false
 }
 
 func (p *proposer) propose() {
@@ -58,10 +60,13 @@ func (p *proposer) propose() {
 		p.seal()
 	}
 	for len(p.sealed) > 0 {
-		next := p.sealed[0]
-		at, err := p.group.Propose(next.data)
+		next, propose := p.sealed[0], p.group.Propose
+		if next.regroups {
+			propose = p.group.ProposeMembership
+		}
+		at, err := propose(next.data)
 		if err != nil {
-			// The term is ending, or is being handed over and may yet go on.
+			// The term is ending or being handed over, or an earlier change of the group is not applied yet.
 			return
 		}
 		next.data, next.index = nil, at.Index

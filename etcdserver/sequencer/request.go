@@ -5,6 +5,8 @@ package sequencer
 
 import (
 	"fmt"
+	"reflect"
+	"slices"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"google.golang.org/protobuf/proto"
@@ -19,6 +21,7 @@ import (
 const (
 	channelRequests = multiregion.FirstUserChannel | peer.Bulk
 	channelHint     = multiregion.FirstUserChannel + 1
+	channelFloor    = multiregion.FirstUserChannel + 2
 
 	// FirstUserChannel is the lowest that this package leaves to others.
 	FirstUserChannel = multiregion.FirstUserChannel + 4
@@ -32,57 +35,27 @@ type request struct {
 	body    proto.Message
 }
 
-// The kinds of body. The values are part of the peer protocol.
-const (
-	bodyTxn byte = iota
-	bodyCompact
-	bodyGrant
-	bodyRevoke
-	bodyRenew
-	bodyAlarm
-	bodyPublish
-)
+// bodies are the kinds of body. Their positions are part of the peer protocol.
+var bodies = []proto.Message{
+	(*pb.TxnRequest)(nil), (*pb.CompactionRequest)(nil),
+	(*pb.LeaseGrantRequest)(nil), (*pb.LeaseRevokeRequest)(nil), (*pb.LeaseKeepAliveRequest)(nil),
+	(*pb.AlarmRequest)(nil), (*pb.Member)(nil),
+	(*pb.MemberAddRequest)(nil), (*pb.MemberRemoveRequest)(nil), (*pb.MemberUpdateRequest)(nil), (*pb.MemberPromoteRequest)(nil),
+}
 
 func kindOf(body proto.Message) byte {
-	switch body.(type) {
-	case *pb.TxnRequest:
-		return bodyTxn
-	case *pb.CompactionRequest:
-		return bodyCompact
-	case *pb.LeaseGrantRequest:
-		return bodyGrant
-	case *pb.LeaseRevokeRequest:
-		return bodyRevoke
-	case *pb.LeaseKeepAliveRequest:
-		return bodyRenew
-	case *pb.AlarmRequest:
-		return bodyAlarm
-	case *pb.Member:
-		return bodyPublish
-	default:
+	kind := slices.IndexFunc(bodies, func(b proto.Message) bool { return reflect.TypeOf(b) == reflect.TypeOf(body) })
+	if kind < 0 {
 		panic(fmt.Sprintf("sequencer: %T is not a write", body))
 	}
+	return byte(kind)
 }
 
 func newBody(kind byte) proto.Message {
-	switch kind {
-	case bodyTxn:
-		return &pb.TxnRequest{}
-	case bodyCompact:
-		return &pb.CompactionRequest{}
-	case bodyGrant:
-		return &pb.LeaseGrantRequest{}
-	case bodyRevoke:
-		return &pb.LeaseRevokeRequest{}
-	case bodyRenew:
-		return &pb.LeaseKeepAliveRequest{}
-	case bodyAlarm:
-		return &pb.AlarmRequest{}
-	case bodyPublish:
-		return &pb.Member{}
-	default:
+	if int(kind) >= len(bodies) {
 		return nil
 	}
+	return bodies[kind].ProtoReflect().New().Interface()
 }
 
 // encode is given the body's size, which proto.Size has cached in it.

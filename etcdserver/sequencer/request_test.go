@@ -16,6 +16,7 @@ func TestRequestsSurviveEncodingAndBadBytesAreRefused(t *testing.T) {
 	for i, body := range []proto.Message{
 		put("key", "value", 7), &pb.TxnRequest{}, &pb.CompactionRequest{Revision: 5}, &pb.LeaseGrantRequest{ID: -1, TTL: 5},
 		&pb.LeaseRevokeRequest{ID: 3}, &pb.LeaseKeepAliveRequest{ID: 3}, &pb.AlarmRequest{MemberID: 4}, &pb.Member{Name: "a"},
+		&pb.MemberAddRequest{IsLearner: true}, &pb.MemberRemoveRequest{ID: 5}, &pb.MemberUpdateRequest{ID: 6}, &pb.MemberPromoteRequest{ID: 7},
 	} {
 		want := request{id: journal.RequestID{Client: journal.Client{Member: 1 << 63, Boot: 2}, Sequence: 300}, settled: 7, body: body}
 		if i%2 == 0 {
@@ -43,7 +44,7 @@ func TestRequestsSurviveEncodingAndBadBytesAreRefused(t *testing.T) {
 			}
 		}
 	}
-	for name, data := range map[string][]byte{"an unknown kind": {1, 1, 1, 0, 0, 0x7f, 0}, "a bad body": {1, 1, 1, 0, 0, bodyTxn, 1, 0xff}} {
+	for name, data := range map[string][]byte{"an unknown kind": {1, 1, 1, 0, 0, 0x7f, 0}, "a bad body": {1, 1, 1, 0, 0, kindOf(&pb.TxnRequest{}), 1, 0xff}} {
 		if _, ok := decodeRequest(wire.NewReader(data)); ok {
 			t.Errorf("%s decoded", name)
 		}
@@ -53,7 +54,7 @@ func TestRequestsSurviveEncodingAndBadBytesAreRefused(t *testing.T) {
 // A settled number that wrapped round would have the history drop all of that member's later writes.
 func TestRequestThatSettlesPastItselfIsRefused(t *testing.T) {
 	for behind, want := range []bool{true, false, false} {
-		_, ok := decodeRequest(wire.NewReader([]byte{1, 1, 1, byte(behind), 0, bodyTxn, 0}))
+		_, ok := decodeRequest(wire.NewReader([]byte{1, 1, 1, byte(behind), 0, kindOf(&pb.TxnRequest{}), 0}))
 		expect(t, "accepted", ok, want)
 	}
 }

@@ -41,9 +41,9 @@ type task struct {
 // still led, and that all it was based on is committed.
 type sequencer struct {
 	Config
-	term        raftimpl.Term
-	stopped     bool
-	compactions *compactions
+	term    raftimpl.Term
+	stopped bool
+	floors  *floors
 
 	taken   map[journal.RequestID]*task // and not decided yet
 	fetcher *fetcher
@@ -61,8 +61,8 @@ type sequencer struct {
 	drainSoon func()
 }
 
-func newSequencer(c Config, term raftimpl.Term, seen *compactions) *sequencer {
-	s := &sequencer{Config: c, term: term, compactions: seen, taken: map[journal.RequestID]*task{}, log: &proposer{group: c.Journal.Group()}}
+func newSequencer(c Config, term raftimpl.Term, f *floors) *sequencer {
+	s := &sequencer{Config: c, term: term, floors: f, taken: map[journal.RequestID]*task{}, log: &proposer{group: c.Journal.Group()}}
 	s.fetcher = newFetcher(s)
 	s.drainSoon = loop.Coalesce(c.Env.Loop, s.drain)
 	return s
@@ -70,11 +70,12 @@ func newSequencer(c Config, term raftimpl.Term, seen *compactions) *sequencer {
 
 func (s *sequencer) start() {
 	s.decider = &decider{
-		state:  s.Journal.State().Clone(),
-		recent: mvcc.NewTail(),
-		rand:   rand.New(rand.NewPCG(s.Env.Rand.Uint64(), s.Env.Rand.Uint64())),
-		quota:  s.QuotaBytes,
-		minTTL: int64((s.Env.ElectionTimeout*3/2 + time.Second - 1) / time.Second),
+		state:       s.Journal.State().Clone(),
+		recent:      mvcc.NewTail(),
+		rand:        rand.New(rand.NewPCG(s.Env.Rand.Uint64(), s.Env.Rand.Uint64())),
+		quota:       s.QuotaBytes,
+		maxLearners: s.MaxLearners,
+		minTTL:      int64((s.Env.ElectionTimeout*3/2 + time.Second - 1) / time.Second),
 	}
 	s.shipper = multiregion.StartShipper(s.Router, s)
 	s.driver = multiregion.StartDriver(s.shipper, s.term, s.Placement)
@@ -169,8 +170,7 @@ func (s *sequencer) drain() {
 		case !s.admits(t):
 			s.holdBack(t, now)
 		case s.decider.keysOf(t) <= largeKeys:
-			s.decider.decide(t, now, &s.log.entry)
-			s.decided(t)
+			s.decided(t, s.decider.decide(t, now, &s.log.entry))
 		default:
 			s.decideInJob(t, now)
 		}
@@ -199,15 +199,15 @@ func (s *sequencer) decideInJob(t *task, now time.Time) {
 	s.Env.Loop.Go(func() { s.decider.decide(t, now, &entry) }, func() {
 		if s.deciding = false; !s.stopped {
 			s.log.entry = entry
-			s.decided(t)
+			s.decided(t, false)
 			s.drain()
 		}
 	})
 }
 
-func (s *sequencer) decided(t *task) {
+func (s *sequencer) decided(t *task, regroups bool) {
 	delete(s.taken, t.id)
-	s.log.added(t.applied)
+	s.log.added(t.applied, regroups)
 }
 
 // Ledger implements multiregion.Journal.
@@ -215,9 +215,6 @@ func (s *sequencer) Ledger() (*multiregion.Ledger, multiregion.Mark) {
 	v := s.Journal.View()
 	return v.Ledger, multiregion.Mark{Through: v.Revision, Compacted: v.Compacted, Floor: v.Floor}
 }
-
-// Members implements multiregion.Journal.
-func (s *sequencer) Members() []multiregion.Address { return s.Journal.View().Addresses() }
 
 // Log implements multiregion.Journal.
 func (s *sequencer) Log(u multiregion.Update, applied func()) {

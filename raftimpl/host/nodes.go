@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/hmetcd/hmetcd/raftimpl"
 	"github.com/hmetcd/hmetcd/raftimpl/peer"
@@ -32,6 +33,7 @@ type node struct {
 	listed  bool // by SetNodes
 	alive   bool
 	heard   int
+	since   time.Time // when it came to life
 	boot    uint64
 	spoken  bool // to, since the last heartbeat
 	payload wire.Writer
@@ -41,6 +43,11 @@ type node struct {
 func (h *Host) Alive(id raftimpl.NodeID) bool {
 	n := h.nodes.byID[id]
 	return id == h.config.Self || n != nil && n.alive
+}
+
+// AliveFor reports whether a node has been alive, in one run, for at least d.
+func (h *Host) AliveFor(id raftimpl.NodeID, d time.Duration) bool {
+	return id == h.config.Self || h.Alive(id) && h.config.Loop.Now().Sub(h.nodes.byID[id].since) >= d
 }
 
 // SetNodes names the nodes to ping. They must include all that hold replicas of
@@ -104,6 +111,7 @@ func (ns *nodes) hear(id raftimpl.NodeID, boot uint64) {
 		h.tellGroups((*raftimpl.Replica).NodeDown, id)
 	}
 	if back {
+		n.since = h.config.Loop.Now()
 		h.tellGroups((*raftimpl.Replica).NodeUp, id)
 	}
 }

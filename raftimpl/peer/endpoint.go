@@ -4,7 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/hmetcd/hmetcd/raftimpl"
@@ -34,9 +36,12 @@ type endpoint struct {
 	loop loop.Loop
 
 	// These do not change once the loop has started.
-	handlers [256]func(raftimpl.NodeID, []byte)
-	servers  [256]func(context.Context, []byte) ([]byte, error)
-	onLoss   []func(raftimpl.NodeID)
+	handlers   [256]func(raftimpl.NodeID, []byte)
+	servers    [256]func(context.Context, []byte) ([]byte, error)
+	onLoss     []func(raftimpl.NodeID)
+	onExcluded func()
+
+	excluded atomic.Pointer[[]raftimpl.NodeID] // sorted
 
 	lossQueued sync.Map // the set of nodes whose loss is posted and has not run
 }
@@ -60,13 +65,36 @@ func (e *endpoint) Serve(ch Channel, answer func(ctx context.Context, request []
 // OnLoss implements Network.
 func (e *endpoint) OnLoss(step func(raftimpl.NodeID)) { e.onLoss = append(e.onLoss, step) }
 
+// OnExcluded implements Network.
+func (e *endpoint) OnExcluded(step func()) { e.onExcluded = step }
+
+// Exclude implements Network.
+func (e *endpoint) Exclude(nodes []raftimpl.NodeID) {
+	e.excluded.Store(new(slices.Sorted(slices.Values(nodes))))
+}
+
+func (e *endpoint) excludes(node raftimpl.NodeID) (found bool) {
+	if nodes := e.excluded.Load(); nodes != nil {
+		_, found = slices.BinarySearch(*nodes, node)
+	}
+	return found
+}
+
+func (e *endpoint) reportExclusion() {
+	e.loop.Post(func() {
+		if e.onExcluded != nil {
+			e.onExcluded()
+		}
+	})
+}
+
 func (e *endpoint) post(from raftimpl.NodeID, ch Channel, payload []byte) {
 	e.loop.Post(func() { e.deliver(from, ch, payload) })
 }
 
 // deliver drops a message on a channel that this node does not use.
 func (e *endpoint) deliver(from raftimpl.NodeID, ch Channel, payload []byte) {
-	if step := e.handlers[ch]; step != nil {
+	if step := e.handlers[ch]; step != nil && !e.excludes(from) {
 		step(from, payload)
 	}
 }

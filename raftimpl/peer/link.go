@@ -182,7 +182,10 @@ func (l *link) connect(patient context.Context, url string) bool {
 	timeout := time.AfterFunc(connectTimeout, func() { cancel(fmt.Errorf("no answer within %v", connectTimeout)) })
 	s, err := c.openAccepted(ctx)
 	timeout.Stop()
-	if status.Code(err) == codeRefused {
+	if refusal := status.Convert(err); refusal.Code() == codeExcluded && refusal.Message() == textExcluded+t.self.String() {
+		t.reportExclusion()
+		return false
+	} else if refusal.Code() == codeRefused {
 		l.log(slog.LevelError, "a peer refused this node", url, err)
 		return false
 	} else if err != nil {

@@ -45,4 +45,10 @@ type Network interface {
 	// OnLoss adds a step that runs when a connection with a node breaks or
 	// messages to it were dropped. It is a hint: loss can also be silent.
 	OnLoss(step func(raftimpl.NodeID))
+
+	// Exclude names the nodes that have been removed from the cluster. Nothing
+	// of theirs is delivered from then on, even over an open connection.
+	Exclude(nodes []raftimpl.NodeID)
+	// OnExcluded names the step that runs whenever another node turns this one away as removed.
+	OnExcluded(step func())
 }

@@ -26,6 +26,10 @@ const (
 
 	// codeRefused is the status of a hello that was not accepted.
 	codeRefused = codes.FailedPrecondition
+	// codeExcluded tells a node that it has been removed from the cluster.
+	// A proxy may answer with the same code, so the text counts too.
+	codeExcluded = codes.PermissionDenied
+	textExcluded = "the cluster has removed node "
 )
 
 // Both ends of a connection use these.

@@ -1,6 +1,7 @@
 package peer
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -53,7 +54,7 @@ func (t *Transport) method(name string, serve func(raftimpl.NodeID, grpc.ServerS
 	handler := func(_ any, s grpc.ServerStream) error {
 		h, err := readHello(s.Context())
 		if err == nil && name != methodGreet {
-			err = h.check(t.cluster, t.self)
+			err = cmp.Or(h.check(t.cluster, t.self), t.checkExcluded(h.from))
 		}
 		if err == nil {
 			return serve(h.from, s)
@@ -65,6 +66,13 @@ func (t *Transport) method(name string, serve func(raftimpl.NodeID, grpc.ServerS
 		return err
 	}
 	return grpc.StreamDesc{StreamName: name, Handler: handler, ClientStreams: true, ServerStreams: true}
+}
+
+func (t *Transport) checkExcluded(node raftimpl.NodeID) error {
+	if t.excludes(node) {
+		return status.Errorf(codeExcluded, textExcluded+"%v", node)
+	}
+	return nil
 }
 
 // serveStream stops reading while the loop is behind, which through flow
@@ -84,7 +92,7 @@ func (t *Transport) serveStream(from raftimpl.NodeID, s grpc.ServerStream) error
 		if errors.Is(err, io.EOF) {
 			return nil
 		}
-		if err == nil {
+		if err = cmp.Or(err, t.checkExcluded(from)); err == nil {
 			err = t.postBatch(s.Context(), from, batch)
 		}
 		if err != nil {

@@ -92,8 +92,13 @@ func (s *Simulated) delay(link simulatedLink) time.Duration {
 func (s *Simulated) carry(from, to raftimpl.NodeID, ch Channel, payload []byte) {
 	payload = bytes.Clone(payload)
 	s.sim.After(s.delay(simulatedLink{from, to, ch.isBulk()}), func() {
-		if n := s.nodes[to]; n != nil {
-			n.post(from, ch, payload)
+		n, sender := s.nodes[to], s.nodes[from]
+		if n == nil {
+			return
+		}
+		n.post(from, ch, payload)
+		if n.excludes(from) && sender != nil {
+			sender.reportExclusion()
 		}
 	})
 }
@@ -129,7 +134,7 @@ func (n *simulatedNode) Call(ctx context.Context, to raftimpl.NodeID, ch Channel
 	}
 	s := n.net
 	server := s.nodes[to]
-	if server == nil || !n.joined() || s.drops(n.self, to, ch, request) {
+	if server == nil || server.excludes(n.self) || !n.joined() || s.drops(n.self, to, ch, request) {
 		return nil, fmt.Errorf("calling node %v: %w", to, errUnreachable)
 	}
 	reply, err := server.answer(ctx, ch, bytes.Clone(request))

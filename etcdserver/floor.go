@@ -1,0 +1,103 @@
+package etcdserver
+
+import (
+	"context"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/hmetcd/hmetcd/etcdserver/sequencer"
+	"github.com/hmetcd/hmetcd/mvcc"
+	"github.com/hmetcd/hmetcd/raftimpl"
+	"github.com/hmetcd/hmetcd/raftimpl/wire"
+)
+
+const (
+	holdTick = time.Second
+	// hurryPatience bounds each wait of hurryFloor, which is only a favour.
+	hurryPatience = time.Second
+)
+
+// holdFloor keeps the cluster from discarding the versions that a read at floor sees, until release.
+func (a access) holdFloor(floor mvcc.Revision) (release func()) {
+	a.env.Loop.Post(func() {
+		a.heldFloors = append(a.heldFloors, floor)
+		a.announceFloor(0)
+	})
+	return func() {
+		a.env.Loop.Post(func() {
+			i := slices.Index(a.heldFloors, floor)
+			a.heldFloors = slices.Delete(a.heldFloors, i, i+1)
+			a.announceFloor(0)
+		})
+	}
+}
+
+func (c *core) announceFloor(unused mvcc.Revision) {
+	c.intake.Announce(sequencer.FloorNotice{Held: slices.Min(append(c.heldFloors, sequencer.Unheld)), Unused: unused})
+}
+
+func (c *core) repeatHolds() {
+	if len(c.heldFloors) > 0 {
+		c.announceFloor(0)
+	}
+}
+
+// hurryFloor has the compacted versions discarded now, if every member says
+// that it is done with them. Otherwise they go when their time is up.
+func (a access) hurryFloor(ctx context.Context) error {
+	view := a.journal.View()
+	floor := view.Compacted - 1
+	if floor <= view.Floor {
+		return nil
+	}
+	brief, cancel := context.WithTimeout(ctx, 2*hurryPatience)
+	defer cancel()
+	var w wire.Writer
+	w.Uint(uint64(view.Applied.Index))
+	for _, m := range view.Members {
+		if _, err := a.env.Network.Call(brief, m.ID, channelOutlast, w); err != nil {
+			return ctx.Err()
+		}
+	}
+	a.env.Loop.Post(func() { a.announceFloor(floor) })
+	_ = a.await(brief, func() bool { return a.journal.View().Floor >= floor }) // a hold may outlast the wait
+	return ctx.Err()
+}
+
+// serveOutlast answers once this member has applied an entry, and finished all requests from before it.
+func (a access) serveOutlast(ctx context.Context, request []byte) ([]byte, error) {
+	index := raftimpl.Index(wire.NewReader(request).Uint())
+	if err := a.await(ctx, func() bool { return a.journal.View().Applied.Index >= index }); err != nil {
+		return nil, err
+	}
+	for half := range int32(2) {
+		a.underWay.joins.Store(1 - half)
+		if err := a.await(ctx, func() bool { return a.underWay.halves[half].Load() == 0 }); err != nil {
+			return nil, err
+		}
+	}
+	return nil, nil
+}
+
+// await polls until a condition holds or the request's time is up.
+func (a access) await(ctx context.Context, holds func() bool) error {
+	return a.persist(ctx, func() (bool, error) { return holds(), nil })
+}
+
+// requestCount counts the requests that may yet read keys. New ones join one
+// half, so the other empties even under load.
+type requestCount struct {
+	joins  atomic.Int32
+	halves [2]atomic.Int64
+}
+
+type countedRequest struct{ half *atomic.Int64 }
+
+func (c *requestCount) begin() countedRequest {
+	half := &c.halves[c.joins.Load()]
+	half.Add(1)
+	return countedRequest{half}
+}
+
+func (r countedRequest) end() { r.half.Add(-1) }
