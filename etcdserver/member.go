@@ -101,7 +101,7 @@ func Start(ctx context.Context, c Config) (m *Member, err error) {
 	m.access = access{core, m.stopping.Done()}
 	m.kv, m.leases, m.cluster = KV{m.access}, Leases{m.access}, Cluster{m.access, c.QuotaBytes}
 	m.membership, m.hashes = Membership{m.access, c.StrictReconfig}, Hashes{m.access}
-	m.regions, m.backups, m.space = Regions{m.access}, Backups{m}, newSpace(m.process, m.access, c)
+	m.regions, m.backups, m.space = Regions{m.access}, newBackups(m.access, c.DataDir), newSpace(m.process, m.access, c)
 	m.transport.Serve(channelSteering, m.regions.serve)
 	m.transport.Serve(channelOutlast, m.access.serveOutlast)
 	m.transport.Serve(channelHash, m.hashes.serve)

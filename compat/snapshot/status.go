@@ -1,0 +1,51 @@
+package snapshot
+
+import (
+	"context"
+	"fmt"
+	"hash/crc32"
+
+	"go.etcd.io/bbolt"
+)
+
+// Status is what etcdutl snapshot status says of a file, under its names.
+type Status struct {
+	Hash      uint32 `json:"hash"`
+	Revision  int64  `json:"revision"`
+	TotalKey  int    `json:"totalKey"`
+	TotalSize int64  `json:"totalSize"`
+	// Version is empty before etcd 3.6.
+	Version string `json:"version"`
+}
+
+// Status reads every entry.
+func (f *File) Status(ctx context.Context) (Status, error) {
+	s := Status{TotalSize: f.tx.Size(), Version: string(f.get(bucketMeta, metaVersion))}
+	sum := crc32.New(crc32.MakeTable(crc32.Castagnoli))
+	live := map[string]struct{}{}
+	err := f.tx.ForEach(func(name []byte, b *bbolt.Bucket) error {
+		if b == nil {
+			return f.damaged(fmt.Errorf("%q is not a bucket", name))
+		}
+		_, _ = sum.Write(name) // A hash never fails.
+		return f.each(string(name), func(key, value []byte) error {
+			_, _ = sum.Write(key)
+			_, _ = sum.Write(value)
+			if string(name) != bucketKeys {
+				return nil
+			}
+			kv, deleted, err := parseVersion(key, value)
+			if err != nil {
+				return f.damaged(err)
+			}
+			if s.Revision = int64(kv.Modified); deleted {
+				delete(live, string(kv.Key))
+			} else {
+				live[string(kv.Key)] = struct{}{}
+			}
+			return ctx.Err()
+		})
+	})
+	s.Hash, s.TotalKey = sum.Sum32(), len(live)
+	return s, err
+}
