@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/coreos/go-semver/semver"
 	"go.etcd.io/etcd/api/v3/authpb"
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/mvccpb"
@@ -19,8 +20,8 @@ import (
 	"github.com/hmetcd/hmetcd/raftimpl"
 )
 
-// newestMinor is the last etcd 3 whose layout is known.
-const newestMinor = 7
+// unknownVersion is the first etcd whose layout is not known.
+var unknownVersion = semver.Version{Major: 3, Minor: 8}
 
 // cut is a file as a backup.Cut.
 type cut struct {
@@ -36,11 +37,12 @@ func (f *File) Cut(ctx context.Context, bump uint64) (backup.Cut, error) {
 	if f.tx.Bucket([]byte(bucketKeys)) == nil || f.tx.Bucket([]byte(bucketMeta)) == nil {
 		return nil, fmt.Errorf("%q is a bbolt database, but not a snapshot of etcd", f.path)
 	}
-	if version := string(f.get(bucketMeta, metaVersion)); version != "" {
-		var minor int
-		if _, err := fmt.Sscanf(version, "3.%d", &minor); err != nil || minor > newestMinor {
-			return nil, fmt.Errorf("%q has storage version %q, and this build reads up to 3.%d; run a newer hmetcd", f.path, version, newestMinor)
-		}
+	version, err := f.version()
+	if err != nil {
+		return nil, err
+	}
+	if version != nil && !version.LessThan(unknownVersion) {
+		return nil, fmt.Errorf("%q has storage version %s, newer than this build reads; run a newer hmetcd", f.path, version)
 	}
 	c := &cut{file: f}
 	for _, read := range []func() error{c.readCompaction, c.readLeases, c.readAlarms, c.readAuth} {

@@ -11,6 +11,7 @@ import (
 	"os"
 	"time"
 
+	"github.com/coreos/go-semver/semver"
 	"go.etcd.io/bbolt"
 	bolterrors "go.etcd.io/bbolt/errors"
 )
@@ -129,6 +130,19 @@ func (f *File) get(bucket, key string) []byte {
 		return b.Get([]byte(key))
 	}
 	return nil
+}
+
+// version returns nil for a file from before etcd 3.6.
+func (f *File) version() (*semver.Version, error) {
+	text := f.get(bucketMeta, metaVersion)
+	if len(text) == 0 {
+		return nil, nil
+	}
+	version, err := semver.NewVersion(string(text))
+	if err != nil {
+		return nil, f.damaged(fmt.Errorf("its storage version is %q", text))
+	}
+	return version, nil
 }
 
 // each visits a bucket, if the file has it.

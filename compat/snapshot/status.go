@@ -20,10 +20,17 @@ type Status struct {
 
 // Status reads every entry.
 func (f *File) Status(ctx context.Context) (Status, error) {
-	s := Status{TotalSize: f.tx.Size(), Version: string(f.get(bucketMeta, metaVersion))}
+	s := Status{TotalSize: f.tx.Size()}
+	version, err := f.version()
+	if err != nil {
+		return s, err
+	}
+	if version != nil {
+		s.Version = version.String()
+	}
 	sum := crc32.New(crc32.MakeTable(crc32.Castagnoli))
 	live := map[string]struct{}{}
-	err := f.tx.ForEach(func(name []byte, b *bbolt.Bucket) error {
+	err = f.tx.ForEach(func(name []byte, b *bbolt.Bucket) error {
 		if b == nil {
 			return f.damaged(fmt.Errorf("%q is not a bucket", name))
 		}

@@ -34,10 +34,7 @@ type Staging struct {
 // restore. With fromEtcd it holds etcd's files instead, which Commit sets aside.
 // Commit or Abandon must follow.
 func Stage(path, walDir string, fromEtcd bool) (_ *Staging, err error) {
-	s := &Staging{dir: Dir{path: path}, walDir: walDir, fromEtcd: fromEtcd, made: !exists(path)}
-	if files, _ := os.ReadDir(walDir); len(withoutLostAndFound(files)) > 0 && !fromEtcd {
-		return nil, fmt.Errorf("WAL directory %q is not empty; move its files away or choose another --wal-dir", walDir)
-	}
+	s := &Staging{dir: Dir{path: path}, walDir: walDir, fromEtcd: fromEtcd, made: !present(path)}
 	if err := makeDir(filepath.Clean(path)); err != nil {
 		return nil, fmt.Errorf("cannot create the data directory: %w; fix its parent's permissions or choose another --data-dir", err)
 	}
@@ -53,28 +50,34 @@ func Stage(path, walDir string, fromEtcd bool) (_ *Staging, err error) {
 	return s, nil
 }
 
-func withoutLostAndFound(files []fs.DirEntry) []fs.DirEntry {
-	return slices.DeleteFunc(files, func(f fs.DirEntry) bool { return f.Name() == "lost+found" })
+// CheckStage returns why Stage would refuse a restore's directory, and writes nothing.
+func CheckStage(path, walDir string) error {
+	return (&Staging{dir: Dir{path: path}, walDir: walDir}).checkRoom()
 }
 
 func (s *Staging) checkRoom() error {
 	files, err := os.ReadDir(s.dir.path)
-	unfinished := exists(s.in(unfinishedFile))
-	for _, f := range withoutLostAndFound(files) {
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return fmt.Errorf("cannot read the data directory: %w; choose another --data-dir", err)
+	}
+	unfinished := present(s.in(unfinishedFile))
+	for _, f := range files {
 		name := f.Name()
-		if unfinished && (name == unfinishedFile || slices.Contains(staged, name)) {
+		if name == "lost+found" || unfinished && (name == unfinishedFile || slices.Contains(staged, name)) {
 			continue
 		}
-		if !s.fromEtcd || slices.Contains(staged, name) || name == walFolder && s.in(name) != filepath.Clean(s.walDir) {
+		if !s.fromEtcd || slices.Contains(staged, name) {
 			return fmt.Errorf("data directory %q is not empty (it holds %q); move it away or choose another --data-dir", s.dir.path, name)
 		}
 	}
 	for _, m := range s.moves() {
-		if exists(m.from) && exists(m.to) {
+		if present(m.from) && present(m.to) {
 			return fmt.Errorf("%q is left from an earlier import; move it away", filepath.Dir(m.to))
 		}
 	}
-	return err
+	// The first start claims the WAL directory. This only learns that it will be able to.
+	probe := Dir{path: s.dir.path}
+	return cmp.Or(probe.PlaceWAL(s.walDir), probe.Close())
 }
 
 func (s *Staging) begin() error {
@@ -99,9 +102,6 @@ func (s *Staging) Commit(id Identity) error {
 		if err := rename(m.from, m.to); err != nil {
 			return fmt.Errorf("setting etcd's files aside: %w", err)
 		}
-	}
-	if err := s.dir.PlaceWAL(s.walDir); err != nil {
-		return err
 	}
 	if err := s.dir.Create(id); err != nil {
 		return err
@@ -137,7 +137,7 @@ func (s *Staging) undo() error {
 		}
 	}
 	for _, m := range s.moves() {
-		if exists(m.to) {
+		if present(m.to) {
 			if err := rename(m.to, m.from); err != nil {
 				return fmt.Errorf("putting etcd's files back: %w", err)
 			}
@@ -156,40 +156,47 @@ func (s *Staging) moves() []move {
 // move sets a file or folder of etcd's aside.
 type move struct{ from, to string }
 
+// etcdMoves returns that of the member folder, after that of a WAL that lies outside it.
 func etcdMoves(path, walDir string) []move {
-	aside := func(dir, name string) move {
-		return move{filepath.Join(dir, name), filepath.Join(dir, OriginalFolder, name)}
+	member := move{filepath.Join(path, etcdFolder), filepath.Join(path, OriginalFolder, etcdFolder)}
+	// Abs fails only without a working directory, where a relative path finds nothing anyway.
+	data, _ := filepath.Abs(path)
+	wal, _ := filepath.Abs(walDir)
+	within, _ := filepath.Rel(data, wal)
+	if walDir == "" || within == filepath.Join(etcdFolder, walFolder) {
+		return []move{member}
 	}
-	if walDir == "" {
-		return []move{aside(path, etcdFolder)}
+	aside := filepath.Join(walDir, OriginalFolder)
+	if filepath.IsLocal(within) {
+		aside = filepath.Join(path, OriginalFolder, within)
 	}
-	return []move{aside(walDir, etcdFirstLog), aside(path, etcdFolder)}
+	return []move{{filepath.Join(walDir, etcdFirstLog), filepath.Join(aside, etcdFirstLog)}, member}
 }
 
 // EtcdFiles finds etcd's database and the first file of its WAL, in a directory
 // that is no node's yet. An interrupted import may have set them aside already.
 func EtcdFiles(path, walDir string) (database, log string, found bool) {
-	unfinished := exists(filepath.Join(path, unfinishedFile))
-	if !unfinished && exists(filepath.Join(path, recordFile)) {
+	unfinished := present(filepath.Join(path, unfinishedFile))
+	if !unfinished && present(filepath.Join(path, recordFile)) {
 		return "", "", false
 	}
 	var places []string
 	for _, m := range etcdMoves(path, walDir) {
-		if unfinished && !exists(m.from) {
+		if unfinished && !present(m.from) {
 			m.from = m.to
 		}
 		places = append(places, m.from)
 	}
 	member, log := places[len(places)-1], places[0]
-	if walDir == "" {
+	if len(places) == 1 {
 		log = filepath.Join(member, "wal", etcdFirstLog)
 	}
-	return filepath.Join(member, "snap", "db"), log, exists(member)
+	return filepath.Join(member, "snap", "db"), log, present(member)
 }
 
 // checkFinished refuses a directory that a restore has begun and not committed.
 func checkFinished(path string) error {
-	if exists(filepath.Join(path, unfinishedFile)) {
+	if present(filepath.Join(path, unfinishedFile)) {
 		return fmt.Errorf("data directory %q was left by an interrupted restore; run hmetcd snapshot restore again", path)
 	}
 	return nil
@@ -210,9 +217,4 @@ func rename(from, to string) error {
 		}
 	}
 	return err
-}
-
-func exists(path string) bool {
-	_, err := os.Lstat(path)
-	return !errors.Is(err, fs.ErrNotExist)
 }
