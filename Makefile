@@ -38,7 +38,7 @@ proto:
 	GOBIN=$(CURDIR)/bin/proto go install github.com/jhump/goprotoc/cmd/goprotoc@v0.5.0
 	GOBIN=$(CURDIR)/bin/proto go install google.golang.org/protobuf/cmd/protoc-gen-go@v1.36.12
 	GOBIN=$(CURDIR)/bin/proto go install google.golang.org/grpc/cmd/protoc-gen-go-grpc@v1.6.2
-	PATH="$(CURDIR)/bin/proto:$$PATH" goprotoc --go_out=paths=source_relative:. --go-grpc_out=paths=source_relative:. $(wildcard compat/*/*.proto compat/*/*/*.proto)
+	PATH="$(CURDIR)/bin/proto:$$PATH" goprotoc -I . -I compat/coordination/include/etcd --go_out=paths=source_relative:. --go-grpc_out=paths=source_relative:. $(wildcard compat/*/*.proto compat/*/*/*.proto)
 
 differential:
 	HMETCD_REQUESTS=$${HMETCD_REQUESTS:-100000} $(INTEGRATION_TEST) -timeout=0 -v ./differential

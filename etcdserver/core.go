@@ -58,6 +58,7 @@ type core struct {
 	forwarder *sequencer.Forwarder
 	gate      *readGate
 	watches   *watch.Hub
+	tally     Tally
 
 	leadership atomic.Pointer[leadership]
 	underWay   requestCount
@@ -122,6 +123,7 @@ func (c *core) Applied(v *journal.View, records []journal.Record) {
 	var changes []mvcc.Change
 	for i := range records {
 		rec := &records[i]
+		c.tally.note(rec)
 		if len(rec.Writes) > 0 {
 			if changes == nil {
 				changes = make([]mvcc.Change, 0, len(records)-i)
@@ -160,6 +162,7 @@ func (c *core) Loaded(v *journal.View) {
 func (c *core) StatusChanged(s host.Status) {
 	old := c.leadership.Swap(&leadership{s, make(chan struct{})})
 	close(old.changed)
+	c.tally.noteLeader(old.Leader, s.Leader)
 	if s.Leader != old.Leader {
 		c.env.Logger.Info("the journal's leader changed", "leader", s.Leader, "term", s.Term)
 	}

@@ -106,6 +106,7 @@ func Start(ctx context.Context, c Config) (m *Member, err error) {
 	m.transport.Serve(channelOutlast, m.access.serveOutlast)
 	m.transport.Serve(channelHash, m.hashes.serve)
 	core.publish(&pb.Member{Name: c.Name, ClientURLs: c.ClientURLs}, func() { go m.becomeReady(c) })
+	m.startPings()
 	m.run()
 	c.Logger.Info("started a member", "name", c.Name, "local-member-id", m.identity.Node,
 		"cluster-id", raftimpl.NodeID(m.identity.Cluster), "data-dir", c.DataDir)

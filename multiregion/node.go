@@ -45,6 +45,7 @@ type Node struct {
 	local    atomic.Pointer[mvcc.SpanMap[*piece]]
 	silent   silence
 	reporter reporter
+	driven   Operations
 }
 
 // OpenNode starts the replicas in the store, before the loop runs. A node

@@ -109,6 +109,9 @@ func (r *Replica) Leader() ReplicaID { return r.leader }
 // LastIndex is where the log ends, on disk or not.
 func (r *Replica) LastIndex() Index { return r.log.lastIndex() }
 
+// CommitIndex is the last entry that this replica knows to be committed.
+func (r *Replica) CommitIndex() Index { return r.log.commit }
+
 // Tick lets time pass, and reports whether that may have made work.
 func (r *Replica) Tick() bool {
 	if r.asleep {

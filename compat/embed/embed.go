@@ -83,32 +83,32 @@ func Start(ctx context.Context, c *config.Config, log *slog.Logger) (_ *Server, 
 // before it returns. It calls ready once clients are served.
 func (s *Server) Run(ctx context.Context, ready func()) error {
 	defer s.ports.Close()
-	var err error
-	select {
-	case <-s.member.Ready():
-		err = s.serve(ctx, ready)
-	case err = <-s.member.Failed():
-	case <-ctx.Done():
-		handOver(ctx, s.log, s.member.HandOver)
+	services, err := startServices(s.member, s.ports, s.config, s.log)
+	if err == nil {
+		err = s.serve(ctx, services, ready)
+		drain, cancel := context.WithTimeout(context.WithoutCancel(ctx), drainTimeout)
+		defer cancel()
+		services.stop(drain)
 	}
 	return cmp.Or(err, s.member.Close())
 }
 
-func (s *Server) serve(ctx context.Context, ready func()) (err error) {
-	services := startServices(s.member, s.ports, s.config, s.log)
-	s.log.Info("ready to serve client requests", "addresses", ports.Addresses(s.ports.GRPC))
-	ready()
-	select {
-	case err = <-s.member.Failed():
-	case err = <-services.failed:
+func (s *Server) serve(ctx context.Context, services *services, ready func()) (err error) {
+	for joined := s.member.Ready(); ; joined = nil {
+		select {
+		case <-joined:
+			services.serveClients()
+			s.log.Info("ready to serve client requests", "addresses", ports.Addresses(s.ports.GRPC))
+			ready()
+			continue
+		case err = <-s.member.Failed():
+			return err
+		case err = <-services.failed:
+		case <-ctx.Done():
+		}
 		handOver(ctx, s.log, s.member.HandOver)
-	case <-ctx.Done():
-		handOver(ctx, s.log, s.member.HandOver)
+		return err
 	}
-	drain, cancel := context.WithTimeout(context.WithoutCancel(ctx), drainTimeout)
-	defer cancel()
-	services.stop(drain)
-	return err
 }
 
 // handOver comes while clients are still served, so that they see no election.

@@ -41,6 +41,7 @@ const (
 // Server is a member's client-facing gRPC server.
 type Server struct {
 	grpc   *grpc.Server
+	gate   *gate
 	health *health.Server
 	// endStreams ends the streams that would otherwise never end.
 	endStreams context.CancelCauseFunc
@@ -51,7 +52,7 @@ type Server struct {
 func NewServer(m Member, c *config.Config, options ...grpc.ServerOption) *Server {
 	serving, endStreams := context.WithCancelCause(context.Background())
 	g := &gate{member: m, config: c, serving: serving}
-	s := &Server{grpc: grpc.NewServer(append(serverOptions(c), options...)...), health: health.NewServer(), endStreams: endStreams}
+	s := &Server{grpc: grpc.NewServer(append(serverOptions(c), options...)...), gate: g, health: health.NewServer(), endStreams: endStreams}
 	pb.RegisterKVServer(s.grpc, &kvService{gate: g})
 	pb.RegisterWatchServer(s.grpc, &watchService{gate: g})
 	pb.RegisterLeaseServer(s.grpc, &leaseService{gate: g})

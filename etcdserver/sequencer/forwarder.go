@@ -63,6 +63,7 @@ type Forwarder struct {
 	settled      journal.Sequence
 	waiting      int
 	waitingBytes int
+	failed       uint64
 
 	leader   raftimpl.NodeID // zero while unknown
 	term     raftimpl.Term
@@ -84,6 +85,7 @@ func NewForwarder(env multiregion.Env, boot journal.Boot, intake *Intake) *Forwa
 func (f *Forwarder) Submit(w *Write) {
 	full := f.waiting >= maxWaiting || f.waitingBytes >= maxWaitingBytes
 	if _, renews := w.Body.(*pb.LeaseKeepAliveRequest); full && (!renews || f.waiting >= maxWaiting+reservedForRenewals) {
+		f.failed++
 		w.Done(journal.Outcome{Err: journal.ErrTooManyRequests}, nil)
 		return
 	}
@@ -111,8 +113,14 @@ func (f *Forwarder) finish(n journal.Sequence, o journal.Outcome, v *journal.Vie
 	for len(f.window) > 0 && f.window[0] == nil {
 		f.window, f.settled = f.window[1:], f.settled+1
 	}
+	if v == nil {
+		f.failed++
+	}
 	w.Done(o, v)
 }
+
+// Totals counts the writes that wait now, and those that were refused or given up on.
+func (f *Forwarder) Totals() (waiting int, failed uint64) { return f.waiting, f.failed }
 
 // each visits the waiting writes, which visit may finish.
 func (f *Forwarder) each(visit func(*Write)) {

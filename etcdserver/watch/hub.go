@@ -41,6 +41,7 @@ type Config struct {
 // Reset wait for no client and no Store.
 type Hub struct {
 	config Config
+	totals totals
 
 	// mu also guards every queue and subscription.
 	mu        sync.Mutex

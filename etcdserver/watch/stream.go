@@ -70,9 +70,10 @@ type stream struct {
 	watchers map[int64]*watcher
 	nextID   int64
 	// behind take turns at the Store. Those that it failed are paused until resume fires.
-	behind []*watcher
-	paused []*watcher
-	resume <-chan time.Time
+	behind  []*watcher
+	paused  []*watcher
+	resume  <-chan time.Time
+	counted Totals
 }
 
 func (s *stream) receive(requests chan<- *pb.WatchRequest) {
@@ -100,7 +101,9 @@ func (s *stream) run(requests <-chan *pb.WatchRequest) {
 	defer progress.Stop()
 	always := make(chan struct{})
 	close(always)
+	defer s.count(Totals{})
 	for s.ctx.Err() == nil {
+		s.count(s.share())
 		var turn <-chan struct{}
 		if len(s.behind) > 0 {
 			turn = always

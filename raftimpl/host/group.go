@@ -163,6 +163,9 @@ func (g *Group) Status() Status {
 // LastIndex is where the local log ends, on disk or not.
 func (g *Group) LastIndex() raftimpl.Index { return g.replica.LastIndex() }
 
+// CommitIndex is the last entry that this replica knows to be committed.
+func (g *Group) CommitIndex() raftimpl.Index { return g.replica.CommitIndex() }
+
 // Match is how much of the log a member has on disk. Only the leader knows;
 // elsewhere it is zero.
 func (g *Group) Match(id raftimpl.ReplicaID) raftimpl.Index { return g.replica.Match(id) }

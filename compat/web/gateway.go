@@ -1,0 +1,215 @@
+package web
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"math"
+	"net/http"
+	"sync"
+	"time"
+
+	"github.com/gorilla/websocket"
+	"github.com/grpc-ecosystem/grpc-gateway/v2/runtime"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/hmetcd/hmetcd/compat/config"
+)
+
+const (
+	gatewayPrefix = "/v3/"
+
+	// A request's JSON may be jsonGrowth times the largest message that gRPC
+	// takes, which is messageSlack past --max-request-bytes. Base64 needs 4/3,
+	// and the rest is for field names and spacing.
+	jsonGrowth   = 4
+	messageSlack = 512 << 10
+)
+
+var anySize = grpc.MaxCallRecvMsgSize(math.MaxInt32)
+
+// gateway turns JSON requests into gRPC calls. Paths, headers, statuses and the
+// framing of responses are grpc-gateway's, as in etcd. Requests are read here,
+// because its generated handlers take any size and hang on a stream's bad JSON.
+type gateway struct {
+	api       grpc.ClientConnInterface
+	mux       *runtime.ServeMux
+	marshaler *marshaler
+	origins   allowList
+	// limit is the most JSON that one request may have.
+	limit int64
+}
+
+func newGateway(api grpc.ClientConnInterface, c *config.Config) *gateway {
+	g := &gateway{api: api, marshaler: newMarshaler(), origins: c.CORS, limit: jsonGrowth * (int64(c.MaxRequestBytes) + messageSlack)}
+	g.mux = runtime.NewServeMux(runtime.WithMarshalerOption(runtime.MIMEWildcard, g.marshaler), runtime.WithDisableHTTPMethodOverride())
+	for path, to := range routes() {
+		serve := func(w http.ResponseWriter, r *http.Request, _ map[string]string) { g.serve(w, r, to) }
+		if err := g.mux.HandlePath(http.MethodPost, path, serve); err != nil {
+			panic(fmt.Sprintf("routing %s: %v", path, err))
+		}
+	}
+	return g
+}
+
+func (g *gateway) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	if websocket.IsWebSocketUpgrade(r) {
+		serveSocket(w, r, g.origins, g.mux)
+		return
+	}
+	g.mux.ServeHTTP(w, r)
+}
+
+func (g *gateway) serve(w http.ResponseWriter, r *http.Request, to route) {
+	ctx, err := runtime.AnnotateContext(r.Context(), g.mux, r, to.method)
+	if err != nil {
+		runtime.HTTPError(r.Context(), g.mux, g.marshaler, w, r, err)
+		return
+	}
+	var md runtime.ServerMetadata
+	switch {
+	case to.manyRequests:
+		err = g.converse(ctx, w, r, to)
+	case to.streamsResponse:
+		err = g.subscribe(ctx, w, r, to)
+	default:
+		err = g.call(ctx, w, r, to, &md)
+	}
+	if err != nil {
+		runtime.HTTPError(runtime.NewServerMetadataContext(ctx, md), g.mux, g.marshaler, w, r, err)
+	}
+}
+
+// call, subscribe and converse return an error only if they have written nothing.
+func (g *gateway) call(ctx context.Context, w http.ResponseWriter, r *http.Request, to route, md *runtime.ServerMetadata) error {
+	request, err := g.onlyRequest(r, to)
+	if err != nil {
+		return err
+	}
+	response := to.response.New().Interface()
+	if err := g.api.Invoke(ctx, to.method, request, response, anySize, grpc.Header(&md.HeaderMD), grpc.Trailer(&md.TrailerMD)); err != nil {
+		return err
+	}
+	runtime.ForwardResponseMessage(runtime.NewServerMetadataContext(ctx, *md), g.mux, g.marshaler, w, r, response)
+	return nil
+}
+
+// onlyRequest reads the body's first value. An empty body is an empty request.
+func (g *gateway) onlyRequest(r *http.Request, to route) (proto.Message, error) {
+	if r.ContentLength > g.limit {
+		return nil, tooLarge(g.limit)
+	}
+	request := to.request.New().Interface()
+	if err := newDecoder(r.Body, g.limit).next(request); err != nil && !errors.Is(err, io.EOF) {
+		return nil, err
+	}
+	// The server notices that a client has left, as one that waits for a lock may, only once the body is read.
+	if socket, ok := r.Body.(*socketBody); ok {
+		socket.ignoreRest()
+	} else if _, err := io.CopyN(io.Discard, r.Body, g.limit); err == nil {
+		return nil, tooLarge(g.limit)
+	}
+	return request, nil
+}
+
+// subscribe serves one request that has many responses.
+func (g *gateway) subscribe(ctx context.Context, w http.ResponseWriter, r *http.Request, to route) error {
+	request, err := g.onlyRequest(r, to)
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	stream, err := g.api.NewStream(ctx, &grpc.StreamDesc{ServerStreams: true}, to.method, anySize)
+	if err != nil {
+		return err
+	}
+	// Whatever stops a send also ends the stream, and is reported from there.
+	_ = stream.SendMsg(request)
+	g.relay(ctx, w, r, to, stream)
+	return nil
+}
+
+// converse serves a stream in both directions.
+func (g *gateway) converse(ctx context.Context, w http.ResponseWriter, r *http.Request, to route) error {
+	body, interrupt, err := g.streamBody(w, r)
+	if err != nil {
+		return err
+	}
+	var sending sync.WaitGroup
+	defer sending.Wait()
+	defer interrupt()
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	stream, err := g.api.NewStream(ctx, &grpc.StreamDesc{ClientStreams: true, ServerStreams: true}, to.method, anySize)
+	if err != nil {
+		return err
+	}
+	sending.Go(func() {
+		if err := send(stream, newDecoder(body, g.limit), to); err != nil {
+			cancel(err)
+		}
+	})
+	g.relay(ctx, w, r, to, stream)
+	return nil
+}
+
+// streamBody returns a body that may be read while the response is written, and what ends a read that waits.
+func (g *gateway) streamBody(w http.ResponseWriter, r *http.Request) (body io.Reader, interrupt func(), err error) {
+	if socket, ok := r.Body.(*socketBody); ok {
+		return socket, socket.ignoreRest, nil
+	}
+	if 0 <= r.ContentLength && r.ContentLength <= g.limit {
+		whole, err := io.ReadAll(r.Body)
+		if err != nil {
+			return nil, nil, status.Error(codes.InvalidArgument, err.Error())
+		}
+		return bytes.NewReader(whole), func() {}, nil
+	}
+	if r.ProtoMajor == 1 {
+		// The interruption leaves the connection unfit for another request.
+		w.Header().Set("Connection", "close")
+	}
+	control := http.NewResponseController(w)
+	return r.Body, func() { _ = control.SetReadDeadline(time.Now()) }, control.EnableFullDuplex()
+}
+
+// send passes requests on until there are no more. As in etcd, what is not a
+// request ends only the requests, unless the stream then has nothing to answer.
+func send(stream grpc.ClientStream, requests *decoder, to route) error {
+	for sent := 0; ; sent++ {
+		request := to.request.New().Interface()
+		err := requests.next(request)
+		if errors.Is(err, io.EOF) || sent > 0 && status.Code(err) == codes.InvalidArgument {
+			return stream.CloseSend()
+		}
+		if err != nil {
+			return err
+		}
+		if err := stream.SendMsg(request); errors.Is(err, io.EOF) {
+			return nil
+		} else if err != nil {
+			return err
+		}
+	}
+}
+
+// relay writes a stream's responses, and the error that ends it.
+func (g *gateway) relay(ctx context.Context, w http.ResponseWriter, r *http.Request, to route, stream grpc.ClientStream) {
+	header, _ := stream.Header() // Its error is RecvMsg's too.
+	runtime.ForwardResponseStream(runtime.NewServerMetadataContext(ctx, runtime.ServerMetadata{HeaderMD: header}), g.mux, g.marshaler, w, r, func() (proto.Message, error) {
+		response := to.response.New().Interface()
+		err := stream.RecvMsg(response)
+		if status.Code(err) == codes.Canceled {
+			if cause, ok := status.FromError(context.Cause(ctx)); ok && cause != nil {
+				err = cause.Err()
+			}
+		}
+		return response, err
+	})
+}

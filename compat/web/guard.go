@@ -1,0 +1,76 @@
+package web
+
+import (
+	"crypto/x509"
+	"fmt"
+	"net"
+	"net/http"
+	"slices"
+	"strings"
+)
+
+const (
+	oldGatewayPrefix = "/v3beta/"
+	// commonNameRefusal is etcd's text, which operators search for.
+	commonNameRefusal = "CommonName of client sending a request against gateway will be ignored and not used as expected"
+)
+
+// allowList holds host names or origins, in which letter case means nothing.
+type allowList []string
+
+func (l allowList) allowsAll() bool { return len(l) == 0 || slices.Contains(l, "*") }
+
+func (l allowList) allows(name string) bool {
+	return l.allowsAll() || slices.ContainsFunc(l, func(entry string) bool { return strings.EqualFold(entry, name) })
+}
+
+// guard is what each request to a client URL passes first.
+func (s *Site) guard(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if rest, ok := strings.CutPrefix(r.URL.Path, oldGatewayPrefix); ok {
+			r.URL.Path = gatewayPrefix + rest
+		}
+		// Under TLS the certificate already ties the name to this server.
+		if host := hostName(r); r.TLS == nil && !allowList(s.Config.HostWhitelist).allows(host) {
+			s.Log.Warn("refused an HTTP request for a host that is not in --host-whitelist", "host", host)
+			http.Error(w, fmt.Sprintf("The host %q is not in --host-whitelist, which guards against DNS rebinding (CVE-2018-5702). Add it there, or use TLS.", host),
+				http.StatusMisdirectedRequest)
+			return
+		}
+		if s.namesUserToGateway(r) {
+			http.Error(w, commonNameRefusal, http.StatusBadRequest)
+			return
+		}
+		allowOrigin(w.Header(), s.Config.CORS, r.Header.Get("Origin"))
+		if r.Method != http.MethodOptions {
+			next.ServeHTTP(w, r)
+		}
+	})
+}
+
+func hostName(r *http.Request) string {
+	if host, _, err := net.SplitHostPort(r.Host); err == nil {
+		return host
+	}
+	return r.Host
+}
+
+// namesUserToGateway reports whether the client's certificate would make it a user over gRPC. The gateway knows only tokens.
+func (s *Site) namesUserToGateway(r *http.Request) bool {
+	return r.TLS != nil && s.Config.ClientTLS.ClientCertAuth && s.Config.EnableGateway &&
+		strings.HasPrefix(r.URL.Path, gatewayPrefix) && s.Member.AuthEnabled() &&
+		slices.ContainsFunc(r.TLS.VerifiedChains, func(chain []*x509.Certificate) bool { return chain[0].Subject.CommonName != "" })
+}
+
+func allowOrigin(h http.Header, origins allowList, origin string) {
+	if origins.allowsAll() {
+		origin = "*"
+	} else {
+		h.Set("Vary", "Origin")
+	}
+	if origins.allows(origin) {
+		h.Set("Access-Control-Allow-Origin", origin)
+		h.Set("Access-Control-Allow-Methods", "POST, GET, OPTIONS, PUT, DELETE")
+		h.Set("Access-Control-Allow-Headers", "accept, content-type, authorization")
+	}
+}

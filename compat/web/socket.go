@@ -1,0 +1,123 @@
+package web
+
+import (
+	"bytes"
+	"context"
+	"io"
+	"net/http"
+	"net/url"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/gorilla/websocket"
+)
+
+const (
+	// A browser cannot set a WebSocket's headers, so its token comes as the
+	// subprotocol that follows this one, or as this cookie.
+	tokenProtocol = "Bearer"
+	tokenCookie   = "token"
+
+	// farewellTimeout is how long a socket that we close waits for the client's close.
+	farewellTimeout = time.Second
+)
+
+// serveSocket runs a WebSocket as one POST: each message from the client is a
+// line of the request, and each line of the response is a message.
+func serveSocket(w http.ResponseWriter, r *http.Request, origins allowList, post http.Handler) {
+	upgrader := websocket.Upgrader{
+		Subprotocols: []string{tokenProtocol},
+		// Browsers apply no CORS to WebSockets, so --cors is applied here.
+		CheckOrigin: func(r *http.Request) bool {
+			origin := r.Header.Get("Origin")
+			page, err := url.Parse(origin)
+			return origin == "" || origins.allows(origin) || err == nil && strings.EqualFold(page.Host, r.Host)
+		},
+	}
+	conn, err := upgrader.Upgrade(w, r, nil)
+	if err != nil {
+		return // Upgrade has answered.
+	}
+	// The server no longer knows of the connection, and would not close it when it stops.
+	defer context.AfterFunc(r.Context(), func() { _ = conn.Close() })()
+	defer func() { _ = conn.Close() }()
+
+	ctx, cancel := context.WithCancel(r.Context())
+	defer cancel()
+	requests, pipe := io.Pipe()
+	body := &socketBody{requests}
+	var reading sync.WaitGroup
+	reading.Go(func() {
+		defer cancel()
+		readMessages(conn, pipe)
+	})
+
+	inner := r.Clone(ctx)
+	inner.Method, inner.Body, inner.ContentLength = http.MethodPost, body, -1
+	if token := socketToken(r); token != "" {
+		inner.Header.Set("Authorization", "Bearer "+token)
+	}
+	response := &socketResponse{conn: conn, header: http.Header{}}
+	post.ServeHTTP(response, inner)
+
+	body.ignoreRest()
+	_ = response.FlushError()
+	deadline := time.Now().Add(farewellTimeout)
+	_ = conn.WriteControl(websocket.CloseMessage, websocket.FormatCloseMessage(websocket.CloseNormalClosure, ""), deadline)
+	_ = conn.NetConn().SetReadDeadline(deadline)
+	reading.Wait()
+}
+
+func socketToken(r *http.Request) string {
+	if cookie, err := r.Cookie(tokenCookie); err == nil {
+		return cookie.Value
+	}
+	if offered := websocket.Subprotocols(r); len(offered) > 1 && offered[0] == tokenProtocol {
+		return offered[1]
+	}
+	return ""
+}
+
+// readMessages goes on after nobody reads the pipe, to answer pings and to see the client leave.
+func readMessages(conn *websocket.Conn, pipe *io.PipeWriter) {
+	for {
+		_, message, err := conn.NextReader()
+		if err != nil {
+			// Not io.EOF, which would be an empty request that nobody sent.
+			_ = pipe.CloseWithError(io.ErrUnexpectedEOF)
+			return
+		}
+		_, _ = io.Copy(pipe, io.MultiReader(message, strings.NewReader("\n")))
+	}
+}
+
+// socketBody is a request's body that has no end while its client is there.
+type socketBody struct{ *io.PipeReader }
+
+func (b *socketBody) ignoreRest() { _ = b.Close() }
+
+// socketResponse sends what was written between flushes as one message.
+type socketResponse struct {
+	conn    *websocket.Conn
+	header  http.Header
+	pending []byte
+}
+
+func (s *socketResponse) Header() http.Header { return s.header }
+
+func (*socketResponse) WriteHeader(int) {}
+
+func (s *socketResponse) Write(p []byte) (int, error) {
+	s.pending = append(s.pending, p...)
+	return len(p), nil
+}
+
+// FlushError is what http.ResponseController calls.
+func (s *socketResponse) FlushError() error {
+	line := bytes.TrimSuffix(s.pending, []byte("\n"))
+	if s.pending = nil; len(line) == 0 {
+		return nil
+	}
+	return s.conn.WriteMessage(websocket.TextMessage, line)
+}

@@ -1,0 +1,88 @@
+// Package web is what a member answers over HTTP: its version, health probes
+// and the JSON gateway. It binds no address, and the gateway reaches the member
+// only as a gRPC client does.
+package web
+
+import (
+	"encoding/json"
+	"expvar"
+	"log/slog"
+	"net/http"
+	"net/http/pprof"
+	"runtime"
+
+	"go.etcd.io/etcd/api/v3/version"
+	"google.golang.org/grpc"
+
+	"github.com/hmetcd/hmetcd/compat"
+	"github.com/hmetcd/hmetcd/compat/config"
+)
+
+// mutexSampling is how many contended locks make one sample of the mutex profile.
+const mutexSampling = 5
+
+// Site is what the handlers are made from.
+type Site struct {
+	Config *config.Config
+	Log    *slog.Logger
+	Member Member
+	// API is a connection to the member's gRPC server that carries no identity of its own.
+	API     grpc.ClientConnInterface
+	Metrics Metrics
+}
+
+// Metrics serves /metrics, and counts the probes.
+type Metrics interface {
+	http.Handler
+	// HealthAsked is told of each answer to /health.
+	HealthAsked(healthy bool)
+	// Checked is told of each check that /livez or /readyz ran.
+	Checked(probe, check string, passed bool)
+}
+
+func (s *Site) monitoring() *http.ServeMux {
+	mux := http.NewServeMux()
+	mux.Handle("/metrics", s.Metrics)
+	s.handleProbes(mux)
+	return mux
+}
+
+func (s *Site) clients() http.Handler {
+	mux := s.monitoring()
+	mux.Handle("/version", getOnly(serveVersion))
+	mux.Handle("/debug/vars", getOnly(expvar.Handler().ServeHTTP))
+	if s.Config.EnablePprof {
+		handleProfiles(mux)
+	}
+	if s.Config.EnableGateway {
+		mux.Handle(gatewayPrefix, newGateway(s.API, s.Config))
+	}
+	return s.guard(mux)
+}
+
+func serveVersion(w http.ResponseWriter, _ *http.Request) {
+	body, _ := json.Marshal(version.Versions{Server: compat.EtcdVersion, Cluster: compat.StorageVersion, Storage: compat.StorageVersion})
+	w.Header().Set("Content-Type", "application/json")
+	_, _ = w.Write(body)
+}
+
+func handleProfiles(mux *http.ServeMux) {
+	runtime.SetMutexProfileFraction(mutexSampling)
+	mux.HandleFunc("/debug/pprof/", pprof.Index)
+	mux.HandleFunc("/debug/pprof/cmdline", pprof.Cmdline)
+	mux.HandleFunc("/debug/pprof/profile", pprof.Profile)
+	mux.HandleFunc("/debug/pprof/symbol", pprof.Symbol)
+	mux.HandleFunc("/debug/pprof/trace", pprof.Trace)
+}
+
+// getOnly refuses HEAD too, as etcd does and a pattern of ServeMux would not.
+func getOnly(serve http.HandlerFunc) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.Method != http.MethodGet {
+			w.Header().Set("Allow", http.MethodGet)
+			http.Error(w, http.StatusText(http.StatusMethodNotAllowed), http.StatusMethodNotAllowed)
+			return
+		}
+		serve(w, r)
+	})
+}
