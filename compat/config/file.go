@@ -59,7 +59,9 @@ type file struct {
 	kinds map[string]kind
 	// names gives the setting for each key, with its section before a dot.
 	names map[string]string
-	given given
+	// sections are the keys that hold others.
+	sections map[string]bool
+	given    given
 }
 
 func readFile(path string, kinds map[string]kind) (given, error) {
@@ -67,13 +69,14 @@ func readFile(path string, kinds map[string]kind) (given, error) {
 	if err != nil {
 		return nil, errorf("cannot read the configuration file %q: %v", path, err)
 	}
-	f := file{path, kinds, map[string]string{}, given{}}
+	f := file{path, kinds, map[string]string{}, map[string]bool{}, given{}}
 	for name := range kinds {
 		f.names[name] = name
 	}
 	for key, name := range nestedKeys {
 		if _, ok := kinds[name]; ok {
-			f.names[key] = name
+			section, _, _ := strings.Cut(key, ".")
+			f.names[key], f.sections[section] = name, true
 		}
 	}
 	delete(f.names, configFile)
@@ -118,11 +121,15 @@ func isUnset(n *yaml.Node) bool {
 func (f file) at(n *yaml.Node) string { return fmt.Sprintf("%s:%d", f.path, n.Line) }
 
 func (f file) readSection(prefix string, section *yaml.Node) error {
-	// Decoding into a map resolves merge keys, and refuses a key that is repeated.
-	var values map[string]yaml.Node
 	if section.Kind != yaml.MappingNode {
 		return errorf("%s: expected lines of the form key: value", f.at(section))
 	}
+	// The decoder compares every key with every other.
+	if len(section.Content)/2 > len(f.names) {
+		return errorf("%s: there are more keys than settings; check the path", f.at(section))
+	}
+	// Decoding into a map resolves merge keys, and refuses a key that is repeated.
+	var values map[string]yaml.Node
 	if err := section.Decode(&values); err != nil {
 		return errorf("%s: %s", f.path, strings.Join(strings.Fields(err.Error()), " "))
 	}
@@ -130,30 +137,23 @@ func (f file) readSection(prefix string, section *yaml.Node) error {
 		node := values[spelt]
 		key, value := prefix+strings.ToLower(spelt), resolved(&node)
 		name, known := f.names[key]
+		at := f.at(keyNode(section, spelt, &node))
 		var err error
 		switch {
-		case !known && !f.isSection(key):
-			err = errorf("%s: there is no setting %q%s", f.at(keyNode(section, spelt, &node)), prefix+spelt, suggest(key, slices.Sorted(maps.Keys(f.names))))
+		case !known && !f.sections[key]:
+			keys := slices.Concat(slices.Sorted(maps.Keys(f.names)), slices.Sorted(maps.Keys(f.sections)))
+			err = errorf("%s: there is no setting %q%s", at, prefix+spelt, suggest(key, keys))
 		case isUnset(value):
 		case !known:
 			err = f.readSection(key+".", value)
 		default:
-			err = f.read(name, fmt.Sprintf("%s (%s)", key, f.at(keyNode(section, spelt, &node))), value)
+			err = f.read(name, fmt.Sprintf("%s (%s)", key, at), value)
 		}
 		if err != nil {
 			return err
 		}
 	}
 	return nil
-}
-
-func (f file) isSection(key string) bool {
-	for nested := range f.names {
-		if strings.HasPrefix(nested, key+".") {
-			return true
-		}
-	}
-	return false
 }
 
 func resolved(n *yaml.Node) *yaml.Node {
@@ -178,15 +178,18 @@ func (f file) read(name, origin string, value *yaml.Node) error {
 		return errorf("%s and %s are the same setting; leave one out", f.given[name].origin, origin)
 	}
 	parts := []*yaml.Node{value}
-	if value.Kind == yaml.SequenceNode {
-		parts = value.Content
+	want := "one value"
+	if k := f.kinds[name]; k == listed || k == gates {
+		if want += " or a list of values"; value.Kind == yaml.SequenceNode {
+			parts = value.Content
+		}
 	}
 	var texts []string
 	size := 0
 	for _, part := range parts {
 		part = resolved(part)
 		if size += len(part.Value); part.Kind != yaml.ScalarNode || size > maxFileBytes {
-			return errorf("invalid %s: give one value or a list of values", origin)
+			return errorf("invalid %s: give %s", origin, want)
 		}
 		if !isUnset(part) {
 			texts = append(texts, scalarText(f.kinds[name], part))

@@ -57,7 +57,7 @@ func (d *draft) foreignSettings() (all []setting) {
 
 	return append(all,
 		setting{name: "discovery", value: refused(anything, noDiscovery, isEmpty)},
-		setting{name: "discovery-endpoints", value: refused(anything, noDiscovery, isEmpty)},
+		setting{name: "discovery-endpoints", value: refused(listed, noDiscovery, isEmpty)},
 		setting{name: "discovery-token", value: refused(anything, noDiscovery, isEmpty)},
 		setting{name: "proxy", value: refused(anything, noProxy, func(text string) bool { return text == "off" || isEmpty(text) || isFalse(text) })},
 		setting{name: "enable-distributed-tracing", value: refused(switched, noTracing, isFalse)},

@@ -72,7 +72,7 @@ func (d *draft) member(host func() string) (*Config, error) {
 		return nil, err
 	}
 	if err := d.Auth.Check(); err != nil {
-		return nil, errorf("%v", err)
+		return nil, errorf("invalid %s: %v", d.given.origin("auth-token"), err)
 	}
 	d.Auth.ClientCertAuth = d.ClientTLS.ClientCertAuth
 	d.SnapshotCount = cmp.Or(d.SnapshotCount, defaultSnapshotCount)

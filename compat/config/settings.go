@@ -53,7 +53,7 @@ func (d *draft) memberSettings() table {
 	return slices.Concat(
 		[]setting{
 			{"name", defaultName, "this member's `name`", text(&d.Name, nonEmpty)},
-			{"listen-peer-urls", defaultPeerURL, "`URLs` to accept other members on", text(&d.ListenPeerURLs, listenURLs)},
+			{"listen-peer-urls", defaultPeerURL, "`URLs` to accept other members on", several(&d.ListenPeerURLs, listenURLs)},
 		},
 		d.addressSettings(), d.nodeSettings(), d.clusterSettings(), d.limitSettings(), d.regionSettings(), d.connectionSettings(),
 		d.httpSettings(), d.authSettings(), d.clientTLSSettings(), d.peerTLSSettings(), d.logSettings(), d.foreignSettings(), d.olderSettings(),
@@ -62,11 +62,11 @@ func (d *draft) memberSettings() table {
 
 func (d *draft) addressSettings() []setting {
 	return []setting{
-		{"initial-advertise-peer-urls", defaultPeerURL, "`URLs` at which other members reach this one", text(&d.AdvertisePeerURLs, advertisedURLs)},
-		{"listen-client-urls", defaultClientURL, "`URLs` to accept clients on", text(&d.ListenClientURLs, listenURLs)},
-		{"advertise-client-urls", defaultClientURL, "`URLs` at which clients reach this member", text(&d.AdvertiseClientURLs, advertisedURLs)},
-		{"listen-client-http-urls", "", "`URLs` to serve HTTP on, which leaves --listen-client-urls to gRPC", text(&d.ListenClientHTTPURLs, optionalListenURLs)},
-		{"listen-metrics-urls", "", "further `URLs` to serve metrics and health on", text(&d.ListenMetricsURLs, optionalListenURLs)},
+		{"initial-advertise-peer-urls", defaultPeerURL, "`URLs` at which other members reach this one", several(&d.AdvertisePeerURLs, advertisedURLs)},
+		{"listen-client-urls", defaultClientURL, "`URLs` to accept clients on", several(&d.ListenClientURLs, listenURLs)},
+		{"advertise-client-urls", defaultClientURL, "`URLs` at which clients reach this member", several(&d.AdvertiseClientURLs, advertisedURLs)},
+		{"listen-client-http-urls", "", "`URLs` to serve HTTP on, which leaves --listen-client-urls to gRPC", several(&d.ListenClientHTTPURLs, optionalListenURLs)},
+		{"listen-metrics-urls", "", "further `URLs` to serve metrics and health on", several(&d.ListenMetricsURLs, optionalListenURLs)},
 	}
 }
 
@@ -85,7 +85,7 @@ func (d *draft) nodeSettings() []setting {
 
 func (d *draft) clusterSettings() []setting {
 	return []setting{
-		{"initial-cluster", defaultCluster, "the cluster's first members, as `name=URL,...`", text(&d.InitialCluster, anyText)},
+		{"initial-cluster", defaultCluster, "the cluster's first members, as `name=URL,...`", several(&d.InitialCluster, anyText)},
 		{"initial-cluster-state", "new", "`state` of the cluster that a new data directory joins: new or existing", text(&d.Existing, either("new", "existing"))},
 		{"initial-cluster-token", "etcd-cluster", "`text` that tells this cluster from others with the same URLs", text(&d.Token, anyText)},
 		{"discovery-srv", "", "`domain` whose SRV records list the first members, in place of --initial-cluster", text(&d.SRVDomain, anyText)},
@@ -139,8 +139,8 @@ func (d *draft) httpSettings() []setting {
 		{"enable-grpc-gateway", "true", "serve the JSON gateway under /v3", boolean(&d.EnableGateway)},
 		{"enable-pprof", "false", "serve profiles under /debug/pprof", boolean(&d.EnablePprof)},
 		{"metrics", "basic", "`detail` of the metrics: basic, or extensive for histograms of gRPC calls", text(&d.ExtensiveMetrics, either("basic", "extensive"))},
-		{"cors", "*", "`origins` whose pages may call the HTTP API", text(&d.CORS, listOrAll)},
-		{"host-whitelist", "*", "`hosts` that a request without TLS may name", text(&d.HostWhitelist, listOrAll)},
+		{"cors", "*", "`origins` whose pages may call the HTTP API", several(&d.CORS, listOrAll)},
+		{"host-whitelist", "*", "`hosts` that a request without TLS may name", several(&d.HostWhitelist, listOrAll)},
 	}
 }
 
@@ -161,8 +161,8 @@ func (d *draft) clientTLSSettings() []setting {
 		{"trusted-ca-file", "", "`path` of the authorities that must have signed a client's certificate", text(&t.TrustedCAFile, anyText)},
 		{"client-cert-auth", "false", "require a client's certificate, and let its common name stand for a user", boolean(&t.ClientCertAuth)},
 		{"client-crl-file", "", "`path` of a list of revoked clients' certificates", text(&t.CRLFile, anyText)},
-		{"client-cert-allowed-cn", "", "common `names`, one of which a client's certificate must have", text(&t.AllowedCNs, list)},
-		{"client-cert-allowed-hostname", "", "`hosts`, for one of which a client's certificate must be valid", text(&t.AllowedHostnames, list)},
+		{"client-cert-allowed-cn", "", "common `names`, one of which a client's certificate must have", several(&t.AllowedCNs, list)},
+		{"client-cert-allowed-hostname", "", "`hosts`, for one of which a client's certificate must be valid", several(&t.AllowedHostnames, list)},
 	}
 }
 
@@ -178,11 +178,11 @@ func (d *draft) peerTLSSettings() []setting {
 		{"peer-trusted-ca-file", "", "`path` of the authorities that must have signed a node's certificate", text(&t.TrustedCAFile, anyText)},
 		{"peer-client-cert-auth", "false", "require a certificate of a node that connects", boolean(&t.ClientCertAuth)},
 		{"peer-crl-file", "", "`path` of a list of revoked nodes' certificates", text(&t.CRLFile, anyText)},
-		{"peer-cert-allowed-cn", "", "common `names`, one of which a node's certificate must have", text(&t.AllowedCNs, list)},
-		{"peer-cert-allowed-hostname", "", "`hosts`, for one of which a node's certificate must be valid", text(&t.AllowedHostnames, list)},
+		{"peer-cert-allowed-cn", "", "common `names`, one of which a node's certificate must have", several(&t.AllowedCNs, list)},
+		{"peer-cert-allowed-hostname", "", "`hosts`, for one of which a node's certificate must be valid", several(&t.AllowedHostnames, list)},
 		{"peer-skip-client-san-verification", "false", "let a node connect from an address that its certificate does not name", boolean(&t.SkipClientSANVerification)},
 		{"self-signed-cert-validity", "1", "`years` that a self-signed certificate lasts", number(&d.SelfSignedYears, between(0, 1000))},
-		{"cipher-suites", "", "the `suites` allowed in TLS 1.2 (default Go's)", text(&d.CipherSuites, cipherSuites)},
+		{"cipher-suites", "", "the `suites` allowed in TLS 1.2 (default Go's)", several(&d.CipherSuites, cipherSuites)},
 		{"tls-min-version", "TLS1.2", "oldest `version` allowed: TLS1.2 or TLS1.3", text(&d.TLSMinVersion, tlsVersion)},
 		{"tls-max-version", "", "newest `version` allowed: TLS1.2 or TLS1.3", text(&d.TLSMaxVersion, tlsVersion)},
 	}
@@ -193,7 +193,7 @@ func (d *draft) logSettings() []setting {
 	return []setting{
 		{"log-level", "info", "lowest `level` logged: debug, info, warn, error, panic or fatal", text(&d.LogLevel, logging.ParseLevel)},
 		{"log-format", "json", "`format` of the log: json or console", text(&d.Log.Console, either("json", "console"))},
-		{"log-outputs", "default", "`targets` of the log: stderr (the default), stdout, systemd/journal or paths", text(&d.Log.Outputs, list)},
+		{"log-outputs", "default", "`targets` of the log: stderr (the default), stdout, systemd/journal or paths", several(&d.Log.Outputs, list)},
 		{"enable-log-rotation", "false", "rotate the one file among --log-outputs", boolean(&d.rotateLog)},
 		{"log-rotation-config-json", `{"maxsize": 100}`, "`JSON` with maxsize (MiB), maxage (days), maxbackups, localtime and compress", text(&d.rotation, logging.ParseRotation)},
 	}

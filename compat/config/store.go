@@ -78,9 +78,9 @@ func ReadClient(flags *pflag.FlagSet) (c Client, err error) {
 // storeRequired have no defaults: a member's would collide with a member on the same machine.
 func (d *draft) storeRequired() table {
 	return table{
-		{"join", "", "client `URLs` of one or more members", text(&d.join, anyText)},
+		{"join", "", "client `URLs` of one or more members", several(&d.join, anyText)},
 		{"name", "", "the `name` under which this store was added", text(&d.Name, nonEmpty)},
-		{"listen-peer-urls", "", "`URLs` to accept other nodes on", text(&d.ListenPeerURLs, listenURLs)},
+		{"listen-peer-urls", "", "`URLs` to accept other nodes on", several(&d.ListenPeerURLs, listenURLs)},
 	}
 }
 

@@ -19,13 +19,15 @@ type kind int
 
 const (
 	anything kind = iota
+	// YAML may write a list as a sequence.
+	listed
 	// A switch needs no value on the command line.
 	switched
 	// YAML may write a whole number as 8e9.
 	whole
 	// YAML writes a duration as a number of nanoseconds.
 	nanoseconds
-	// Gates add up when their flag is repeated.
+	// Gates are a list that adds up when its flag is repeated.
 	gates
 )
 
@@ -42,9 +44,10 @@ func into[T any](k kind, field *T, read func(string) (T, error)) value {
 	}}
 }
 
-func text[T any](field *T, read func(string) (T, error)) value   { return into(anything, field, read) }
-func number[T any](field *T, read func(string) (T, error)) value { return into(whole, field, read) }
-func boolean(field *bool) value                                  { return into(switched, field, truth) }
+func text[T any](field *T, read func(string) (T, error)) value    { return into(anything, field, read) }
+func number[T any](field *T, read func(string) (T, error)) value  { return into(whole, field, read) }
+func several[T any](field *T, read func(string) (T, error)) value { return into(listed, field, read) }
+func boolean(field *bool) value                                   { return into(switched, field, truth) }
 
 func period(field *time.Duration, read func(string) (time.Duration, error)) value {
 	return into(nanoseconds, field, read)
