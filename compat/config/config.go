@@ -46,6 +46,7 @@ type Config struct {
 	MaxLearners          int
 	ForceNewCluster      bool
 	InitialCorruptCheck  bool
+	CorruptCheckInterval time.Duration
 	AutoCompaction       etcdserver.AutoCompaction
 	MaxConcurrentStreams uint32
 

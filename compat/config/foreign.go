@@ -2,20 +2,14 @@ package config
 
 import (
 	"errors"
-	"fmt"
-	"log/slog"
-	"strings"
 )
 
 const (
-	featureGates = "feature-gates"
-
 	noBbolt     = "it tunes bbolt, which hmetcd does not store its keys in"
 	noV2        = "there is no v2 API"
 	noProxy     = "there is no v2 proxy"
 	noDiscovery = "there is no discovery service; use --initial-cluster or --discovery-srv"
 	noTracing   = "there is no distributed tracing"
-	noPeriodic  = "members do not compare their keys periodically; use the InitialCorruptCheck gate, or run etcdctl endpoint hashkv --cluster"
 	dead        = "etcd ignores it too"
 )
 
@@ -37,7 +31,6 @@ func (d *draft) foreignSettings() (all []setting) {
 	ignored(anything, "connections between nodes are watched by pings", "raft-read-timeout", "raft-write-timeout")
 	ignored(anything, "slow requests are not logged; see the metrics", "warning-apply-duration", "warning-unary-request-duration")
 	ignored(anything, "there is no downgrade to watch", "downgrade-check-time")
-	ignored(anything, "it tunes the CompactHashCheck gate, which is off", "compact-hash-check-time")
 	ignored(anything, "a member serves as soon as it has joined a quorum", "experimental-wait-cluster-ready-timeout")
 	ignored(anything, "there is one logger", "logger", "log-package-levels")
 	ignored(anything, "a member opens no connections to client URLs", "client-cert-file", "client-key-file")
@@ -61,7 +54,6 @@ func (d *draft) foreignSettings() (all []setting) {
 		setting{name: "discovery-token", value: refused(anything, noDiscovery, isEmpty)},
 		setting{name: "proxy", value: refused(anything, noProxy, func(text string) bool { return text == "off" || isEmpty(text) || isFalse(text) })},
 		setting{name: "enable-distributed-tracing", value: refused(switched, noTracing, isFalse)},
-		setting{name: "corrupt-check-time", value: refused(nanoseconds, noPeriodic, isNoTime)},
 	)
 }
 
@@ -80,105 +72,4 @@ func isEmpty(text string) bool { return text == "" }
 func isFalse(text string) bool {
 	on, err := truth(text)
 	return err == nil && !on
-}
-
-func isNoTime(text string) bool {
-	d, err := duration(text)
-	return err == nil && d == 0
-}
-
-// olderSettings were switches before they became gates or levels.
-func (d *draft) olderSettings() []setting {
-	older := func(name, now string, set func(on bool) error) setting {
-		return setting{name: name, value: value{switched, func(text string) error {
-			on, err := truth(text)
-			if err != nil {
-				return err
-			}
-			d.Notices = append(d.Notices, olderSpelling(d.given.origin(name), now))
-			return set(on)
-		}}}
-	}
-	gate := func(name, gate string) setting {
-		return older(name, "--feature-gates="+gate, func(on bool) error {
-			_, err := d.setGate(gate, on)
-			return err
-		})
-	}
-	return []setting{
-		gate("experimental-initial-corrupt-check", "InitialCorruptCheck"),
-		gate("experimental-compact-hash-check-enabled", "CompactHashCheck"),
-		gate("experimental-enable-lease-checkpoint", "LeaseCheckpoint"),
-		gate("experimental-enable-lease-checkpoint-persist", "LeaseCheckpointPersist"),
-		gate("experimental-stop-grpc-service-on-defrag", "StopGRPCServiceOnDefrag"),
-		gate("experimental-txn-mode-write-with-shared-buffer", "TxnModeWriteWithSharedBuffer"),
-		gate("experimental-set-member-localaddr", "SetMemberLocalAddr"),
-		older("debug", "--log-level=debug", func(on bool) error {
-			if on {
-				d.LogLevel = slog.LevelDebug
-			}
-			return nil
-		}),
-	}
-}
-
-// olderNames gives the present name of each setting that has been renamed.
-var olderNames = func() map[string]string {
-	names := map[string]string{"ca-file": "trusted-ca-file", "peer-ca-file": "peer-trusted-ca-file", "log-output": "log-outputs"}
-	for _, name := range []string{
-		"backend-bbolt-freelist-type", "bootstrap-defrag-threshold-megabytes", "compact-hash-check-time", "compaction-batch-limit",
-		"compaction-sleep-interval", "corrupt-check-time", "distributed-tracing-address", "distributed-tracing-instance-id",
-		"distributed-tracing-sampling-rate", "distributed-tracing-service-name", "downgrade-check-time", "enable-distributed-tracing",
-		"max-learners", "memory-mlock", "peer-skip-client-san-verification", "snapshot-catchup-entries", "warning-apply-duration",
-		"warning-unary-request-duration", "watch-progress-notify-interval",
-	} {
-		names["experimental-"+name] = name
-	}
-	return names
-}()
-
-func olderSpelling(origin, now string) Notice {
-	return Notice{"accepted an older spelling of a setting", origin, "it is now " + now}
-}
-
-func (d *draft) setGates(text string) error {
-	for _, item := range items(text) {
-		name, state, _ := strings.Cut(item, "=")
-		name = strings.TrimSpace(name)
-		on, err := truth(state)
-		if err != nil {
-			return fmt.Errorf("write %q as %s=true or %[2]s=false", item, name)
-		}
-		moot, err := d.setGate(name, on)
-		if err != nil {
-			return err
-		}
-		if moot != "" {
-			d.ignore(featureGates, name+": "+moot)
-		}
-	}
-	return nil
-}
-
-// setGate says why a gate makes no difference, if it makes none.
-func (d *draft) setGate(name string, on bool) (moot string, err error) {
-	switch name {
-	case "InitialCorruptCheck":
-		d.InitialCorruptCheck = on
-	case "SetMemberLocalAddr":
-		d.DialFromAdvertised = on
-	case "CompactHashCheck", "AllAlpha":
-		if on {
-			err = errors.New("CompactHashCheck cannot be on: " + noPeriodic)
-		}
-	case "LeaseCheckpoint", "LeaseCheckpointPersist":
-		moot = "an election never restarts a lease"
-	case "StopGRPCServiceOnDefrag":
-		moot = "defragmenting blocks no request"
-	case "TxnModeWriteWithSharedBuffer", "FastLeaseKeepAlive", "PriorityRequest", "AllBeta":
-		moot = "it tunes a part of etcd that hmetcd does not have"
-	default:
-		err = fmt.Errorf("there is no gate named %q", name)
-	}
-	return moot, err
 }

@@ -2,8 +2,6 @@ package config
 
 import (
 	"cmp"
-	"maps"
-	"slices"
 
 	"github.com/spf13/pflag"
 )
@@ -35,15 +33,8 @@ func Parse(texts map[string]string) (*Config, error) {
 
 // read fills in the draft from what was given, and from the defaults.
 func (d *draft) read(t table) error {
-	for _, older := range slices.Sorted(maps.Keys(olderNames)) {
-		if now := olderNames[older]; d.given.has(older) && d.given.has(now) {
-			return errorf("%s and %s are the same setting; leave the first out", d.given.origin(older), d.given.origin(now))
-		} else if d.given.has(older) {
-			d.given[now] = entry{d.given[older].text, d.given.origin(older)}
-			if slices.ContainsFunc(t, func(s setting) bool { return s.name == now && s.usage != "" }) {
-				d.Notices = append(d.Notices, olderSpelling(d.given.origin(older), "--"+now))
-			}
-		}
+	if err := d.rename(t); err != nil {
+		return err
 	}
 	for _, s := range t {
 		e, ok := d.given[s.name]
@@ -75,6 +66,7 @@ func (d *draft) member(host func() string) (*Config, error) {
 		return nil, errorf("invalid %s: %v", d.given.origin("auth-token"), err)
 	}
 	d.Auth.ClientCertAuth = d.ClientTLS.ClientCertAuth
+	d.settleCorruptCheck()
 	d.SnapshotCount = cmp.Or(d.SnapshotCount, defaultSnapshotCount)
 	d.CatchUpEntries = cmp.Or(d.CatchUpEntries, defaultCatchUpEntries)
 	d.ProgressInterval = max(cmp.Or(d.ProgressInterval, defaultProgressInterval), minProgressInterval)

@@ -41,11 +41,13 @@ type draft struct {
 	join   string
 	client Client
 
-	given             given
-	fromFile          bool
-	compactByRevision bool
-	rotateLog         bool
-	rotation          logging.Rotation
+	given               given
+	fromFile            bool
+	compactByRevision   bool
+	compactHashCheck    bool
+	compactHashInterval time.Duration
+	rotateLog           bool
+	rotation            logging.Rotation
 }
 
 // memberSettings is the table. Settings are read in its order.
@@ -94,6 +96,8 @@ func (d *draft) clusterSettings() []setting {
 		{"max-learners", "1", "most `learners` in the cluster", number(&d.MaxLearners, between(0, math.MaxInt))},
 		{"force-new-cluster", "false", "make this member a cluster of its own, after the others are lost", boolean(&d.ForceNewCluster)},
 		{featureGates, "", "`gates` as Name=true,...; InitialCorruptCheck compares this member's keys with the others' before it serves", value{gates, d.setGates}},
+		{"corrupt-check-time", "0s", "`duration` between the leader's comparisons of all members' keys; 0 for none", period(&d.CorruptCheckInterval, duration)},
+		{"compact-hash-check-time", "1m0s", "the same `duration`, if the CompactHashCheck gate is on", period(&d.compactHashInterval, atLeast(time.Millisecond))},
 		{"snapshot-count", strconv.Itoa(defaultSnapshotCount), "log `entries` between snapshots", number(&d.SnapshotCount, between(0, math.MaxInt))},
 		{"snapshot-catchup-entries", strconv.Itoa(defaultCatchUpEntries), "log `entries` kept behind a snapshot for slow followers",
 			number(&d.CatchUpEntries, between(0, math.MaxInt))},

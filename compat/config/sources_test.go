@@ -32,6 +32,8 @@ var effects = map[string]struct{ text, want string }{
 	"max-learners":             {"3", "MaxLearners=3"},
 	"force-new-cluster":        {"true", "ForceNewCluster=true"},
 	"feature-gates":            {"InitialCorruptCheck=true,SetMemberLocalAddr=true", "DialFromAdvertised=true InitialCorruptCheck=true"},
+	"corrupt-check-time":       {"1h", "CorruptCheckInterval=1h0m0s"},
+	"compact-hash-check-time":  {"2s", "CorruptCheckInterval=2s"},
 	"snapshot-count":           {"6", "SnapshotCount=6"},
 	"snapshot-catchup-entries": {"7", "CatchUpEntries=7"},
 
@@ -97,6 +99,7 @@ var effects = map[string]struct{ text, want string }{
 
 // companions are settings, as name=text, without which another is refused or does not show.
 var companions = map[string][]string{
+	"compact-hash-check-time":  {"feature-gates=CompactHashCheck=true", "corrupt-check-time=1h"},
 	"listen-client-urls":       {"advertise-client-urls=http://h:1"},
 	"auto-compaction-mode":     {"auto-compaction-retention=2"},
 	"cert-file":                {"key-file=k"},
@@ -194,6 +197,18 @@ func TestOlderSpellingsTakeEffect(t *testing.T) {
 	}
 }
 
+func TestGatesAndOlderSpellingsTogether(t *testing.T) {
+	for args, want := range map[string]string{
+		"--feature-gates=SetMemberLocalAddr=false,AllAlpha=true":            "InitialCorruptCheck=true CorruptCheckInterval=1m0s",
+		"--experimental-compact-hash-check-enabled --corrupt-check-time=1s": "CorruptCheckInterval=1s",
+		"--ca-file=a --trusted-ca-file=a":                                   "ClientTLS.TrustedCAFile=a",
+	} {
+		if got := describe(mustParse(t, strings.Fields(args)...), mustParse(t)); got != want {
+			t.Errorf("%s: got %s", args, got)
+		}
+	}
+}
+
 func TestWhatWeLackIsRefusedUnlessOff(t *testing.T) {
 	const https = " --listen-client-urls=https://127.0.0.1:1 --advertise-client-urls=https://h:1"
 	for args, want := range map[string]string{
@@ -201,9 +216,7 @@ func TestWhatWeLackIsRefusedUnlessOff(t *testing.T) {
 		"--discovery-endpoints=h:1":                                       "no discovery service",
 		"--proxy=on":                                                      "no v2 proxy",
 		"--enable-distributed-tracing":                                    "no distributed tracing",
-		"--experimental-corrupt-check-time=1m":                            `invalid --experimental-corrupt-check-time "1m"`,
-		"--experimental-compact-hash-check-enabled":                       "CompactHashCheck cannot be on",
-		"--feature-gates=AllAlpha=true":                                   "CompactHashCheck cannot be on",
+		"--experimental-corrupt-check-time=1":                             `invalid --experimental-corrupt-check-time "1"`,
 		"--feature-gates=Nothing=false":                                   `no gate named "Nothing"`,
 		"--feature-gates=InitialCorruptCheck":                             "InitialCorruptCheck=true",
 		"--max-learners=1 --experimental-max-learners=2":                  "the same setting",

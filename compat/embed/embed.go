@@ -6,6 +6,7 @@ package embed
 import (
 	"cmp"
 	"context"
+	"errors"
 	"log/slog"
 	"time"
 
@@ -30,8 +31,7 @@ type Server struct {
 }
 
 // Start binds every address and only then opens the data directory, so that a
-// busy port leaves the directory untouched. It logs nothing before a refusal.
-// The caller must go on to Run.
+// busy port leaves the directory untouched. The caller must go on to Run.
 func Start(ctx context.Context, c *config.Config, log *slog.Logger) (_ *Server, err error) {
 	s := &Server{config: c, log: log}
 	if s.ports, err = ports.Open(ctx, c, log); err != nil {
@@ -47,30 +47,32 @@ func Start(ctx context.Context, c *config.Config, log *slog.Logger) (_ *Server, 
 	}
 	initial, initialErr := c.Bootstrap(ctx)
 	s.member, err = etcdserver.Start(ctx, etcdserver.Config{
-		Name:              c.Name,
-		DataDir:           c.DataDir,
-		PeerURLs:          c.AdvertisePeerURLs.Strings(),
-		ClientURLs:        c.AdvertiseClientURLs.Strings(),
-		PeerListeners:     s.ports.Peers,
-		PeerDial:          s.ports.PeerDial,
-		WALDir:            c.WALDir,
-		AutoCompaction:    c.AutoCompaction,
-		Auth:              c.Auth,
-		StrictReconfig:    c.StrictReconfig,
-		MaxLearners:       c.MaxLearners,
-		ForceNewCluster:   c.ForceNewCluster,
-		Cluster:           initial.Cluster,
-		Self:              initial.Node,
-		InitialCluster:    initial.Peers,
-		Existing:          c.Existing,
-		InitialClusterErr: initialErr,
-		Heartbeat:         c.Heartbeat,
-		ElectionTimeout:   c.ElectionTimeout,
-		QuotaBytes:        c.QuotaBytes,
-		SnapshotCount:     c.SnapshotCount,
-		CatchUpEntries:    c.CatchUpEntries,
-		Placement:         c.Placement,
-		Logger:            log,
+		Name:                 c.Name,
+		DataDir:              c.DataDir,
+		PeerURLs:             c.AdvertisePeerURLs.Strings(),
+		ClientURLs:           c.AdvertiseClientURLs.Strings(),
+		PeerListeners:        s.ports.Peers,
+		PeerDial:             s.ports.PeerDial,
+		WALDir:               c.WALDir,
+		AutoCompaction:       c.AutoCompaction,
+		Auth:                 c.Auth,
+		StrictReconfig:       c.StrictReconfig,
+		MaxLearners:          c.MaxLearners,
+		ForceNewCluster:      c.ForceNewCluster,
+		InitialCorruptCheck:  c.InitialCorruptCheck,
+		CorruptCheckInterval: c.CorruptCheckInterval,
+		Cluster:              initial.Cluster,
+		Self:                 initial.Node,
+		InitialCluster:       initial.Peers,
+		Existing:             c.Existing,
+		InitialClusterErr:    initialErr,
+		Heartbeat:            c.Heartbeat,
+		ElectionTimeout:      c.ElectionTimeout,
+		QuotaBytes:           c.QuotaBytes,
+		SnapshotCount:        c.SnapshotCount,
+		CatchUpEntries:       c.CatchUpEntries,
+		Placement:            c.Placement,
+		Logger:               log,
 	})
 	if err != nil {
 		return nil, err
@@ -79,8 +81,8 @@ func Start(ctx context.Context, c *config.Config, log *slog.Logger) (_ *Server, 
 }
 
 // Run serves clients from the time that the member has joined a quorum until
-// ctx ends, which is a clean stop, or something fails. It releases everything
-// before it returns. It calls ready once clients are served.
+// ctx ends or the member is removed, which are clean stops, or something fails.
+// It calls ready once clients are served, and releases everything before it returns.
 func (s *Server) Run(ctx context.Context, ready func()) error {
 	defer s.ports.Close()
 	services, err := startServices(s.member, s.ports, s.config, s.log)
@@ -89,6 +91,10 @@ func (s *Server) Run(ctx context.Context, ready func()) error {
 		drain, cancel := context.WithTimeout(context.WithoutCancel(ctx), drainTimeout)
 		defer cancel()
 		services.stop(drain)
+	}
+	if errors.Is(err, etcdserver.ErrRemoved) {
+		s.log.Warn(etcdserver.ErrRemoved.Error(), "data-dir", s.config.DataDir)
+		err = nil
 	}
 	return cmp.Or(err, s.member.Close())
 }
