@@ -7,6 +7,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/hmetcd/hmetcd/etcdserver/auth"
 	"github.com/hmetcd/hmetcd/etcdserver/journal"
 	"github.com/hmetcd/hmetcd/etcdserver/sequencer"
 	"github.com/hmetcd/hmetcd/multiregion"
@@ -37,14 +38,27 @@ func (a access) deadline(ctx context.Context) time.Time {
 	return now.Add(requestTimeout(a.env))
 }
 
-// write has a request decided exactly once, and returns its outcome and a view that has applied it.
+// write has a request of ctx's caller decided exactly once, and returns its outcome and a view that has applied it.
 func (a access) write(ctx context.Context, body proto.Message) (journal.Outcome, *journal.View, error) {
-	retry, err := retryOf(ctx, body)
-	if err != nil {
-		return journal.Outcome{}, nil, err
+	for {
+		caller, err := a.permit(ctx, auth.Rights.Known)
+		if err != nil {
+			return journal.Outcome{}, nil, err
+		}
+		retry, err := retryOf(ctx, caller, body)
+		if err != nil {
+			return journal.Outcome{}, nil, err
+		}
+		// A member that lagged may have known neither that auth is on nor the token. With the refusal it has caught up.
+		if outcome, view, err := a.submit(ctx, sequencer.Write{Body: body, Caller: caller, Retry: retry}); !errors.Is(err, auth.ErrInvalidToken) {
+			return outcome, view, err
+		}
 	}
-	call := &writeCall{done: make(chan struct{})}
-	call.Write = sequencer.Write{Body: body, Size: proto.Size(body), Retry: retry, Deadline: a.deadline(ctx), Done: call.finish}
+}
+
+func (a access) submit(ctx context.Context, w sequencer.Write) (journal.Outcome, *journal.View, error) {
+	call := &writeCall{Write: w, done: make(chan struct{})}
+	call.Size, call.Deadline, call.Done = proto.Size(w.Body), a.deadline(ctx), call.finish
 	a.env.Loop.Post(func() { a.forwarder.Submit(&call.Write) })
 	select {
 	case <-call.done:

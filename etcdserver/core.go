@@ -8,6 +8,7 @@ import (
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/hmetcd/hmetcd/etcdserver/auth"
 	"github.com/hmetcd/hmetcd/etcdserver/journal"
 	"github.com/hmetcd/hmetcd/etcdserver/lease"
 	"github.com/hmetcd/hmetcd/etcdserver/sequencer"
@@ -38,6 +39,7 @@ type coreConfig struct {
 	quotaBytes  int64
 	maxLearners int
 	placement   multiregion.Placement
+	tokens      *auth.Tokens
 	// peers are the members that one which joins later was told of.
 	peers []multiregion.Address
 	// meet is told of the cluster's nodes, whenever they change.
@@ -59,6 +61,9 @@ type core struct {
 	gate      *readGate
 	watches   *watch.Hub
 	tally     Tally
+	tokens    *auth.Tokens
+	// caughtUp says that the journal has applied all that was committed before this run.
+	caughtUp bool
 
 	leadership atomic.Pointer[leadership]
 	underWay   requestCount
@@ -74,7 +79,7 @@ type leadership struct {
 
 // openCore is called before the loop runs. stopping ends when the member stops.
 func openCore(stopping context.Context, env multiregion.Env, config coreConfig) (c *core, err error) {
-	c = &core{env: env, cluster: config.cluster, timers: lease.NewTimers()}
+	c = &core{env: env, cluster: config.cluster, timers: lease.NewTimers(), tokens: config.tokens}
 	c.leadership.Store(&leadership{changed: make(chan struct{})})
 	c.roster = newRoster(env, config.peers, config.meet)
 	var founders []raftimpl.NodeID
@@ -135,6 +140,8 @@ func (c *core) Applied(v *journal.View, records []journal.Record) {
 			c.timers.Sync(c.env.Loop.Now(), v.Leases, e.Lease)
 		case journal.Revoke:
 			c.timers.Sync(c.env.Loop.Now(), v.Leases, e.Lease)
+		case journal.Login:
+			c.noteLogin(e.Login)
 		case journal.Compact:
 			c.watches.Publish(changes)
 			c.watches.Compact(e.Revision)
@@ -194,6 +201,7 @@ func (c *core) publish(self *pb.Member, ready func()) {
 		Deadline: c.env.Loop.Now().Add(longestWrite),
 		Done: func(o journal.Outcome, _ *journal.View) {
 			if o.Err == nil {
+				c.caughtUp = true
 				c.whenJoined(ready)
 				return
 			}

@@ -6,6 +6,8 @@ import (
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 
+	"github.com/hmetcd/hmetcd/etcdserver/auth"
+	"github.com/hmetcd/hmetcd/etcdserver/journal"
 	"github.com/hmetcd/hmetcd/mvcc"
 )
 
@@ -15,7 +17,7 @@ type KV struct{ access access }
 // Range reads keys.
 func (kv *KV) Range(ctx context.Context, req *pb.RangeRequest) (resp *pb.RangeResponse, err error) {
 	defer kv.access.underWay.begin().end()
-	view, err := kv.access.view(ctx, req.Serializable)
+	view, err := kv.rangeView(ctx, req)
 	if err != nil {
 		return nil, err
 	}
@@ -32,7 +34,7 @@ func (kv *KV) Range(ctx context.Context, req *pb.RangeRequest) (resp *pb.RangeRe
 
 // RangeStream sends a range in chunks, of which the last has the header, count and more.
 func (kv *KV) RangeStream(ctx context.Context, req *pb.RangeRequest, send func(*pb.RangeResponse) error) error {
-	view, err := kv.access.view(ctx, req.Serializable)
+	view, err := kv.rangeView(ctx, req)
 	for stream := mvcc.NewRangeStream(req); err == nil; view = kv.access.journal.View() {
 		var chunk *pb.RangeResponse
 		err = kv.access.readKeys(ctx, view, func(keys mvcc.Snapshot) error {
@@ -49,6 +51,10 @@ func (kv *KV) RangeStream(ctx context.Context, req *pb.RangeRequest, send func(*
 		err = send(chunk)
 	}
 	return err
+}
+
+func (kv *KV) rangeView(ctx context.Context, req *pb.RangeRequest) (*journal.View, error) {
+	return kv.access.viewFor(ctx, req.Serializable, func(r auth.Rights) error { return r.Read(req.Key, req.RangeEnd) })
 }
 
 // Put writes a key.
@@ -83,7 +89,7 @@ func (kv *KV) Txn(ctx context.Context, req *pb.TxnRequest) (resp *pb.TxnResponse
 		serializable = serializable && op.GetRequestRange().Serializable
 	}
 	defer kv.access.underWay.begin().end()
-	view, err := kv.access.view(ctx, serializable)
+	view, err := kv.access.viewFor(ctx, serializable, func(r auth.Rights) error { return r.Request(req) })
 	if err != nil {
 		return nil, err
 	}

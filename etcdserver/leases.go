@@ -9,6 +9,7 @@ import (
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 
+	"github.com/hmetcd/hmetcd/etcdserver/auth"
 	"github.com/hmetcd/hmetcd/mvcc"
 	"github.com/hmetcd/hmetcd/raftimpl/wire"
 )
@@ -50,7 +51,12 @@ func (l *Leases) Renew(ctx context.Context, req *pb.LeaseKeepAliveRequest) (*pb.
 func (l *Leases) TimeToLive(ctx context.Context, req *pb.LeaseTimeToLiveRequest) (resp *pb.LeaseTimeToLiveResponse, err error) {
 	id := mvcc.LeaseID(req.ID)
 	err = l.access.persist(ctx, func() (bool, error) {
-		view, err := l.access.view(ctx, false)
+		view, err := l.access.viewFor(ctx, false, func(r auth.Rights) error {
+			if req.Keys {
+				return r.ReadLease(id)
+			}
+			return r.Known()
+		})
 		if err != nil {
 			return true, err
 		}
@@ -102,7 +108,7 @@ func (c *core) serveTimeToLive(_ context.Context, request []byte) ([]byte, error
 
 // List returns the leases, the first to end first.
 func (l *Leases) List(ctx context.Context, _ *pb.LeaseLeasesRequest) (*pb.LeaseLeasesResponse, error) {
-	view, err := l.access.view(ctx, false)
+	view, err := l.access.viewFor(ctx, false, auth.Rights.ReadAllLeases)
 	if err != nil {
 		return nil, err
 	}

@@ -80,6 +80,7 @@ type Member struct {
 	regions    Regions
 	backups    Backups
 	space      *Space
+	auth       Auth
 }
 
 // Start opens the data directory and joins the cluster. It does not wait for a quorum.
@@ -102,6 +103,7 @@ func Start(ctx context.Context, c Config) (m *Member, err error) {
 	m.kv, m.leases, m.cluster = KV{m.access}, Leases{m.access}, Cluster{m.access, c.QuotaBytes}
 	m.membership, m.hashes = Membership{m.access, c.StrictReconfig}, Hashes{m.access}
 	m.regions, m.backups, m.space = Regions{m.access}, newBackups(m.access, c.DataDir), newSpace(m.process, m.access, c)
+	m.auth = Auth{m.access, auth.NewPasswords(c.Auth, c.Logger)}
 	m.transport.Serve(channelSteering, m.regions.serve)
 	m.transport.Serve(channelOutlast, m.access.serveOutlast)
 	m.transport.Serve(channelHash, m.hashes.serve)
@@ -127,6 +129,10 @@ func (m *Member) becomeReady(c Config) {
 }
 
 func (m *Member) openCore(c Config) (*core, error) {
+	tokens, err := auth.NewTokens(c.Auth, c.Logger)
+	if err != nil {
+		return nil, err
+	}
 	dir, err := disk.OpenDir(m.dir.Journal())
 	if err != nil {
 		return nil, err
@@ -143,7 +149,7 @@ func (m *Member) openCore(c Config) (*core, error) {
 	slices.SortFunc(config.Founders, func(a, b journal.Member) int { return cmp.Compare(a.ID, b.ID) })
 	return openCore(m.stopping, m.env, coreConfig{
 		cluster: m.identity.Cluster, boot: m.boot, journal: config, peers: peers,
-		quotaBytes: c.QuotaBytes, maxLearners: c.MaxLearners, placement: c.Placement, meet: m.meet,
+		quotaBytes: c.QuotaBytes, maxLearners: c.MaxLearners, placement: c.Placement, meet: m.meet, tokens: tokens,
 	})
 }
 
@@ -169,6 +175,9 @@ func (m *Member) Membership() *Membership { return &m.membership }
 
 // Hashes returns what compares the members' keys.
 func (m *Member) Hashes() *Hashes { return &m.hashes }
+
+// Auth returns the member's Auth service.
+func (m *Member) Auth() *Auth { return &m.auth }
 
 // Regions returns the operator's view of the regions and stores.
 func (m *Member) Regions() *Regions { return &m.regions }

@@ -5,8 +5,10 @@ import (
 	"crypto/sha256"
 	"time"
 
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/hmetcd/hmetcd/etcdserver/auth"
 	"github.com/hmetcd/hmetcd/etcdserver/journal"
 	"github.com/hmetcd/hmetcd/raftimpl/wire"
 )
@@ -26,7 +28,8 @@ func WithRetryID(ctx context.Context, id RetryID) context.Context {
 	return context.WithValue(ctx, retryKey{}, id)
 }
 
-func retryOf(ctx context.Context, body proto.Message) (*journal.Retry, error) {
+// retryOf puts the user in the digest, so that a borrowed ID shows nobody another's response.
+func retryOf(ctx context.Context, caller auth.Caller, body proto.Message) (*journal.Retry, error) {
 	id, ok := ctx.Value(retryKey{}).(RetryID)
 	if !ok {
 		return nil, nil
@@ -34,9 +37,25 @@ func retryOf(ctx context.Context, body proto.Message) (*journal.Retry, error) {
 	var name, request wire.Writer
 	name.Text(id.Client)
 	name.Text(id.Request)
+	request.Text(caller.User())
 	request.Text(string(proto.MessageName(body)))
-	request, err := proto.MarshalOptions{Deterministic: true}.MarshalAppend(request, body)
+	request, err := proto.MarshalOptions{Deterministic: true}.MarshalAppend(request, withoutHash(body))
 	return &journal.Retry{Created: id.Created.UnixMilli(), ID: hash(name), Digest: hash(request)}, err
+}
+
+// withoutHash leaves out a password's hash, whose salt differs with each attempt.
+func withoutHash(body proto.Message) proto.Message {
+	req, ok := body.(*pb.InternalRaftRequest)
+	if !ok {
+		return body
+	}
+	switch req = proto.CloneOf(req); {
+	case req.AuthUserAdd != nil:
+		req.AuthUserAdd.HashedPassword = ""
+	case req.AuthUserChangePassword != nil:
+		req.AuthUserChangePassword.HashedPassword = ""
+	}
+	return req
 }
 
 func hash(data []byte) journal.Hash {

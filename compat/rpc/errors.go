@@ -9,6 +9,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/hmetcd/hmetcd/etcdserver"
+	"github.com/hmetcd/hmetcd/etcdserver/auth"
 	"github.com/hmetcd/hmetcd/multiregion"
 	"github.com/hmetcd/hmetcd/mvcc"
 )
@@ -38,6 +39,25 @@ var statuses = []struct{ cause, status error }{
 	{etcdserver.ErrUnhealthy, rpctypes.ErrGRPCUnhealthy},
 	{etcdserver.ErrNotLeader, rpctypes.ErrGRPCNotLeader},
 	{etcdserver.ErrBadTransferee, rpctypes.ErrGRPCBadLeaderTransferee},
+	{auth.ErrNoUser, rpctypes.ErrGRPCUserEmpty},
+	{auth.ErrInvalidToken, rpctypes.ErrGRPCInvalidAuthToken},
+	{auth.ErrOldToken, rpctypes.ErrGRPCAuthOldRevision},
+	{auth.ErrPermissionDenied, rpctypes.ErrGRPCPermissionDenied},
+	{auth.ErrNotEnabled, rpctypes.ErrGRPCAuthNotEnabled},
+	{auth.ErrLoginFailed, rpctypes.ErrGRPCAuthFailed},
+	{auth.ErrNoPassword, status.Error(codes.Unknown, "auth: authentication failed, password was given for no password user")},
+	{auth.ErrCannotSign, status.Error(codes.Unknown, "auth: token signing attempted with verify-only key")},
+	{auth.ErrNoRootUser, rpctypes.ErrGRPCRootUserNotExist},
+	{auth.ErrNoRootRole, rpctypes.ErrGRPCRootRoleNotExist},
+	{auth.ErrUserExists, rpctypes.ErrGRPCUserAlreadyExist},
+	{auth.ErrUserNotFound, rpctypes.ErrGRPCUserNotFound},
+	{auth.ErrNoRole, rpctypes.ErrGRPCRoleEmpty},
+	{auth.ErrRoleExists, rpctypes.ErrGRPCRoleAlreadyExist},
+	{auth.ErrRoleNotFound, rpctypes.ErrGRPCRoleNotFound},
+	{auth.ErrRoleNotGranted, rpctypes.ErrGRPCRoleNotGranted},
+	{auth.ErrNoPermission, rpctypes.ErrGRPCPermissionNotGiven},
+	{auth.ErrPermissionNotGranted, rpctypes.ErrGRPCPermissionNotGranted},
+	{auth.ErrInvalidChange, rpctypes.ErrGRPCInvalidAuthMgmt},
 	{etcdserver.ErrRetryTooOld, status.Error(codes.FailedPrecondition,
 		"hmetcd: the request ID is older than the request history; read the keys to learn whether the write took effect")},
 	{etcdserver.ErrRetryFromFuture, status.Error(codes.InvalidArgument,

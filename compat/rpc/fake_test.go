@@ -4,6 +4,7 @@ import (
 	"context"
 	"net"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 
@@ -25,6 +26,9 @@ type fake struct {
 	mu      sync.Mutex
 	handle  func(context.Context, proto.Message) error
 	calls   int
+	learner atomic.Bool
+	// Of Auth only Permit is there, and auth is off.
+	Auth
 	leader  raftimpl.NodeID
 	changed chan struct{}
 }
@@ -63,6 +67,10 @@ func (f *fake) Leader() (raftimpl.NodeID, <-chan struct{}) {
 	defer f.mu.Unlock()
 	return f.leader, f.changed
 }
+
+func (f *fake) IsLearner() bool { return f.learner.Load() }
+
+func (f *fake) Permit(context.Context, need) error { return nil }
 
 func (f *fake) Range(ctx context.Context, r *pb.RangeRequest) (*pb.RangeResponse, error) {
 	return &pb.RangeResponse{}, f.call(ctx, r)
@@ -142,7 +150,7 @@ func withRig(t *testing.T, settings map[string]string, test func(*testing.T, rig
 		c, err := config.Parse(settings)
 		wantStatus(t, err, nil)
 		f := &fake{leader: 1, changed: make(chan struct{}), handle: func(context.Context, proto.Message) error { return nil }}
-		r := rig{fake: f, server: NewServer(Member{ID: 1, KV: f, Leases: f, Cluster: f, Watches: f}, c), listener: bufconn.Listen(1 << 20)}
+		r := rig{fake: f, server: NewServer(Member{ID: 1, KV: f, Leases: f, Cluster: f, Watches: f, Auth: f}, c), listener: bufconn.Listen(1 << 20)}
 		go func() { _ = r.server.Serve(r.listener) }()
 		defer r.server.Shutdown(t.Context())
 		r.conn, err = grpc.NewClient("passthrough:///memory", append(options,

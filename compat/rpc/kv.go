@@ -6,6 +6,7 @@ import (
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 
 	"github.com/hmetcd/hmetcd/compat/check"
+	"github.com/hmetcd/hmetcd/etcdserver/auth"
 	"github.com/hmetcd/hmetcd/etcdserver/watch"
 )
 
@@ -52,8 +53,14 @@ type watchService struct {
 }
 
 func (s *watchService) Watch(stream pb.Watch_WatchServer) error {
-	options := watch.Options{FragmentBytes: s.config.MaxRequestBytes + messageSlack, ProgressInterval: s.config.ProgressInterval}
+	options := watch.Options{
+		FragmentBytes: s.config.MaxRequestBytes + messageSlack, ProgressInterval: s.config.ProgressInterval, Permit: s.permit,
+	}
 	return s.endlessStream(stream.Context(), func(ctx context.Context) error {
 		return s.member.Watches.Serve(ctx, stream, options)
 	})
+}
+
+func (s *watchService) permit(ctx context.Context, key, rangeEnd []byte) error {
+	return toStatus(s.member.Auth.Permit(ctx, func(r auth.Rights) error { return r.Read(key, rangeEnd) }))
 }

@@ -25,13 +25,14 @@ type Member struct {
 	Regions    Regions
 	Backups    Backups
 	Space      Space
+	Auth       Auth
 }
 
 // MemberOf returns the parts of a running member.
 func MemberOf(m *etcdserver.Member) Member {
 	return Member{
 		ID: uint64(m.Cluster().Self()), KV: m.KV(), Leases: m.Leases(), Cluster: m.Cluster(), Membership: m.Membership(), Hashes: m.Hashes(),
-		Watches: m.Watches(), Regions: m.Regions(), Backups: m.Backups(), Space: m.Space(),
+		Watches: m.Watches(), Regions: m.Regions(), Backups: m.Backups(), Space: m.Space(), Auth: m.Auth(),
 	}
 }
 
@@ -70,6 +71,7 @@ type Cluster interface {
 	Members(context.Context, *pb.MemberListRequest) (*pb.MemberListResponse, error)
 	Alarm(context.Context, *pb.AlarmRequest) (*pb.AlarmResponse, error)
 	Status(context.Context) (*pb.StatusResponse, error)
+	IsLearner() bool
 	// Leader returns zero if none is known. changed closes when the answer is out of date.
 	Leader() (id raftimpl.NodeID, changed <-chan struct{})
 }

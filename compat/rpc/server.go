@@ -6,6 +6,7 @@ import (
 	"context"
 	"math"
 	"net"
+	"slices"
 	"time"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
@@ -52,12 +53,13 @@ type Server struct {
 func NewServer(m Member, c *config.Config, options ...grpc.ServerOption) *Server {
 	serving, endStreams := context.WithCancelCause(context.Background())
 	g := &gate{member: m, config: c, serving: serving}
-	s := &Server{grpc: grpc.NewServer(append(serverOptions(c), options...)...), gate: g, health: health.NewServer(), endStreams: endStreams}
+	s := &Server{grpc: grpc.NewServer(slices.Concat(serverOptions(c), options, g.guards())...), gate: g, health: health.NewServer(), endStreams: endStreams}
 	pb.RegisterKVServer(s.grpc, &kvService{gate: g})
 	pb.RegisterWatchServer(s.grpc, &watchService{gate: g})
 	pb.RegisterLeaseServer(s.grpc, &leaseService{gate: g})
 	pb.RegisterClusterServer(s.grpc, &clusterService{gate: g})
 	pb.RegisterMaintenanceServer(s.grpc, &maintenanceService{gate: g})
+	pb.RegisterAuthServer(s.grpc, &authService{gate: g})
 	regionpb.RegisterRegionsServer(s.grpc, &regionService{gate: g})
 	healthpb.RegisterHealthServer(s.grpc, &healthService{Server: s.health, gate: g})
 	return s
@@ -81,7 +83,7 @@ func serverOptions(c *config.Config) []grpc.ServerOption {
 	return options
 }
 
-// RegisterService adds a service, before Serve.
+// RegisterService adds a service, before Serve. While auth is on, its methods need rules.
 func (s *Server) RegisterService(desc *grpc.ServiceDesc, impl any) {
 	s.grpc.RegisterService(desc, impl)
 }

@@ -44,6 +44,22 @@ func (s *Store) samePassword(u *user, checked Revision) bool {
 // Known allows a caller with a valid token or certificate, even one that names no user.
 func (r Rights) Known() error { return r.unknown }
 
+// Nobody allows no client while auth is on.
+func (r Rights) Nobody() error {
+	if r.unlimited {
+		return nil
+	}
+	return ErrPermissionDenied
+}
+
+// Anyone allows a caller with no credentials too, but not one with a bad token.
+func (r Rights) Anyone() error {
+	if r.caller.proof == proofNone {
+		return nil
+	}
+	return r.unknown
+}
+
 // Root allows a user with the role root. As in etcd, a signed token need not be of the latest revision.
 func (r Rights) Root() error {
 	switch {
@@ -80,6 +96,19 @@ func (r Rights) Read(key, rangeEnd []byte) error { return r.useRange(read, key, 
 
 // ReadLease allows a caller that may read every key of a lease.
 func (r Rights) ReadLease(id mvcc.LeaseID) error { return r.useLease(read, id) }
+
+// ReadAllLeases is ReadLease for every lease.
+func (r Rights) ReadAllLeases() error {
+	if r.unknown != nil || r.Root() == nil {
+		return r.unknown
+	}
+	for l := range r.leases.All() {
+		if err := r.ReadLease(l.ID); err != nil {
+			return err
+		}
+	}
+	return nil
+}
 
 // Request judges anything that goes through the log. What it does not know is for root.
 func (r Rights) Request(body proto.Message) error {

@@ -24,6 +24,8 @@ type Login struct {
 	token    digest
 	user     string
 	revision Revision
+	// Issued is by the clock of the member that checked the password.
+	Issued time.Time
 }
 
 // Encode appends the login to w.
@@ -31,6 +33,7 @@ func (l Login) Encode(w *wire.Writer) {
 	w.Bytes(l.token[:])
 	w.Text(l.user)
 	w.Uint(uint64(l.revision))
+	w.Int(l.Issued.UnixMilli())
 }
 
 // DecodeLogin reads what Login.Encode wrote.
@@ -38,7 +41,7 @@ func DecodeLogin(r *wire.Reader) (l Login) {
 	if copy(l.token[:], r.Bytes()) != len(l.token) {
 		r.Fail()
 	}
-	l.user, l.revision = r.Text(), Revision(r.Uint())
+	l.user, l.revision, l.Issued = r.Text(), Revision(r.Uint()), time.UnixMilli(r.Int())
 	return l
 }
 
@@ -81,7 +84,7 @@ func (t *Tokens) Issue(user string, revision Revision, now time.Time) (token str
 	switch t.kind {
 	case tokenSimple:
 		token = rand.Text()
-		return token, &Login{sha256.Sum256([]byte(token)), user, revision}, nil
+		return token, &Login{sha256.Sum256([]byte(token)), user, revision, now}, nil
 	case tokenJWT:
 		token, err = t.signer.sign(user, revision, now)
 		return token, nil, err
@@ -90,10 +93,10 @@ func (t *Tokens) Issue(user string, revision Revision, now time.Time) (token str
 	}
 }
 
-// Note starts a simple token's TTL.
-func (t *Tokens) Note(l Login, now time.Time) {
+// Note starts a simple token's TTL at a given time.
+func (t *Tokens) Note(l Login, start time.Time) {
 	if t.kind == tokenSimple {
-		t.add(l.token, session{Caller{proofSimpleToken, l.user, l.revision}, now.Add(t.ttl)}, now)
+		t.add(l.token, session{Caller{proofSimpleToken, l.user, l.revision}, start.Add(t.ttl)}, start)
 	}
 }
 

@@ -8,8 +8,10 @@ import (
 	"slices"
 	"testing"
 
+	"go.etcd.io/etcd/api/v3/authpb"
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 
+	"github.com/hmetcd/hmetcd/etcdserver/auth"
 	"github.com/hmetcd/hmetcd/multiregion"
 	"github.com/hmetcd/hmetcd/mvcc"
 	"github.com/hmetcd/hmetcd/raftimpl"
@@ -35,6 +37,11 @@ func randomEffect(r *rand.Rand) Effect {
 		SetAlarm{Alarm{node, pb.AlarmType(1 + r.IntN(2))}, r.IntN(3) > 0},
 		Member{node, fmt.Sprint(r.Int()), []string{"http://peer"}, []string{"http://a", "http://b"}, r.IntN(2) == 0, multiregion.Stage(r.IntN(4))},
 		RemoveMember{node + 100},
+		ChangeAuth{auth.Load(auth.Tables{
+			Enabled: r.IntN(2) == 0, Revision: r.Uint64N(99),
+			Users: []*authpb.User{{Name: fmt.Append(nil, r.IntN(9)), Password: []byte("hash"), Roles: []string{"a", "b"}}},
+			Roles: []*authpb.Role{{Name: fmt.Append(nil, r.IntN(9)), KeyPermission: []*authpb.Permission{{Key: []byte("k")}}}},
+		}).Whole()},
 	}
 	return effects[r.IntN(len(effects))]
 }
@@ -91,7 +98,9 @@ func foundedImage() image { return newImage([]Member{{ID: 2, Name: "b"}, {ID: 1,
 // describe spells out an image without using its encoder.
 func describe(img image) string {
 	s := img.state
-	out := fmt.Appendf(nil, "%v %+v %d\n", img.applied, s.Summary, s.History.horizon)
+	summary := s.Summary
+	summary.Auth = nil
+	out := fmt.Appendf(nil, "%v %+v %d %v\n", img.applied, summary, s.History.horizon, s.Auth.Tables())
 	for l := range s.Leases.All() {
 		out = fmt.Appendln(out, l.ID, l.TTL, l.Keys, slices.Collect(s.Leases.Keys(l.ID)))
 	}

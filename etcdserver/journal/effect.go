@@ -5,6 +5,7 @@ import (
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 
+	"github.com/hmetcd/hmetcd/etcdserver/auth"
 	"github.com/hmetcd/hmetcd/multiregion"
 	"github.com/hmetcd/hmetcd/mvcc"
 	"github.com/hmetcd/hmetcd/raftimpl"
@@ -28,6 +29,8 @@ const (
 	effectMember
 	effectRegions
 	effectRemoveMember
+	effectAuth
+	effectLogin
 )
 
 func decodeEffect(r *wire.Reader) Effect {
@@ -50,6 +53,10 @@ func decodeEffect(r *wire.Reader) Effect {
 		return RemoveMember{raftimpl.NodeID(r.Uint())}
 	case effectRegions:
 		return UpdateRegions{multiregion.DecodeUpdate(r)}
+	case effectAuth:
+		return ChangeAuth{auth.DecodeChange(r)}
+	case effectLogin:
+		return Login{auth.DecodeLogin(r)}
 	default:
 		r.Fail()
 		return nil

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"slices"
 
+	"github.com/hmetcd/hmetcd/etcdserver/auth"
 	"github.com/hmetcd/hmetcd/mvcc"
 	"github.com/hmetcd/hmetcd/raftimpl"
 	"github.com/hmetcd/hmetcd/raftimpl/wire"
@@ -30,13 +31,13 @@ var (
 )
 
 // failures numbers the errors that an outcome can hold. The numbers are stored.
-var failures = []error{
+var failures = append([]error{
 	nil,
 	mvcc.ErrCompacted, mvcc.ErrFutureRevision, mvcc.ErrKeyNotFound, mvcc.ErrLeaseNotFound,
 	ErrLeaseExists, ErrLeaseTTLTooLarge, ErrNoSpace, ErrCorrupt, ErrTooManyRequests, ErrTooLarge,
 	ErrRetryTooOld, ErrRetryFromFuture, ErrRetryDiffers,
 	ErrMemberNotFound, ErrPeerURLExists, ErrTooManyLearners, ErrNotLearner, ErrLearnerNotReady, ErrNotEnoughStarted,
-}
+}, auth.Refusals...)
 
 // Outcome is what became of a request: enough to build its response again,
 // with the history of the keys, but not the response itself.

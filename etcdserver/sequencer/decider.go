@@ -95,6 +95,10 @@ func (d *decider) answer(t *task, now time.Time) journal.Record {
 	if t.refusal != nil {
 		return refuse(t.refusal)
 	}
+	// Nor is a denial, after which a client may log in anew.
+	if err := d.denial(t); err != nil {
+		return refuse(err)
+	}
 	rec := d.evaluate(t)
 	if d.isTooLarge(rec.Writes) {
 		rec = refuse(journal.ErrTooLarge)
@@ -143,6 +147,10 @@ func (d *decider) evaluate(t *task) journal.Record {
 		return d.renew(mvcc.LeaseID(req.ID))
 	case *pb.AlarmRequest:
 		return d.alarm(req)
+	case *pb.InternalRaftRequest:
+		return d.changeAuth(req)
+	case *loginBody:
+		return login(req)
 	case *pb.Member:
 		return d.publish(t.id.Member, req)
 	case *pb.MemberAddRequest:

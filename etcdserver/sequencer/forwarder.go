@@ -7,6 +7,7 @@ import (
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/hmetcd/hmetcd/etcdserver/auth"
 	"github.com/hmetcd/hmetcd/etcdserver/journal"
 	"github.com/hmetcd/hmetcd/multiregion"
 	"github.com/hmetcd/hmetcd/raftimpl"
@@ -34,13 +35,12 @@ var ErrTimeout = errors.New("the request timed out")
 
 // Write is a request on the member that got it.
 type Write struct {
-	// Body is a TxnRequest, CompactionRequest, LeaseGrantRequest,
-	// LeaseRevokeRequest, LeaseKeepAliveRequest or AlarmRequest, or the
-	// sender's own Member. It must not change.
+	// Body is of a kind in bodies. It must not change.
 	Body proto.Message
 	// Size is proto.Size(Body).
 	Size     int
 	Retry    *journal.Retry
+	Caller   auth.Caller
 	Deadline time.Time
 	// Done runs on the loop, once. The view has applied the outcome.
 	Done func(journal.Outcome, *journal.View)
@@ -197,7 +197,7 @@ func longestResend(env multiregion.Env) time.Duration { return 2 * env.ElectionT
 
 func (f *Forwarder) send(w *Write, now time.Time) {
 	w.resendAt = now.Add(min(f.env.ElectionTimeout/2<<min(w.resends, 8), longestResend(f.env)))
-	req := request{journal.RequestID{Client: f.client, Sequence: w.sequence}, f.settled, w.Retry, w.Body}
+	req := request{journal.RequestID{Client: f.client, Sequence: w.sequence}, f.settled, w.Retry, w.Caller, w.Body}
 	switch f.leader {
 	case 0:
 	case f.env.Self:

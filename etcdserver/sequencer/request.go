@@ -11,6 +11,7 @@ import (
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/hmetcd/hmetcd/etcdserver/auth"
 	"github.com/hmetcd/hmetcd/etcdserver/journal"
 	"github.com/hmetcd/hmetcd/multiregion"
 	"github.com/hmetcd/hmetcd/raftimpl/peer"
@@ -32,6 +33,7 @@ type request struct {
 	id      journal.RequestID
 	settled journal.Sequence
 	retry   *journal.Retry
+	caller  auth.Caller
 	body    proto.Message
 }
 
@@ -41,6 +43,7 @@ var bodies = []proto.Message{
 	(*pb.LeaseGrantRequest)(nil), (*pb.LeaseRevokeRequest)(nil), (*pb.LeaseKeepAliveRequest)(nil),
 	(*pb.AlarmRequest)(nil), (*pb.Member)(nil),
 	(*pb.MemberAddRequest)(nil), (*pb.MemberRemoveRequest)(nil), (*pb.MemberUpdateRequest)(nil), (*pb.MemberPromoteRequest)(nil),
+	(*pb.InternalRaftRequest)(nil), (*loginBody)(nil),
 }
 
 func kindOf(body proto.Message) byte {
@@ -65,6 +68,7 @@ func (req *request) encode(w *wire.Writer, size int) (err error) {
 	if w.Bool(req.retry != nil); req.retry != nil {
 		req.retry.Encode(w)
 	}
+	req.caller.Encode(w)
 	w.Byte(kindOf(req.body))
 	w.Count(size)
 	*w, err = proto.MarshalOptions{UseCachedSize: true}.MarshalAppend(*w, req.body)
@@ -80,6 +84,7 @@ func decodeRequest(r *wire.Reader) (req request, ok bool) {
 	if r.Bool() {
 		req.retry = journal.DecodeRetry(r)
 	}
+	req.caller = auth.DecodeCaller(r)
 	req.body = newBody(r.Byte())
 	data := r.Bytes()
 	return req, !r.Failed() && req.body != nil && proto.Unmarshal(data, req.body) == nil

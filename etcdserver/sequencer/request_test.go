@@ -8,6 +8,7 @@ import (
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/hmetcd/hmetcd/etcdserver/auth"
 	"github.com/hmetcd/hmetcd/etcdserver/journal"
 	"github.com/hmetcd/hmetcd/raftimpl/wire"
 )
@@ -17,9 +18,11 @@ func TestRequestsSurviveEncodingAndBadBytesAreRefused(t *testing.T) {
 		put("key", "value", 7), &pb.TxnRequest{}, &pb.CompactionRequest{Revision: 5}, &pb.LeaseGrantRequest{ID: -1, TTL: 5},
 		&pb.LeaseRevokeRequest{ID: 3}, &pb.LeaseKeepAliveRequest{ID: 3}, &pb.AlarmRequest{MemberID: 4}, &pb.Member{Name: "a"},
 		&pb.MemberAddRequest{IsLearner: true}, &pb.MemberRemoveRequest{ID: 5}, &pb.MemberUpdateRequest{ID: 6}, &pb.MemberPromoteRequest{ID: 7},
+		&pb.InternalRaftRequest{AuthEnable: &pb.AuthEnableRequest{}}, LoginBody(auth.Login{}),
 	} {
 		want := request{id: journal.RequestID{Client: journal.Client{Member: 1 << 63, Boot: 2}, Sequence: 300}, settled: 7, body: body}
 		if i%2 == 0 {
+			want.caller = holderOf(t, "ann")
 			want.retry = &journal.Retry{Created: 1e12, ID: journal.Hash{1}, Digest: journal.Hash{15: 2}}
 		}
 		var w wire.Writer
@@ -28,7 +31,7 @@ func TestRequestsSurviveEncodingAndBadBytesAreRefused(t *testing.T) {
 		r := wire.NewReader(slices.Concat(w, w))
 		for range 2 {
 			got, ok := decodeRequest(r)
-			if !ok || got.id != want.id || got.settled != want.settled || !reflect.DeepEqual(got.retry, want.retry) || !proto.Equal(got.body, body) {
+			if !ok || got.id != want.id || got.settled != want.settled || got.caller != want.caller || !reflect.DeepEqual(got.retry, want.retry) || !proto.Equal(got.body, body) {
 				t.Fatalf("got %+v, %v, want %+v", got, ok, want)
 			}
 		}
@@ -44,7 +47,7 @@ func TestRequestsSurviveEncodingAndBadBytesAreRefused(t *testing.T) {
 			}
 		}
 	}
-	for name, data := range map[string][]byte{"an unknown kind": {1, 1, 1, 0, 0, 0x7f, 0}, "a bad body": {1, 1, 1, 0, 0, kindOf(&pb.TxnRequest{}), 1, 0xff}} {
+	for name, data := range map[string][]byte{"an unknown kind": {1, 1, 1, 0, 0, 0, 0, 0, 0x7f, 0}, "a bad body": {1, 1, 1, 0, 0, 0, 0, 0, kindOf(&pb.TxnRequest{}), 1, 0xff}} {
 		if _, ok := decodeRequest(wire.NewReader(data)); ok {
 			t.Errorf("%s decoded", name)
 		}
@@ -54,7 +57,7 @@ func TestRequestsSurviveEncodingAndBadBytesAreRefused(t *testing.T) {
 // A settled number that wrapped round would have the history drop all of that member's later writes.
 func TestRequestThatSettlesPastItselfIsRefused(t *testing.T) {
 	for behind, want := range []bool{true, false, false} {
-		_, ok := decodeRequest(wire.NewReader([]byte{1, 1, 1, byte(behind), 0, kindOf(&pb.TxnRequest{}), 0}))
+		_, ok := decodeRequest(wire.NewReader([]byte{1, 1, 1, byte(behind), 0, 0, 0, 0, kindOf(&pb.TxnRequest{}), 0}))
 		expect(t, "accepted", ok, want)
 	}
 }

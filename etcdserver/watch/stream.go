@@ -38,6 +38,8 @@ type Options struct {
 	FragmentBytes int
 	// ProgressInterval is at least 100 ms. Zero means ten minutes.
 	ProgressInterval time.Duration
+	// Permit, if not nil, is asked before each watcher is created. The client is given its error's text.
+	Permit func(ctx context.Context, key, rangeEnd []byte) error
 }
 
 // Serve runs one stream until conn fails or ctx ends, and returns the error or
@@ -131,7 +133,7 @@ func (s *stream) run(requests <-chan *pb.WatchRequest) {
 func (s *stream) handle(request *pb.WatchRequest) {
 	switch {
 	case request.GetCreateRequest() != nil:
-		s.create(newWatcher(request.GetCreateRequest()))
+		s.create(request.GetCreateRequest())
 	case request.GetCancelRequest() != nil:
 		s.cancel(request.GetCancelRequest().WatchId)
 	case request.GetProgressRequest() != nil:
@@ -139,9 +141,14 @@ func (s *stream) handle(request *pb.WatchRequest) {
 	}
 }
 
-func (s *stream) create(w *watcher) {
+func (s *stream) create(request *pb.WatchCreateRequest) {
+	w := newWatcher(request)
+	var denial error
+	if s.options.Permit != nil {
+		denial = s.options.Permit(s.ctx, w.span.Start, request.RangeEnd)
+	}
 	current := s.drain()
-	if reason := s.refusal(w); reason != "" {
+	if reason := s.refusal(w, denial); reason != "" {
 		s.send(current, &pb.WatchResponse{WatchId: noID, Created: true, Canceled: true, CancelReason: reason})
 		return
 	}
@@ -160,10 +167,12 @@ func (s *stream) create(w *watcher) {
 	s.send(current, &pb.WatchResponse{WatchId: w.id, Created: true})
 }
 
-func (s *stream) refusal(w *watcher) string {
+func (s *stream) refusal(w *watcher, denial error) string {
 	switch {
 	case w.start < 0:
 		return rpctypes.ErrCompacted.Error()
+	case denial != nil:
+		return denial.Error()
 	case w.span.Empty():
 		return reasonEmptyRange
 	case w.id != automaticID && s.watchers[w.id] != nil:
