@@ -39,7 +39,10 @@ func (b *Backups) Save(ctx context.Context, use func(cut backup.Cut, scratch str
 	case <-ctx.Done():
 		return ctx.Err()
 	}
+	// Being under way keeps the floor from being hurried past the view before the hold has arrived.
+	defer b.access.underWay.begin().end()
 	view := b.access.journal.View()
+	defer b.access.holdFloor(max(view.Compacted-1, 0))()
 	return use(&cut{b.access, contentsOf(view), b.scratch}, b.scratch)
 }
 
