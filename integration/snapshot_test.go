@@ -3,6 +3,7 @@ package integration
 import (
 	"cmp"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"os"
@@ -14,6 +15,7 @@ import (
 	"testing"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/etcd/api/v3/mvccpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 
 	"github.com/hmetcd/hmetcd/integration/harness"
@@ -171,10 +173,8 @@ func TestARestoredClusterCarriesOn(t *testing.T) {
 	}
 	compare("after the restore")
 
-	lease := get(t, origin, "/registry/50/0000002").Lease
-	for i := 0; lease == 0; i++ {
-		lease = read(t, origin, &pb.RangeRequest{Key: zero, RangeEnd: zero}).Kvs[i].Lease
-	}
+	kvs := read(t, origin, &pb.RangeRequest{Key: zero, RangeEnd: zero}).Kvs
+	lease := kvs[slices.IndexFunc(kvs, func(kv *mvccpb.KeyValue) bool { return kv.Lease != 0 })].Lease
 	compacted += 3
 	for _, m := range []*harness.Member{origin, c.Members[1]} {
 		put(t, m, "/registry/02/0000000", "anew")
@@ -255,11 +255,13 @@ func TestSnapshotsAreCutsWhileAllElseGoesOn(t *testing.T) {
 	stop()
 
 	for _, path := range []string{paths[len(paths)/2], paths[len(paths)-1]} {
+		restored := startRestored(t, harness.Etcd(t), harness.Etcdutl(t), 1, path).Members[0]
+		// This writes to the file, so it comes second.
 		out, _ := runTool(t, harness.Etcdutl(t), nil, "hashkv", path, "-w", "json")
 		var hash struct{ CompactRevision int64 }
 		harness.Check(t, "reading the compaction point", json.Unmarshal([]byte(out), &hash))
 		compacted := max(hash.CompactRevision, 1)
-		got := holdingsOf(t, startRestored(t, harness.Etcd(t), harness.Etcdutl(t), 1, path).Members[0], compacted)
+		got := holdingsOf(t, restored, compacted)
 		wantHoldings(t, fmt.Sprintf("of the cut from %d to %d", compacted, got.Revision), got, holdings{
 			Revision: got.Revision, Oldest: keysAt(t, witness, compacted), Latest: keysAt(t, witness, got.Revision),
 			Events: eventsBetween(t, witness, compacted+1, got.Revision),
@@ -313,8 +315,8 @@ func TestOnlyTheSameSnapshotJoins(t *testing.T) {
 	c.Members[0].AwaitReady()
 	odd := c.Members[2]
 	harness.Eventually(t, "the odd member to be refused", func() error {
-		if log := strings.Join(odd.LogLines(), ""); !strings.Contains(log, "cluster ID mismatch") {
-			return fmt.Errorf("it logged %s", log)
+		if odd.Logged("a peer refused this node") == 0 {
+			return errors.New("it has logged no refusal")
 		}
 		return nil
 	})
