@@ -1,14 +1,11 @@
 package integration
 
 import (
-	"errors"
 	"os"
 	"path/filepath"
-	"syscall"
 	"testing"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
-	"golang.org/x/sys/unix"
 
 	"github.com/hmetcd/hmetcd/integration/harness"
 )
@@ -23,7 +20,7 @@ func TestServesWithNoArguments(t *testing.T) {
 		rerunInNamespace(t)
 		return
 	}
-	harness.Check(t, "raising the loopback interface", raiseLoopback())
+	harness.Check(t, "raising the loopback interface", harness.RaiseLoopback())
 	cmd := harness.Subject(t).Command()
 	cmd.Dir = t.TempDir()
 	server := harness.Spawn(t, cmd)
@@ -48,37 +45,16 @@ func TestServesWithNoArguments(t *testing.T) {
 func rerunInNamespace(t *testing.T) {
 	self, err := os.Executable()
 	harness.Check(t, "finding the test binary", err)
-	isolate := func(attributes *syscall.SysProcAttr) {
-		attributes.Cloneflags = syscall.CLONE_NEWNET
-		if os.Geteuid() != 0 {
-			attributes.Cloneflags |= syscall.CLONE_NEWUSER
-			attributes.UidMappings = []syscall.SysProcIDMap{{HostID: os.Geteuid(), Size: 1}}
-			attributes.GidMappings = []syscall.SysProcIDMap{{HostID: os.Getegid(), Size: 1}}
-		}
-	}
 	probe := harness.Program(self).Command("-test.list=^$")
-	isolate(probe.SysProcAttr)
+	harness.Isolate(probe.SysProcAttr)
 	if err := probe.Run(); err != nil {
 		t.Skipf("this system grants no network namespace: %v", err)
 	}
 
 	cmd := harness.Program(self).Command("-test.run=^" + t.Name() + "$")
-	isolate(cmd.SysProcAttr)
+	harness.Isolate(cmd.SysProcAttr)
 	cmd.Env = append(cmd.Env, inNamespace+"=1", "HMETCD_BINARY="+string(harness.Subject(t)))
 	if child := harness.Spawn(t, cmd); child.Wait() != 0 {
 		t.Errorf("in the namespace:\n%s%s", &child.Stdout, &child.Stderr)
 	}
-}
-
-func raiseLoopback() error {
-	request, err := unix.NewIfreq("lo")
-	if err != nil {
-		return err
-	}
-	socket, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
-	if err != nil {
-		return err
-	}
-	request.SetUint16(unix.IFF_UP)
-	return errors.Join(unix.IoctlIfreq(socket, unix.SIOCSIFFLAGS, request), unix.Close(socket))
 }

@@ -53,7 +53,7 @@ func Configure(t T, program Program, size int, flags ...string) *Cluster {
 	var peers []string
 	for i := range size {
 		m := c.newNode(fmt.Sprintf("m%d", i))
-		m.ClientAddress = reserveAddress(t)
+		m.ClientAddress = ReserveAddress(t)
 		m.Stubs = Dial(t, m.ClientAddress)
 		c.Members = append(c.Members, m)
 		peers = append(peers, m.Name+"=http://"+m.PeerAddress)
@@ -85,7 +85,7 @@ func (c *Cluster) newNode(name string) *Member {
 	return &Member{
 		Name:        name,
 		Dir:         filepath.Join(c.dataDir, name),
-		PeerAddress: reserveAddress(c.t),
+		PeerAddress: ReserveAddress(c.t),
 		t:           c.t,
 		program:     c.program,
 		logPath:     filepath.Join(c.logDir, name+".log"),

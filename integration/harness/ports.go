@@ -15,9 +15,9 @@ const (
 	portAttempts = 1000
 )
 
-// reserveAddress returns a free loopback TCP address that no other user of this package, in any
+// ReserveAddress returns a free loopback TCP address that no other user of this package, in any
 // process, gets until the test ends. The UDP port of the same number is the lock.
-func reserveAddress(t T) string {
+func ReserveAddress(t T) string {
 	t.Helper()
 	for range portAttempts {
 		address := fmt.Sprintf("127.0.0.1:%d", firstPort+rand.IntN(portCount))

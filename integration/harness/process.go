@@ -103,9 +103,15 @@ func (p *Process) Exited() bool {
 // Wait returns the exit status, which is -1 if a signal ended the process.
 func (p *Process) Wait() int {
 	p.t.Helper()
+	return p.WaitWithin(Patience)
+}
+
+// WaitWithin is Wait for a process that may rightly take longer than Patience.
+func (p *Process) WaitWithin(limit time.Duration) int {
+	p.t.Helper()
 	select {
 	case <-p.exited:
-	case <-time.After(Patience):
+	case <-time.After(limit):
 		p.t.Fatalf("%v has not exited; it wrote:\n%s%s", p.cmd, &p.Stdout, &p.Stderr)
 	}
 	return p.cmd.ProcessState.ExitCode()

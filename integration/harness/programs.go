@@ -21,9 +21,9 @@ const (
 type Program string
 
 var (
-	etcd    = sync.OnceValues(func() (string, error) { return goCommand("", "tool", "-n", etcdPackage) })
-	etcdctl = sync.OnceValues(func() (string, error) { return goCommand("", "tool", "-n", etcdctlPackage) })
-	etcdutl = sync.OnceValues(func() (string, error) { return goCommand("", "tool", "-n", etcdutlPackage) })
+	etcd    = sync.OnceValues(func() (string, error) { return tool(etcdPackage) })
+	etcdctl = sync.OnceValues(func() (string, error) { return tool(etcdctlPackage) })
+	etcdutl = sync.OnceValues(func() (string, error) { return tool(etcdutlPackage) })
 	subject = sync.OnceValues(buildSubject)
 
 	// buildDir holds the binary that buildSubject made, if it made one.
@@ -65,17 +65,29 @@ func buildSubject() (string, error) {
 	if path := os.Getenv("HMETCD_BINARY"); path != "" {
 		return filepath.Abs(path)
 	}
-	goMod, err := goCommand("", "env", "GOMOD")
+	module, err := moduleDir()
 	if err != nil {
 		return "", err
 	}
 	if buildDir, err = os.MkdirTemp("", "hmetcd-build-"); err != nil {
 		return "", err
 	}
-	root := filepath.Dir(filepath.Dir(goMod))
 	path := filepath.Join(buildDir, "hmetcd")
-	_, err = goCommand(root, "build", "-o", path, "./cmd/hmetcd")
+	_, err = goCommand(filepath.Dir(module), "build", "-o", path, "./cmd/hmetcd")
 	return path, err
+}
+
+// moduleDir finds the integration module, also from a module that imports it.
+func moduleDir() (string, error) {
+	return goCommand("", "list", "-m", "-f", "{{.Dir}}", "github.com/hmetcd/hmetcd/integration")
+}
+
+func tool(name string) (string, error) {
+	module, err := moduleDir()
+	if err != nil {
+		return "", err
+	}
+	return goCommand(module, "tool", "-n", name)
 }
 
 func goCommand(dir string, args ...string) (string, error) {
