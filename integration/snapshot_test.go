@@ -331,3 +331,42 @@ func TestOnlyTheSameSnapshotJoins(t *testing.T) {
 	wantHoldings(t, "of the member that joined", holdingsOf(t, odd, 1), holdingsOf(t, c.Members[0], 1))
 	wantEqual(t, "restored value", string(get(t, odd, "key").Value), "1")
 }
+
+func TestUsersAndRolesThereAndBack(t *testing.T) {
+	t.Parallel()
+	etcd, etcdutl := realEtcd(t)
+	const root, alice = "--user=root:secret", "--user=alice:wonder"
+	boot := func(server, restorer harness.Program, path string) *harness.Member {
+		m := harness.Configure(t, server, 1, "--election-timeout=500", "--bcrypt-cost=4").Members[0]
+		if path != "" {
+			runTool(t, restorer, nil, restoreArguments(m, path)...)
+		}
+		m.Start()
+		harness.Eventually(t, "a member that asks for a user", func() error {
+			_, err := m.Range(harness.Context(t), &pb.RangeRequest{Key: zero})
+			if (path == "") == (err == nil) && (err == nil || rpctypes.Error(err) == rpctypes.ErrUserEmpty) {
+				return nil
+			}
+			return fmt.Errorf("an anonymous read gave error %w", err)
+		})
+		return m
+	}
+	ask := func(m *harness.Member, lines ...string) (all string) {
+		for _, line := range lines {
+			out, _ := harness.Etcdctl(t).Command(append(strings.Fields(line), "--endpoints", m.ClientAddress, "--command-timeout=90s", "--dial-timeout=90s")...).Output()
+			all += string(out)
+		}
+		return all
+	}
+	questions := []string{root + " user get alice --detail", alice + " put /a/key value", alice + " put /b/key refused", root + " user list"}
+
+	origin := boot(etcd, "", "")
+	ask(origin, "user add root:secret", "user grant-role root root", "user add alice:wonder", "user add certified --no-password",
+		"role add team", "role grant-permission team readwrite /a/ --prefix", "user grant-role alice team", "auth enable")
+	want := ask(origin, questions...)
+	match(t, want, `(?s)KV Write:.*/a/.*OK\nalice\ncertified\nroot\n$`)
+
+	ours := boot(harness.Subject(t), harness.Subject(t), saveSnapshot(t, origin, root))
+	wantEqual(t, "answers after moving in", ask(ours, questions...), want)
+	wantEqual(t, "answers after going back", ask(boot(etcd, etcdutl, saveSnapshot(t, ours, root)), questions...), want)
+}

@@ -8,7 +8,7 @@ snapshot-large:
 	HMETCD_SNAPSHOT_MB=$${HMETCD_SNAPSHOT_MB:-1000} $(INTEGRATION_TEST) -timeout=0 -v -run '^TestSnapshotThereAndBack$$' .
 
 snapshot-old-etcd: $(OLD_ETCD)/etcd
-	HMETCD_OLD_ETCD=$(abspath $(OLD_ETCD)) $(INTEGRATION_TEST) -v -run '^(TestSnapshotThereAndBack|TestImport)' .
+	HMETCD_OLD_ETCD=$(abspath $(OLD_ETCD)) $(INTEGRATION_TEST) -v -run 'ThereAndBack|TestImport' .
 
 # Unpacking, unlike installing, starts no service.
 $(CURDIR)/bin/debian-etcd/usr/bin/etcd:
