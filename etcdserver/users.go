@@ -16,12 +16,6 @@ type Auth struct {
 	passwords *auth.Passwords
 }
 
-// Enabled reports whether auth is on, as far as this member knows.
-func (a *Auth) Enabled() bool { return a.access.journal.View().Auth.Enabled() }
-
-// Revision counts the changes to users and roles that this member knows of.
-func (a *Auth) Revision() uint64 { return uint64(a.access.journal.View().Auth.Revision()) }
-
 // Permit returns what need says of ctx's caller. It needs no quorum.
 func (a *Auth) Permit(ctx context.Context, need func(auth.Rights) error) error {
 	_, err := a.access.permit(ctx, need)

@@ -16,6 +16,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/hmetcd/hmetcd/compat/config"
+	"github.com/hmetcd/hmetcd/etcdserver/backup"
 	"github.com/hmetcd/hmetcd/etcdserver/watch"
 	"github.com/hmetcd/hmetcd/raftimpl"
 )
@@ -71,6 +72,10 @@ func (f *fake) Leader() (raftimpl.NodeID, <-chan struct{}) {
 func (f *fake) IsLearner() bool { return f.learner.Load() }
 
 func (f *fake) Permit(context.Context, need) error { return nil }
+
+func (f *fake) Save(ctx context.Context, _ func(backup.Cut, string) error) error {
+	return f.call(ctx, &pb.SnapshotRequest{})
+}
 
 func (f *fake) Range(ctx context.Context, r *pb.RangeRequest) (*pb.RangeResponse, error) {
 	return &pb.RangeResponse{}, f.call(ctx, r)
@@ -150,7 +155,7 @@ func withRig(t *testing.T, settings map[string]string, test func(*testing.T, rig
 		c, err := config.Parse(settings)
 		wantStatus(t, err, nil)
 		f := &fake{leader: 1, changed: make(chan struct{}), handle: func(context.Context, proto.Message) error { return nil }}
-		r := rig{fake: f, server: NewServer(Member{ID: 1, KV: f, Leases: f, Cluster: f, Watches: f, Auth: f}, c), listener: bufconn.Listen(1 << 20)}
+		r := rig{fake: f, server: NewServer(Member{ID: 1, KV: f, Leases: f, Cluster: f, Watches: f, Auth: f, Backups: f}, c), listener: bufconn.Listen(1 << 20)}
 		go func() { _ = r.server.Serve(r.listener) }()
 		defer r.server.Shutdown(t.Context())
 		r.conn, err = grpc.NewClient("passthrough:///memory", append(options,

@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/tls"
 	"encoding/json"
+	"errors"
 	"maps"
 	"os"
 	"os/exec"
@@ -13,6 +14,7 @@ import (
 	"time"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 )
 
 // probeTimeout bounds one attempt of a poll, so that a request lost in an election is sent again.
@@ -76,6 +78,9 @@ func (m *Member) AwaitReady() {
 		ctx, cancel := context.WithTimeout(m.t.Context(), probeTimeout)
 		defer cancel()
 		_, err := m.Range(ctx, &pb.RangeRequest{Key: []byte("ready")})
+		if errors.Is(err, rpctypes.ErrGRPCUserEmpty) {
+			_, err = pb.NewAuthClient(m.Conn).AuthStatus(ctx, &pb.AuthStatusRequest{})
+		}
 		return err
 	})
 }
