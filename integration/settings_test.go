@@ -1,6 +1,7 @@
 package integration
 
 import (
+	"errors"
 	"fmt"
 	"net"
 	"os"
@@ -111,4 +112,33 @@ func TestAClusterOnUnixSocketsTellsSystemd(t *testing.T) {
 	if kv := get(t, m, "k"); string(kv.GetValue()) != "v" || len(c.Regions()) != 1 {
 		t.Errorf("got %v", kv)
 	}
+}
+
+func TestCommandsAndStoresLogIn(t *testing.T) {
+	c := start(t, 1, "--region-replicas=1", "--bcrypt-cost=4")
+	// As for etcdctl, a user does no harm before auth is on.
+	store := c.ConfigureStore("s")
+	c.Run("store", "add", "s", "--peer-urls", "http://"+store.PeerAddress, "--user=root:a:b")
+	client, ctx := c.Members[0].Client(), harness.Context(t)
+	_, rootErr := client.UserAdd(ctx, "root", "a:b")
+	_, appErr := client.UserAdd(ctx, "app", "p")
+	_, grantErr := client.UserGrantRole(ctx, "root", "root")
+	_, enableErr := client.AuthEnable(ctx)
+	harness.Check(t, "turning auth on", errors.Join(rootErr, appErr, grantErr, enableErr))
+
+	for user, want := range map[string]string{"": "auth is on; give --user", "root:wrong": "invalid user ID or password", "app:p": "permission denied"} {
+		if _, err := c.Try("region", "split", "k", "--user="+user); err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "cluster is up") {
+			t.Errorf("as %q: got %v", user, err)
+		}
+	}
+	c.Run("region", "split", "k", "--user=root", "--password=a:b")
+
+	store.Env = []string{"ETCD_USER=root:a:b"}
+	store.Start()
+	harness.Eventually(t, "the store to be up", func() error {
+		if out := c.Run("store", "list", "--user=root:a:b"); !regexp.MustCompile(`store +up`).MatchString(out) {
+			return errors.New(out)
+		}
+		return nil
+	})
 }

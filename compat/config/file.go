@@ -103,7 +103,7 @@ func decodeFile(path string) (*yaml.Node, error) {
 		case errors.Is(err, io.EOF):
 			return root, nil
 		case err != nil:
-			return nil, err
+			return nil, fmt.Errorf("%w%s", err, unseenCause(string(data)))
 		case isUnset(document.Content[0]):
 		case len(root.Content) > 0:
 			return nil, fmt.Errorf("a second document starts at line %d; remove the --- before it", document.Content[0].Line)
@@ -111,6 +111,22 @@ func decodeFile(path string) (*yaml.Node, error) {
 			root = document.Content[0]
 		}
 	}
+}
+
+// unseenCause points at what comes with pasting from a page, and is hard to find from the parser's message.
+func unseenCause(text string) string {
+	for i, line := range strings.Split(text, "\n") {
+		switch line = strings.TrimLeft(line, " "); {
+		case strings.HasPrefix(line, "#"):
+		case strings.HasPrefix(line, "\t"):
+			return fmt.Sprintf("; line %d is indented with a tab, where YAML needs spaces", i+1)
+		case strings.Contains(line, "\u00a0"):
+			return fmt.Sprintf("; line %d has a no-break space, where YAML needs a plain one", i+1)
+		case strings.HasPrefix(line, "```"):
+			return fmt.Sprintf("; line %d is a Markdown fence", i+1)
+		}
+	}
+	return ""
 }
 
 // isUnset reports a key without a value, which etcd's sample file has many of.

@@ -81,8 +81,8 @@ func TestAFileAsPeopleSaveIt(t *testing.T) {
 		}
 	}
 	for _, empty := range []string{"", "# nothing\n", "---\n", "{}"} {
-		if got := describe(mustReadFile(t, empty), mustParse(t)); got != "" {
-			t.Errorf("%q: got %s", empty, got)
+		if c := mustReadFile(t, empty); describe(c, mustParse(t)) != "" || len(c.Notices) != 1 {
+			t.Errorf("%q: got %+v", empty, c)
 		}
 	}
 }
@@ -106,7 +106,9 @@ func TestABadFileIsRefusedWithItsCause(t *testing.T) {
 		"name: [a, b]":                                                 "one value",
 		"client-transport-security: true":                              "key: value",
 		"ETCD_NAME=a\nETCD_DATA_DIR=d":                                 "key: value",
-		"name: a\n\tdata-dir: d":                                       "line 2",
+		"name: a\n\tdata-dir: d":                                       "line 2 is indented with a tab",
+		"name:\u00a0a\ndata-dir: d":                                    "line 1 has a no-break space",
+		"```yaml\nname: a\n```":                                        "line 1 is a Markdown fence",
 		"name: a\n---\ndata-dir: d":                                    "a second document starts at line 3",
 		"discovery-config:\n  endpoints: [h:1]":                        "no discovery service",
 		"name: " + strings.Repeat("a", maxFileBytes):                   "over 1 MiB",

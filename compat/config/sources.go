@@ -137,7 +137,9 @@ func (d *draft) gather(t table, flags *pflag.FlagSet, environ []string) (err err
 			d.Notices = append(d.Notices, Notice{ignoredSetting, strings.Join(overridden, ", "), "with a configuration file, only the file counts"})
 		}
 		d.fromFile = true
-		d.given, err = readFile(path, kinds)
+		if d.given, err = readFile(path, kinds); len(d.given) == 0 {
+			d.Notices = append(d.Notices, Notice{"using the defaults", path, "the configuration file has no settings"})
+		}
 		return err
 	}
 	for _, name := range slices.Sorted(maps.Keys(inEnv)) {

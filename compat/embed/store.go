@@ -90,8 +90,10 @@ func (s *Store) ask(ctx context.Context) (*regionclient.Client, error) {
 func (s *Store) join(ctx context.Context) (id datadir.Identity, err error) {
 	name := s.config.Name
 	cluster, err := s.ask(ctx)
-	if err != nil {
+	if errors.Is(err, regionclient.ErrNoAnswer) {
 		return id, fmt.Errorf("%w; a store's first start needs a member, so start the cluster or correct --join", err)
+	} else if err != nil {
+		return id, err
 	}
 	i := slices.IndexFunc(cluster.Nodes, func(n *regionpb.Node) bool { return n.Name == name })
 	if i < 0 {
@@ -144,11 +146,16 @@ func (s *Store) Run(ctx context.Context, ready func()) error {
 // wasRemoved asks until a member answers. No node calls on a store that was
 // removed while it was down, so it would otherwise wait for ever.
 func (s *Store) wasRemoved(ctx context.Context) bool {
+	const couldNotAsk = "could not ask whether this store is still in its cluster"
 	id := s.store.Identity()
 	for {
 		switch cluster, err := s.ask(ctx); {
+		case errors.Is(err, regionclient.ErrNoAnswer):
+			s.log.Debug(couldNotAsk, "error", err)
 		case err != nil:
-			s.log.Debug("could not ask whether this store is still in its cluster", "error", err)
+			// Asking again would not help, and each wrong password costs a member a hash.
+			s.log.Warn(couldNotAsk, "error", err)
+			return false
 		case cluster.Cluster != id.Cluster:
 			s.log.Warn("--join names a member of another cluster", "its-cluster-id", raftimpl.NodeID(cluster.Cluster))
 			return false

@@ -15,8 +15,9 @@ import (
 )
 
 const (
-	http1 = "http/1.1"
-	http2 = "h2"
+	http10 = "http/1.0"
+	http1  = "http/1.1"
+	http2  = "h2"
 
 	// http2Start begins HTTP/2's preface, and no method of HTTP/1. tlsStart begins a handshake.
 	http2Start = "PRI"
@@ -25,26 +26,13 @@ const (
 	// silenceTimeout is gRPC's own. Pools connect well before they have a request.
 	silenceTimeout   = 2 * time.Minute
 	handshakeTimeout = 10 * time.Second
-
-	// reservedFiles are kept from clients, for without files a member cannot write its log.
-	reservedFiles = 256
 )
 
-var errNoFiles = errors.New("too many open files; raise the limit, or have clients share connections")
-
 // deal finds the server that a connection is for. Nothing stands between the two afterwards.
-func (s *socket) deal(raw net.Conn) (net.Conn, *queue, error) {
-	sys, err := raw.(syscall.Conn).SyscallConn()
-	if err != nil {
-		return nil, nil, err
-	}
-	// A probe of the member's health, or a peer, is let into the reserve.
-	if s.grpc != nil && !s.peers && inReserve(sys) {
-		return nil, nil, errNoFiles
-	}
+func (s *socket) deal(raw net.Conn) (_ net.Conn, to *queue, err error) {
 	var start string
 	if s.plain && (s.secure || (s.grpc != nil && s.http != nil)) {
-		if start, err = peek(raw, sys); err != nil {
+		if start, err = peek(raw); err != nil {
 			return nil, nil, err
 		}
 	}
@@ -58,7 +46,7 @@ func (s *socket) deal(raw net.Conn) (net.Conn, *queue, error) {
 	if err := conn.HandshakeContext(ctx); err != nil {
 		return nil, nil, err
 	}
-	to := s.queueFor(conn.ConnectionState().NegotiatedProtocol == http2)
+	to = s.queueFor(conn.ConnectionState().NegotiatedProtocol == http2)
 	if to == s.grpc {
 		err = limitUnacknowledged(raw, s.patience)
 	}
@@ -73,8 +61,9 @@ func (s *socket) queueFor(isHTTP2 bool) *queue {
 }
 
 // peek waits for enough bytes to tell protocols apart, and leaves them unread.
-func peek(conn net.Conn, sys syscall.RawConn) (start string, err error) {
-	if err := conn.SetReadDeadline(time.Now().Add(silenceTimeout)); err != nil {
+func peek(conn net.Conn) (start string, err error) {
+	sys, err := conn.(syscall.Conn).SyscallConn()
+	if err := cmp.Or(err, conn.SetReadDeadline(time.Now().Add(silenceTimeout))); err != nil {
 		return "", err
 	}
 	failed := sys.Read(func(fd uintptr) (done bool) {
@@ -93,13 +82,4 @@ func peek(conn net.Conn, sys syscall.RawConn) (start string, err error) {
 		return n == len(first) || !strings.HasPrefix(http2Start, start)
 	})
 	return start, cmp.Or(failed, err, conn.SetReadDeadline(time.Time{}))
-}
-
-// inReserve counts on the kernel's giving out the lowest descriptor that is free.
-func inReserve(sys syscall.RawConn) (in bool) {
-	var limit unix.Rlimit
-	if unix.Getrlimit(unix.RLIMIT_NOFILE, &limit) == nil {
-		_ = sys.Control(func(fd uintptr) { in = uint64(fd) >= limit.Cur-min(reservedFiles, limit.Cur/4) })
-	}
-	return in
 }

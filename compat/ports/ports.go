@@ -27,12 +27,21 @@ type Ports struct {
 	sockets []*socket
 }
 
+type audience int
+
+const (
+	forClients audience = iota
+	// Monitors have the clients' TLS, but like peers are let in when descriptors run short.
+	forMonitors
+	forPeers
+)
+
 // group is the URLs of one flag, and what is served on them.
 type group struct {
 	flag       string
 	urls       config.URLs
 	grpc, http *[]net.Listener
-	peers      bool
+	audience   audience
 }
 
 // Open binds all of a member's addresses or none.
@@ -44,7 +53,7 @@ func Open(ctx context.Context, c *config.Config, log *slog.Logger) (*Ports, erro
 	}
 	return p.open(ctx, c, log, clients, p.peerGroup(c),
 		group{flag: "--listen-client-http-urls", urls: c.ListenClientHTTPURLs, http: &p.HTTP},
-		group{flag: "--listen-metrics-urls", urls: c.ListenMetricsURLs, http: &p.Metrics})
+		group{flag: "--listen-metrics-urls", urls: c.ListenMetricsURLs, http: &p.Metrics, audience: forMonitors})
 }
 
 // OpenPeers is Open for a store.
@@ -54,7 +63,7 @@ func OpenPeers(ctx context.Context, c *config.Config, log *slog.Logger) (*Ports,
 }
 
 func (p *Ports) peerGroup(c *config.Config) group {
-	return group{flag: "--listen-peer-urls", urls: c.ListenPeerURLs, grpc: &p.Peers, peers: true}
+	return group{flag: "--listen-peer-urls", urls: c.ListenPeerURLs, grpc: &p.Peers, audience: forPeers}
 }
 
 // open binds before it turns to certificates, for auto-TLS writes in the data directory.
@@ -80,7 +89,7 @@ func (p *Ports) open(ctx context.Context, c *config.Config, log *slog.Logger, gr
 	clientLog := &rejections{log: log, message: "rejected connection on client endpoint"}
 	peerLog := &rejections{log: log, message: "rejected connection on peer endpoint"}
 	for _, s := range p.sockets {
-		if s.peers {
+		if s.audience == forPeers {
 			s.equip(peers, peerPatience, peerLog)
 		} else {
 			s.equip(clients, c.KeepaliveTimeout, clientLog)

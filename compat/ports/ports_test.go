@@ -12,6 +12,7 @@ import (
 	"path/filepath"
 	"strings"
 	"sync"
+	"syscall"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -129,6 +130,7 @@ func TestOneAddressWithAndWithoutTLS(t *testing.T) {
 	exchange(t, secured(dial(t, l), "grpc-exp", http2), "PRI *", "grpc *tls.Conn")
 	exchange(t, secured(dial(t, l), http2, http1), "GET /", "http *tls.Conn")
 	exchange(t, secured(dial(t, l)), "GET /", "http *tls.Conn")
+	exchange(t, secured(dial(t, l), http10), "GET /", "http *tls.Conn")
 }
 
 func TestPortsOfOneKindTakeEverything(t *testing.T) {
@@ -232,6 +234,32 @@ func TestReusePort(t *testing.T) {
 		t.Error("the port was shared unasked")
 	}
 	open(t, same, "socket-reuse-port=true")
+}
+
+func TestClientsAreKeptFromTheLastDescriptors(t *testing.T) {
+	t.Chdir(t.TempDir())
+	p := open(t, "listen-metrics-urls=http://127.0.0.1:0")
+	answer(t, p)
+	var limit syscall.Rlimit
+	must(t, syscall.Getrlimit(syscall.RLIMIT_NOFILE, &limit))
+	must(t, syscall.Setrlimit(syscall.RLIMIT_NOFILE, &syscall.Rlimit{Cur: 200, Max: limit.Max}))
+	defer func() { must(t, syscall.Setrlimit(syscall.RLIMIT_NOFILE, &limit)) }()
+	var taken []int
+	for len(taken) == 0 || taken[len(taken)-1] < 150 {
+		fd, err := syscall.Open(os.DevNull, syscall.O_RDONLY, 0)
+		must(t, err)
+		taken = append(taken, fd)
+	}
+
+	if _, err := dial(t, p.GRPC[0]).Read(make([]byte, 1)); !errors.Is(err, io.EOF) {
+		t.Errorf("a client got %v", err)
+	}
+	exchange(t, dial(t, p.Metrics[0]), "GET /", "metrics *net.TCPConn")
+	exchange(t, dial(t, p.Peers[0]), "PRI *", "peers *net.TCPConn")
+	for _, fd := range taken {
+		must(t, syscall.Close(fd))
+	}
+	exchange(t, dial(t, p.GRPC[0]), "PRI *", "grpc *net.TCPConn")
 }
 
 func TestRejectionsDoNotFloodTheLog(t *testing.T) {

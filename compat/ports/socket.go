@@ -19,7 +19,7 @@ const acceptPause = 100 * time.Millisecond
 type socket struct {
 	listener      net.Listener
 	flag, address string
-	peers         bool
+	audience      audience
 	// One of each pair may be missing.
 	plain, secure bool
 	grpc, http    *queue
@@ -36,7 +36,7 @@ type socket struct {
 }
 
 func newSocket(l net.Listener, address string, g group) *socket {
-	s := &socket{listener: l, flag: g.flag, address: address, peers: g.peers}
+	s := &socket{listener: l, flag: g.flag, address: address, audience: g.audience}
 	s.open, s.stop = context.WithCancel(context.Background())
 	add := func(to *[]net.Listener) *queue {
 		if to == nil {
@@ -57,21 +57,25 @@ func (s *socket) equip(side *certs.Side, patience time.Duration, rejected *rejec
 	case s.http == nil:
 		s.tls = side.Server(http2)
 	case s.grpc == nil:
-		s.tls = side.Server(http2, http1)
+		s.tls = side.Server(http2, http1, http10)
 	default:
 		// gRPC's clients offer HTTP/2 alone, and the others offer both.
-		s.tls = side.Server(http1, http2)
+		s.tls = side.Server(http1, http2, http10)
 	}
 }
 
 func (s *socket) accept() {
 	for s.open.Err() == nil {
-		conn, err := s.listener.Accept()
-		if err == nil {
-			s.running.Go(func() { s.serve(conn) })
-		} else if !errors.Is(err, net.ErrClosed) {
+		switch conn, err := s.listener.Accept(); {
+		case errors.Is(err, net.ErrClosed):
+		case err != nil:
 			s.rejected.note(s.listener.Addr(), err)
 			time.Sleep(acceptPause)
+		case s.audience == forClients && inReserve(conn):
+			s.rejected.note(conn.RemoteAddr(), errNoFiles)
+			_ = conn.Close()
+		default:
+			s.running.Go(func() { s.serve(conn) })
 		}
 	}
 }

@@ -54,16 +54,22 @@ func Connect(ctx context.Context, endpoints config.URLs, as config.Client) (*Cli
 	}
 	var first *Client
 	var failures []string
+	var refusal error
 	for range endpoints {
 		switch a := <-attempts; {
 		case a.err != nil:
-			failures = append(failures, a.err.Error())
+			if failures = append(failures, a.err.Error()); errors.As(a.err, new(refused)) {
+				refusal = a.err
+			}
 		case first != nil:
 			a.client.Close()
 		default:
 			first = a.client
 			cancel()
 		}
+	}
+	if first == nil && refusal != nil {
+		return nil, refusal
 	}
 	if first == nil {
 		slices.Sort(failures)
@@ -88,6 +94,11 @@ func connect(ctx context.Context, u *url.URL, secure *tls.Config, as config.Clie
 	return c, nil
 }
 
+// refused is the answer of a member that is up, and will not serve this user.
+type refused string
+
+func (r refused) Error() string { return string(r) }
+
 func explain(err error) error {
 	s := status.Convert(err)
 	switch s.Code() {
@@ -96,8 +107,11 @@ func explain(err error) error {
 	case codes.DeadlineExceeded:
 		return errors.New("no answer in time, as when the cluster has no quorum")
 	}
-	if errors.Is(rpctypes.Error(err), rpctypes.ErrUserEmpty) {
-		return errors.New("auth is on; give --user")
+	switch known := rpctypes.Error(err); {
+	case errors.Is(known, rpctypes.ErrUserEmpty):
+		return refused("auth is on; give --user")
+	case errors.Is(known, rpctypes.ErrAuthFailed), errors.Is(known, rpctypes.ErrPermissionDenied):
+		return refused(s.Message() + "; give --user with a user that has the role root")
 	}
 	// gRPC wraps the cause of a failed dial in several layers, and has only their text.
 	for _, layer := range []string{"Error while dialing: ", "authentication handshake failed: ", "error reading server preface: "} {
