@@ -30,6 +30,7 @@ const (
 // how often.
 type load struct {
 	t       *testing.T
+	keys    int
 	writers []*writer
 	stopped atomic.Bool
 	running sync.WaitGroup
@@ -42,6 +43,7 @@ type writer struct {
 	keys         int
 	acknowledged atomic.Int64
 	firstError   atomic.Pointer[error]
+	retire       context.CancelFunc
 
 	// revisions maps each value that got an answer to its revision, or to 0 if its compare failed.
 	revisions map[string]int64
@@ -51,14 +53,24 @@ type writer struct {
 
 // startLoad gives each writer so many keys, which it puts in turn.
 func startLoad(t *testing.T, c *harness.Cluster, keys int) *load {
-	l := &load{t: t}
+	l := &load{t: t, keys: keys}
 	t.Cleanup(l.stop)
-	for n := range writersPerMember * len(c.Members) {
-		w := &writer{member: c.Member(n), name: fmt.Sprintf("writer/%d", n), keys: keys, revisions: map[string]int64{}, counts: map[string]int64{}}
+	for _, m := range c.Members {
+		l.extendTo(m)
+	}
+	l.awaitProgress(c.Members...)
+	return l
+}
+
+func (l *load) extendTo(m *harness.Member) {
+	for range writersPerMember {
+		w := &writer{member: m, name: fmt.Sprintf("writer/%d", len(l.writers)), keys: l.keys, revisions: map[string]int64{}, counts: map[string]int64{}}
+		var ctx context.Context
+		ctx, w.retire = context.WithCancel(l.t.Context())
 		l.writers = append(l.writers, w)
 		l.running.Go(func() {
-			for i := 0; !l.stopped.Load(); i++ {
-				if err := w.write(t.Context(), i); err != nil {
+			for i := 0; !l.stopped.Load() && ctx.Err() == nil; i++ {
+				if err := w.write(ctx, i); err != nil {
 					w.firstError.CompareAndSwap(nil, &err)
 				} else {
 					w.acknowledged.Add(1)
@@ -67,8 +79,6 @@ func startLoad(t *testing.T, c *harness.Cluster, keys int) *load {
 			}
 		})
 	}
-	l.awaitProgress(c.Members...)
-	return l
 }
 
 // write alternates between a plain put, which a careless retry would apply twice, and a
@@ -131,6 +141,15 @@ func (l *load) requireNoErrors(members ...*harness.Member) {
 	for _, w := range l.writers {
 		if err := w.firstError.Load(); err != nil && slices.Contains(members, w.member) {
 			l.t.Errorf("%s on %s saw errors, first: %v", w.name, w.member.Name, *err)
+		}
+	}
+}
+
+// withdrawFrom ends the writers of a member that is gone.
+func (l *load) withdrawFrom(m *harness.Member) {
+	for _, w := range l.writers {
+		if w.member == m {
+			w.retire()
 		}
 	}
 }
