@@ -29,7 +29,7 @@ func (w *world) powerCycle(n *simNode) {
 func (w *world) cutPower() { w.powerCycle(pick(w.rand, w.nodes...)) }
 
 func (w *world) powerCycleGently(n *simNode) {
-	if n.isStore || (n != w.leader() && len(w.runningMembers()) == w.members) {
+	if n.isStore || (n != w.leader() && len(w.runningMembers()) == len(w.model.members)) {
 		w.powerCycle(n)
 	}
 }

@@ -28,7 +28,9 @@ type simNode struct {
 	id      raftimpl.NodeID
 	isStore bool
 	removed bool
-	boot    journal.Boot
+	// peers are the members that a joiner was told of. A founder has none.
+	peers []multiregion.Address
+	boot  journal.Boot
 	// stateless are the regions whose replica had no state when it was last seen.
 	stateless map[multiregion.RegionID]bool
 
@@ -44,6 +46,8 @@ type run struct {
 	env     multiregion.Env
 	regions *multiregion.Node
 	core    *core // nil on a store
+	known   []raftimpl.NodeID
+	serves  bool
 	// submitted counts writes as the forwarder numbers them.
 	submitted journal.Sequence
 	// flushFails and diskFails cut the power in the middle of a job, which crash alone cannot.
@@ -71,12 +75,15 @@ func (n *simNode) start() {
 	}
 	n.run = r
 	n.w.inspect(n)
+	if r.serves = n.peers == nil; !r.serves {
+		n.publish(r)
+	}
 }
 
 func (n *simNode) open(r *run) (err error) {
 	w := n.w
 	r.env = multiregion.Env{
-		Self: n.id, Loop: r.loop, Network: tappedNetwork{w.net.Join(n.id, r.loop), n},
+		Self: n.id, Loop: r.loop, Network: tappedNetwork{w.net.Join(n.id, r.loop), n, r},
 		Rand:   rand.New(rand.NewPCG(w.rand.Uint64(), 0)),
 		Logger: slog.New(diarist{n}), Fail: n.fail, ElectionTimeout: simElection,
 	}
@@ -93,20 +100,20 @@ func (n *simNode) open(r *run) (err error) {
 	}
 	r.env.Keeper = mvcc.NewKeeper(r.env.Store, r.loop, n.fail)
 	meet := func(nodes []multiregion.Address) {
-		var ids []raftimpl.NodeID
+		r.known = nil
 		for _, a := range nodes {
-			ids = append(ids, a.ID)
+			r.known = append(r.known, a.ID)
 		}
-		r.env.Host.SetNodes(ids)
+		r.env.Host.SetNodes(r.known)
 	}
 	if n.isStore {
 		r.regions, err = openStoreNode(r.env, meet)
 		return err
 	}
-	c := coreConfig{cluster: 1, boot: n.boot, placement: w.placement, meet: meet}
+	c := coreConfig{cluster: 1, boot: n.boot, placement: w.placement, maxLearners: simMaxLearners, peers: n.peers, meet: meet}
 	c.journal = journal.Config{Dir: n.checkpoints, CheckpointEntries: w.checkpointEntries}
-	for _, m := range w.nodes[:w.members] {
-		c.journal.Founders = append(c.journal.Founders, journal.Member{ID: m.id, Name: m.id.String()})
+	if n.peers == nil {
+		c.journal.Founders = w.founders()
 	}
 	if r.core, err = openCore(context.Background(), r.env, c); err != nil {
 		return err
@@ -123,6 +130,13 @@ func (n *simNode) fail(err error) {
 			n.w.fatalf("store %v stopped, though nobody removed it", n.id)
 		}
 		n.removed = true
+		n.w.sim.After(0, n.crash)
+	case errors.Is(err, ErrRemoved):
+		if n.w.model.member(n.id) >= 0 {
+			n.w.fatalf("member %v stopped, though nobody removed it", n.id)
+		}
+		n.removed = true
+		n.w.reached["removed member stopped"]++
 		n.w.sim.After(0, n.crash)
 	case r != nil && (r.diskFails || errors.Is(err, errPowerCut)):
 		n.w.reached["power cut within a job"]++
@@ -200,10 +214,11 @@ func (l *slowLoop) Go(job, done func()) {
 type tappedNetwork struct {
 	peer.Network
 	node *simNode
+	run  *run
 }
 
 func (t tappedNetwork) Send(to raftimpl.NodeID, ch peer.Channel, payload []byte) {
-	if tap := t.node.w.tap; tap == nil || !tap(message{t.node.id, to, ch, payload}) {
+	if tap := t.node.w.tap; (tap == nil || !tap(message{t.node.id, to, ch, payload})) && t.knows(to) {
 		t.Network.Send(to, ch, payload)
 	}
 }

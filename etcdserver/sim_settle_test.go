@@ -58,13 +58,16 @@ func (w *world) unrest() error {
 	}
 	for _, n := range w.nodes {
 		// A store that missed its last poll has to be stopped by hand.
-		if !slices.ContainsFunc(nodes, func(info multiregion.NodeInfo) bool { return info.ID == n.id }) {
+		if w.model.member(n.id) < 0 && !slices.ContainsFunc(nodes, func(info multiregion.NodeInfo) bool { return info.ID == n.id }) {
 			n.removed = true
 			n.crash()
 		}
 	}
 	if i := slices.IndexFunc(nodes, func(n multiregion.NodeInfo) bool { return n.Draining || !n.Started }); i >= 0 {
 		return fmt.Errorf("a store is on its way in or out: %+v", nodes[i])
+	}
+	if i := slices.IndexFunc(w.model.members, func(m journal.Member) bool { return m.Stage != multiregion.Settled || !w.node(m.ID).serves }); i >= 0 {
+		return fmt.Errorf("a member is on its way in or out: %+v", w.model.members[i])
 	}
 	for _, n := range w.runningMembers() {
 		switch v := n.core.journal.View(); {
@@ -97,12 +100,16 @@ func (w *world) unrest() error {
 }
 
 func (w *world) misplaced(r multiregion.RegionInfo, nodes int) error {
-	want := min(cmp.Or(w.placement.Replicas, w.members), nodes)
-	if r.State != multiregion.StateNormal || r.Leader == 0 || len(r.Members.Voters) != want || len(r.Members.Learners) > 0 {
+	learners := w.model.learners()
+	want := min(cmp.Or(w.placement.Replicas, len(w.model.members)-learners), nodes-learners)
+	if w.placement.Replicas > 0 {
+		learners = 0
+	}
+	if r.State != multiregion.StateNormal || r.Leader == 0 || len(r.Members.Voters) != want || len(r.Members.Learners) != learners {
 		return fmt.Errorf("is not at rest on %d nodes", want)
 	}
 	size, keys := w.model.size(r.Span), int64(len(w.model.scan(r.Span, w.model.revision)))
-	for _, id := range r.Members.Voters {
+	for _, id := range r.Replicas() {
 		n := w.node(id.Node)
 		if n.run == nil {
 			return fmt.Errorf("has a replica on node %v, which is gone", n.id)
@@ -133,7 +140,7 @@ func (w *world) missized(regions []multiregion.RegionInfo, i int) error {
 // leftovers looks for replicas, logs and data that no region needs on this node.
 func (n *simNode) leftovers(regions []multiregion.RegionInfo) error {
 	held := slices.DeleteFunc(slices.Clone(regions), func(r multiregion.RegionInfo) bool {
-		return !slices.ContainsFunc(r.Members.Voters, func(id raftimpl.ReplicaID) bool { return id.Node == n.id })
+		return !slices.ContainsFunc(r.Replicas(), func(id raftimpl.ReplicaID) bool { return id.Node == n.id })
 	})
 	for _, rp := range n.regions.Reports() {
 		if !slices.ContainsFunc(held, func(r multiregion.RegionInfo) bool { return r.ID == rp.ID }) {

@@ -18,8 +18,9 @@ import (
 // for itself what each must do, and holds the journal's records to that.
 type model struct {
 	keyspace
-	w      *world
-	leases map[mvcc.LeaseID]modelLease
+	w       *world
+	leases  map[mvcc.LeaseID]modelLease
+	members []journal.Member
 	// sent are the requests that no record has decided yet.
 	sent map[journal.RequestID]*request
 
@@ -96,6 +97,10 @@ func (m *model) take(rec *journal.Record) {
 		if rec.Request == (journal.RequestID{}) {
 			m.expire(e.Lease)
 		}
+	case journal.Member:
+		m.takeMember(e)
+	case journal.RemoveMember:
+		m.takeRemoval(e.ID)
 	case journal.Discard:
 		m.w.reached["floor moved"]++
 	}
@@ -118,6 +123,9 @@ func (m *model) takeAnswer(rec *journal.Record) {
 		return
 	case errors.Is(got.Err, journal.ErrRetryTooOld) && m.w.sim.Now().Sub(time.UnixMilli(req.retry.Created)) > journal.HistoryWindow:
 		return
+	case changesMembers(req):
+		// The refusals are tested apart. Here it counts what becomes of the regions.
+		req.against, req.err = m.revision, got.Err
 	case req.against != 0:
 		m.w.reached["retry answered from the history"]++
 	default:

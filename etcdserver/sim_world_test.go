@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/hmetcd/hmetcd/etcdserver/journal"
 	"github.com/hmetcd/hmetcd/multiregion"
 	"github.com/hmetcd/hmetcd/raftimpl"
 	"github.com/hmetcd/hmetcd/raftimpl/loop"
@@ -26,7 +27,7 @@ var traceTable = crc64.MakeTable(crc64.ISO)
 
 // shape is a simulated cluster's settings.
 type shape struct {
-	members                           int
+	members                           int // at the start
 	placement                         multiregion.Placement
 	checkpointEntries, catchUpEntries int
 	// flushBytes is the size of an engine's memtable.
@@ -41,7 +42,7 @@ type world struct {
 	sim   *loop.Simulator
 	net   *peer.Simulated
 	began time.Time
-	nodes []*simNode // the members, with IDs from 1, and then the stores
+	nodes []*simNode // the founders, with IDs from 1, and then the stores and later members
 
 	model   *model
 	history regionHistory
@@ -77,6 +78,7 @@ func newWorld(t *testing.T, r *rand.Rand, s shape) *world {
 	for i := range s.members {
 		w.addNode(raftimpl.NodeID(i+1), false)
 	}
+	w.model.members = w.founders()
 	for _, n := range w.nodes {
 		n.start()
 	}
@@ -87,6 +89,13 @@ func newWorld(t *testing.T, r *rand.Rand, s shape) *world {
 		}
 	})
 	return w
+}
+
+func (w *world) founders() (all []journal.Member) {
+	for _, n := range w.nodes[:w.members] {
+		all = append(all, journal.Member{ID: n.id, Name: n.id.String()})
+	}
+	return all
 }
 
 // startAddedStores does an operator's part, even if AddStore's answer was lost.
@@ -111,14 +120,14 @@ func (w *world) running() []*simNode {
 }
 
 func (w *world) runningMembers() []*simNode {
-	return slices.DeleteFunc(w.running(), func(n *simNode) bool { return n.isStore })
+	return slices.DeleteFunc(w.running(), func(n *simNode) bool { return n.isStore || !n.serves })
 }
 
 // leader returns the member that runs a driver in the highest term, or nil.
 func (w *world) leader() (leader *simNode) {
 	term := func(n *simNode) raftimpl.Term { return n.core.journal.Group().Status().Term }
-	for _, n := range w.nodes[:w.members] {
-		if n.run != nil && n.core.intake.Driver() != nil && (leader == nil || term(n) > term(leader)) {
+	for _, n := range w.nodes {
+		if n.run != nil && !n.isStore && n.core.intake.Driver() != nil && (leader == nil || term(n) > term(leader)) {
 			leader = n
 		}
 	}
@@ -184,6 +193,7 @@ func (w *world) fatalf(format string, args ...any) {
 func (w *world) describe() string {
 	var b bytes.Buffer
 	fmt.Fprintf(&b, "%+v, revision %d\n", w.shape, w.model.revision)
+	fmt.Fprintf(&b, "members: %+v\n", w.model.members)
 	for _, r := range w.listedRegions() {
 		fmt.Fprintf(&b, "directory: %s, %s, leader %v, %v\n", describeRegion(&r.Descriptor), r.State, r.Leader, r.Members)
 	}

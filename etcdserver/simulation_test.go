@@ -29,6 +29,7 @@ var mustReach = []string{
 	logSplit, logMerged, logRolledBack, logResumed, logWaits, logMoved, logRemoved, "store added", logStoreRemoved,
 	logRefused, logInstalled, logSwallowed, logJournalSnapshot, logCheckpoint, logLeader,
 	"response", "retry answered from the history", "linearizable read", "read of the past", "read put off", "event replayed",
+	"member added, learner: true", "member added, learner: false", "learner promoted", "member removed", "removed member stopped",
 	"lease expired", "compaction", "floor moved",
 	"power cut", "power cut everywhere", "power cut within a job", "isolation", "partition", "one-way partition",
 	"one group's messages lost", "stale message", "slow disk", "frozen process", "handover",
@@ -105,6 +106,9 @@ var (
 		{time.Second, (*world).splitSome}, {500 * time.Millisecond, (*world).mergeSome}, {time.Second, (*world).moveSome},
 		{3 * time.Second, (*world).addSomeStore}, {6 * time.Second, (*world).drainSomeStore},
 	}
+	memberChanges = []activity{
+		{2 * time.Second, (*world).addSomeMember}, {time.Second, (*world).promoteSome}, {3 * time.Second, (*world).removeSomeMember},
+	}
 	gentleFaults = []activity{
 		{8 * time.Second, (*world).cutPowerGently}, {8 * time.Second, (*world).deafenSome}, {3 * time.Second, (*world).echo},
 	}
@@ -157,6 +161,11 @@ func simulate(t *testing.T, seed uint64) *world {
 		w.gentle = false
 	}
 	w.repeatSome(faults)
+	if seed%2 == 1 {
+		for _, a := range memberChanges {
+			w.repeat(a, pick(r, 1, 1, 2, 10))
+		}
+	}
 	w.pass(stormLength)
 	w.settle()
 	return w

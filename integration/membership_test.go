@@ -208,6 +208,8 @@ func TestAMemberMovesToAnotherPeerURL(t *testing.T) {
 	c := start(t, 3)
 	ctl := &etcdctl{t: t, cluster: c}
 	moved, url := c.Members[0], c.ConfigureJoiner("unused").PeerURL()
+	// etcd takes this, and loses the member.
+	ctl.wantFailure("member update "+moved.HexID()+" --peer-urls ftp://127.0.0.1:2380", "etcdserver: given member URLs are invalid")
 	ctl.wantMatch("member update "+moved.HexID()+" --peer-urls "+url, "updated in cluster")
 	moved.Terminate()
 	moved.Flags["--listen-peer-urls"], moved.Flags["--initial-advertise-peer-urls"] = url, url

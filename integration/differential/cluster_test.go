@@ -80,7 +80,6 @@ func playMembership(t *testing.T, program harness.Program) []string {
 
 	for _, urls := range [][]string{nil, {""}, {"127.0.0.1:1"}, {"ftp://127.0.0.1:1"}, {"http://127.0.0.1"}, {"http://127.0.0.1:1/path"}} {
 		step(fmt.Sprintf("add %q", urls))(add(true, urls...))
-		step(fmt.Sprintf("update to %q", urls))(update(first.ID(), urls...))
 	}
 	step("add a taken URL")(add(true, second.PeerURL(), first.PeerURL()))
 	step("remove the only member")(remove(first.ID()))
