@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"strings"
 	"sync"
 	"time"
 
@@ -20,7 +21,9 @@ const (
 	// drainTime is how long a link that is no longer wanted may go on sending.
 	drainTime = 250 * time.Millisecond
 
-	textConnected = "connected to a peer"
+	// Bitnami's start script waits for one of these two in the log.
+	textConnected    = "established TCP streaming connection with remote peer"
+	textOtherCluster = "cluster ID mismatch"
 )
 
 // link keeps one connection to a peer, and sends its outbox over it. Without a
@@ -229,7 +232,10 @@ func (l *link) log(level slog.Level, text, url string, cause error) {
 	}
 	attrs := []slog.Attr{slog.String("peer", l.to.String()), slog.String("url", url)}
 	if cause != nil {
-		attrs = append(attrs, slog.String("cause", status.Convert(cause).Message()))
+		why := status.Convert(cause).Message()
+		if attrs = append(attrs, slog.String("cause", why)); strings.HasPrefix(why, textOtherCluster) {
+			attrs = append(attrs, slog.String("error", textOtherCluster))
+		}
 	}
 	// Whoever reads of trouble must also read that it is over.
 	if log := &l.transport.linkLog; log.print(level, text, url, attrs...) && cause != nil {

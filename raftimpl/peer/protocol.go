@@ -80,7 +80,7 @@ func (h hello) check(cluster uint64, self raftimpl.NodeID) error {
 	switch {
 	case h.cluster != cluster:
 		return status.Errorf(codeRefused,
-			"sender %v is of cluster %x and receiver %v of cluster %x: check their peer URLs, data directories and initial cluster settings",
+			textOtherCluster+": sender %v is of cluster %x and receiver %v of cluster %x: check their peer URLs, data directories and initial cluster settings",
 			h.from, h.cluster, self, cluster)
 	case h.to != self:
 		return status.Errorf(codeRefused, "sender %v meant node %v and reached node %v: check their peer URLs", h.from, h.to, self)
