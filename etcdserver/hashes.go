@@ -37,7 +37,9 @@ func (h *Hashes) HashKV(ctx context.Context, req *pb.HashKVRequest) (*pb.HashKVR
 
 func (h *Hashes) at(ctx context.Context, rev mvcc.Revision) (uint32, error) {
 	sum := crc32.New(crc32.MakeTable(crc32.Castagnoli))
-	var w wire.Writer
+	// Scripts take a hash of zero, which JSON leaves out, for none.
+	w := wire.Writer("keys")
+	_, _ = sum.Write(w)
 	everything := &pb.RangeRequest{Key: []byte{0}, RangeEnd: []byte{0}, Revision: int64(rev), Serializable: true}
 	err := (&KV{h.access}).RangeStream(asServer(ctx), everything, func(chunk *pb.RangeResponse) error {
 		for _, kv := range chunk.Kvs {

@@ -9,6 +9,7 @@ import (
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/mvccpb"
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.uber.org/zap"
 
@@ -208,8 +209,8 @@ func TestAMemberMovesToAnotherPeerURL(t *testing.T) {
 	c := start(t, 3)
 	ctl := &etcdctl{t: t, cluster: c}
 	moved, url := c.Members[0], c.ConfigureJoiner("unused").PeerURL()
-	// etcd takes this, and loses the member.
-	ctl.wantFailure("member update "+moved.HexID()+" --peer-urls ftp://127.0.0.1:2380", "etcdserver: given member URLs are invalid")
+	_, err := moved.MemberUpdate(harness.Context(t), &pb.MemberUpdateRequest{ID: moved.ID()})
+	wantError(t, "updating to no URL, which etcd allows", err, rpctypes.ErrGRPCMemberBadURLs)
 	ctl.wantMatch("member update "+moved.HexID()+" --peer-urls "+url, "updated in cluster")
 	moved.Terminate()
 	moved.Flags["--listen-peer-urls"], moved.Flags["--initial-advertise-peer-urls"] = url, url

@@ -110,13 +110,15 @@ func (s *sequencer) Members() (all []multiregion.Member) {
 }
 
 // Joined implements multiregion.Journal.
-func (s *sequencer) Joined(m multiregion.Member) {
-	s.enqueue(&task{own: func(d *decider) (journal.Record, bool) {
+func (s *sequencer) Joined(m multiregion.Member) { s.enqueue(&task{own: joined(m)}) }
+
+func joined(m multiregion.Member) func(*decider) (journal.Record, bool) {
+	return func(d *decider) (journal.Record, bool) {
 		member, _ := d.state.Member(m.ID)
 		unchanged := member.Stage == multiregion.Joining && member.Learner == m.Learner
 		member.Stage = multiregion.Settled
 		return journal.Record{Effect: member}, unchanged
-	}})
+	}
 }
 
 // Drained implements multiregion.Journal. A leader leaves its own removal to its

@@ -272,3 +272,24 @@ func TestCloseGivesUpOnAStuckPeer(t *testing.T) {
 		}
 	})
 }
+
+func TestAnExcludedNodeIsNotHeardAndLearnsWhy(t *testing.T) {
+	withPipes(t, func(t *testing.T, p *pipes) {
+		told := make(chan bool, 1024)
+		a := p.node(testCluster, 1)
+		a.OnExcluded(func() { told <- true })
+		a.start()
+		b := p.start(2)
+		a.Send(2, small, []byte("before"))
+		b.expect(t, 1, "before")
+
+		b.Exclude([]raftimpl.NodeID{7, 1, 3})
+		a.Send(2, small, []byte("over the open connection"))
+		next(t, told)
+		_, err := a.Call(t.Context(), 2, echo, nil)
+		wantError(t, err, textExcluded)
+		if time.Sleep(time.Second); len(b.arrivals) > 0 {
+			t.Errorf("got %q from an excluded node", next(t, b.arrivals).payload)
+		}
+	})
+}
