@@ -11,7 +11,7 @@ import (
 // neither adds nor starts it, and the cluster counts it among its Members only after Join.
 func (c *Cluster) ConfigureJoiner(name string) *Member {
 	m := c.newNode(name)
-	m.ClientAddress = reserveAddress(c.t)
+	m.ClientAddress = ReserveAddress(c.t)
 	m.Stubs = Dial(c.t, m.ClientAddress)
 	m.Flags = maps.Clone(c.Members[0].Flags)
 	maps.Copy(m.Flags, map[string]string{
