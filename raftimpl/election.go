@@ -23,6 +23,10 @@ func (r *Replica) resetElectionTimer() {
 	r.election.deadline = r.now + r.config.ElectionTicks + r.config.Rand.IntN(r.config.ElectionTicks)
 }
 
+func (r *Replica) campaignWithin(ticks int) {
+	r.election.deadline = min(r.election.deadline, r.now+ticks)
+}
+
 func (r *Replica) electionTimedOut() {
 	r.becomeFollower()
 	r.resetElectionTimer()
@@ -136,6 +140,10 @@ func (r *Replica) handlePreVote(m Message) {
 }
 
 func (r *Replica) handleVote(m Message) {
+	// The vote may be split. Of two rivals, just the stronger tries again without a whole timeout.
+	if r.role == roleCandidate && (r.outranks(m.position) || m.position == r.log.last() && r.id.Node < m.From.Node) {
+		r.campaignWithin(r.config.HeartbeatTicks/2 + 1)
+	}
 	if r.vote != m.From {
 		if r.vote != (ReplicaID{}) || r.leader != (ReplicaID{}) || r.outranks(m.position) {
 			r.refuse(m.From)

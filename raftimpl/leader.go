@@ -13,11 +13,14 @@ type leading struct {
 	read       pendingRead // the leader's own
 	transfer   transfer
 	idleBeats  int
+	// synced is how far the leader's own disk had come at the tick syncedAt.
+	synced   Index
+	syncedAt int
 }
 
 func (r *Replica) becomeLeader() {
 	r.role, r.leader, r.election.grants = roleLeader, r.id, nil
-	r.leading = &leading{lastChange: r.log.lastChange(r.log.lastIndex())}
+	r.leading = &leading{lastChange: r.log.lastChange(r.log.lastIndex()), syncedAt: r.now}
 	r.leadMembers()
 	r.appendOwn(EntryEmpty, nil)
 	r.reads.retry()
@@ -141,11 +144,23 @@ func (r *Replica) heartbeat() {
 		return
 	}
 	r.tickTransfer()
+	r.leaveStalledDisk()
 	if r.maybeSleep() {
 		return
 	}
 	for i := range r.leading.followers {
 		r.leading.followers[i].due = true
+	}
+}
+
+// leaveStalledDisk hands over if the others commit what this replica's disk does
+// not take. Where all disks are slow, another leader would do no better.
+func (r *Replica) leaveStalledDisk() {
+	switch l := r.leading; {
+	case r.log.stable != l.synced || r.log.stable >= r.log.commit:
+		l.synced, l.syncedAt = r.log.stable, r.now
+	case r.now-l.syncedAt >= r.config.ElectionTicks && !r.Transferring():
+		r.TransferLeadership(0)
 	}
 }
 

@@ -27,13 +27,16 @@ func (r *Replica) Wake() {
 }
 
 // NodeDown says that node died or restarted. If the leader was there, the
-// replica is free to vote at once, and campaigns soon: not at once, because
-// thousands of groups may have had their leader there.
+// replica is free to vote at once, and campaigns soon. Groups that may sleep
+// spread that out, because thousands may have had their leader there.
 func (r *Replica) NodeDown(node NodeID) {
 	if r.role == roleFollower && r.leader.Node == node {
 		r.becomeFollower()
-		soon := r.now + 1 + r.config.Rand.IntN(r.config.ElectionTicks/2+1)
-		r.election.deadline = min(r.election.deadline, soon)
+		spread := r.config.HeartbeatTicks
+		if r.maySleep {
+			spread = r.config.ElectionTicks
+		}
+		r.campaignWithin(1 + r.config.Rand.IntN(spread/2+1))
 	}
 }
 

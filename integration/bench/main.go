@@ -1,5 +1,6 @@
 // Command bench measures etcd and HMETCD in turn, in one run, with their default settings.
-// "bench regions" measures what thousands of regions cost HMETCD.
+// "bench regions" measures what thousands of regions cost HMETCD, and "bench failover" what the
+// loss of a leader costs the clients of each.
 package main
 
 import (
@@ -38,10 +39,14 @@ type row struct {
 
 func main() {
 	var work func(harness.T)
-	if len(os.Args) > 1 && os.Args[1] == "regions" {
+	switch command := append(os.Args, "")[1]; command {
+	case "regions":
 		s := parseRegionFlags()
 		work = func(t harness.T) { measureRegions(t, s) }
-	} else {
+	case "failover":
+		rounds := parseFailoverFlags()
+		work = func(t harness.T) { measureFailover(t, rounds) }
+	default:
 		s := parseFlags()
 		work = func(t harness.T) { compareAll(t, s) }
 	}

@@ -96,6 +96,7 @@ func Open(config Config) (*Host, error) {
 	config.Network.Handle(peer.ChannelRaft, h.receive)
 	config.Network.Handle(peer.ChannelSnapshot, h.receivePacket)
 	config.Network.OnLoss(h.reprobe)
+	config.Network.OnLoss(h.nodes.suspect)
 	loop.Every(config.Loop, tick, h.tick)
 	return h, nil
 }

@@ -29,17 +29,18 @@ type nodes struct {
 }
 
 type node struct {
-	id      raftimpl.NodeID
-	listed  bool // by SetNodes
-	alive   bool
-	heard   int
-	since   time.Time // when it came to life
-	boot    uint64
-	spoken  bool // to, since the last heartbeat
-	payload wire.Writer
+	id     raftimpl.NodeID
+	listed bool // by SetNodes
+	alive  bool
+	// deadline is the tick at which silence means death.
+	deadline int
+	since    time.Time // when it came to life
+	boot     uint64
+	spoken   bool // to, since the last heartbeat
+	payload  wire.Writer
 }
 
-// Alive reports whether a node was heard from within an election timeout.
+// Alive reports whether a node was heard from within an election timeout, or sooner after a connection broke.
 func (h *Host) Alive(id raftimpl.NodeID) bool {
 	n := h.nodes.byID[id]
 	return id == h.config.Self || n != nil && n.alive
@@ -75,7 +76,7 @@ func (ns *nodes) get(id raftimpl.NodeID) *node {
 func (ns *nodes) tick() {
 	h := ns.host
 	for _, n := range ns.all {
-		if n.alive && h.ticks-n.heard >= h.core.ElectionTicks {
+		if n.alive && h.ticks >= n.deadline {
 			n.alive = false
 			h.tellGroups((*raftimpl.Replica).NodeDown, n.id)
 		}
@@ -98,12 +99,20 @@ func (ns *nodes) tick() {
 	})
 }
 
+// suspect gives a node whose connection broke just the time to reconnect and speak.
+// A process that has died closes its connections, so nobody waits out the timeout for it.
+func (ns *nodes) suspect(id raftimpl.NodeID) {
+	if n := ns.byID[id]; n != nil {
+		n.deadline = min(n.deadline, ns.host.ticks+3*heartbeatTicks/2)
+	}
+}
+
 // hear notes traffic from a node. A zero boot ID means that it carried none.
 func (ns *nodes) hear(id raftimpl.NodeID, boot uint64) {
 	h, n := ns.host, ns.get(id)
 	restarted := boot != 0 && n.boot != 0 && boot != n.boot
 	back := restarted || !n.alive
-	n.alive, n.heard = true, h.ticks
+	n.alive, n.deadline = true, h.ticks+h.core.ElectionTicks
 	if boot != 0 {
 		n.boot = boot
 	}
