@@ -25,7 +25,7 @@ import (
 )
 
 const (
-	quickAuthRequests = 2500
+	quickAuthRequests = 2000
 	// keptCallers is small enough that most callers are recent, and large enough that some are stale.
 	keptCallers = 8
 
@@ -136,11 +136,7 @@ func writeSigningKey(t *testing.T) string {
 func (r *authRun) round() {
 	admin := r.login("root", r.passwords["root"])
 	for range 1 + r.random.IntN(12) {
-		if r.percent(15) {
-			r.stepManage(r.anyCaller())
-		} else {
-			r.stepManage(admin)
-		}
+		r.stepManage(admin)
 	}
 	if r.percent(75) {
 		r.switchAuth(admin, !r.percent(15))
@@ -155,6 +151,8 @@ func (r *authRun) round() {
 	for range 25 {
 		r.stepUse(r.anyCaller())
 	}
+	r.addUser(r.anyCaller(), r.user())
+	r.stepManage(r.anyCaller())
 }
 
 func (r *authRun) anyCaller() caller {

@@ -21,8 +21,8 @@ import (
 const mostPermissions = 12
 
 func (r *authRun) user() string {
-	if r.percent(4) {
-		return ""
+	if r.percent(12) {
+		return oneOf(r.run, "", "nobody")
 	}
 	return oneOf(r.run, "root", "ann", "ann", "bob", "bob", "zoë")
 }
@@ -69,17 +69,17 @@ func (r *authRun) stepManage(c caller) {
 	switch n := r.random.IntN(100); {
 	case n < 12:
 		r.addUser(c, r.user())
-	case n < 15:
+	case n < 17:
 		change(pb.Auth_UserDelete_FullMethodName, &pb.AuthUserDeleteRequest{Name: r.user()})
-	case n < 22:
+	case n < 24:
 		r.changePassword(c, r.user())
-	case n < 40:
+	case n < 42:
 		change(pb.Auth_UserGrantRole_FullMethodName, &pb.AuthUserGrantRoleRequest{User: r.user(), Role: r.role()})
-	case n < 47:
+	case n < 51:
 		change(pb.Auth_UserRevokeRole_FullMethodName, &pb.AuthUserRevokeRoleRequest{Name: r.user(), Role: r.role()})
-	case n < 57:
+	case n < 60:
 		change(pb.Auth_RoleAdd_FullMethodName, &pb.AuthRoleAddRequest{Name: r.role()})
-	case n < 61:
+	case n < 63:
 		change(pb.Auth_RoleDelete_FullMethodName, &pb.AuthRoleDeleteRequest{Role: r.role()})
 	default:
 		r.changePermission(c, r.role())
@@ -95,6 +95,9 @@ func (r *authRun) password() string {
 
 // addUser and changePassword always leave root a way in.
 func (r *authRun) addUser(c caller, name string) {
+	if name == "nobody" { // who never exists
+		name = ""
+	}
 	request := &pb.AuthUserAddRequest{Name: name, Password: r.password()}
 	if r.percent(30) {
 		request.Options = &authpb.UserAddOptions{NoPassword: name != "root" && r.percent(30)}
@@ -229,17 +232,17 @@ func (r *authRun) stepUse(c caller) {
 
 func (r *authRun) useLease(c caller) {
 	switch n := r.random.IntN(100); {
-	case n < 25:
+	case n < 30:
 		r.call(c, pb.Lease_LeaseGrant_FullMethodName, &pb.LeaseGrantRequest{ID: r.lease(), TTL: longTTL}, false, nil)
-	case n < 40:
+	case n < 47:
 		r.call(c, pb.Lease_LeaseRevoke_FullMethodName, &pb.LeaseRevokeRequest{ID: r.lease()}, false, nil)
-	case n < 65:
+	case n < 72:
 		r.call(c, pb.Lease_LeaseTimeToLive_FullMethodName, &pb.LeaseTimeToLiveRequest{ID: r.lease(), Keys: r.percent(70)}, false, func(answer response) {
 			lease := answer.(*pb.LeaseTimeToLiveResponse)
 			lease.TTL = min(lease.TTL, 1)
 			slices.SortFunc(lease.Keys, slices.Compare)
 		})
-	case n < 80:
+	case n < 84:
 		r.call(c, pb.Lease_LeaseLeases_FullMethodName, &pb.LeaseLeasesRequest{}, false, func(answer response) {
 			slices.SortFunc(answer.(*pb.LeaseLeasesResponse).Leases, func(a, b *pb.LeaseStatus) int { return cmp.Compare(a.ID, b.ID) })
 		})
