@@ -4,6 +4,8 @@ import (
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	healthpb "google.golang.org/grpc/health/grpc_health_v1"
 
+	"github.com/hmetcd/hmetcd/compat/coordination/electionpb"
+	"github.com/hmetcd/hmetcd/compat/coordination/lockpb"
 	"github.com/hmetcd/hmetcd/compat/regionpb"
 	"github.com/hmetcd/hmetcd/etcdserver/auth"
 )
@@ -79,13 +81,13 @@ var rules = map[string]rule{
 	pb.Auth_RoleGrantPermission_FullMethodName:  forRoot,
 	pb.Auth_RoleRevokePermission_FullMethodName: forRoot,
 
-	"/v3lockpb.Lock/Lock":             forUsers,
-	"/v3lockpb.Lock/Unlock":           forUsers,
-	"/v3electionpb.Election/Campaign": forUsers,
-	"/v3electionpb.Election/Proclaim": forUsers,
-	"/v3electionpb.Election/Leader":   forUsers,
-	"/v3electionpb.Election/Observe":  forUsers,
-	"/v3electionpb.Election/Resign":   forUsers,
+	lockpb.Lock_Lock_FullMethodName:             forUsers,
+	lockpb.Lock_Unlock_FullMethodName:           forUsers,
+	electionpb.Election_Campaign_FullMethodName: forUsers,
+	electionpb.Election_Proclaim_FullMethodName: forUsers,
+	electionpb.Election_Leader_FullMethodName:   forUsers,
+	electionpb.Election_Observe_FullMethodName:  forUsers,
+	electionpb.Election_Resign_FullMethodName:   forUsers,
 
 	healthpb.Health_Check_FullMethodName: forAnyone,
 	healthpb.Health_List_FullMethodName:  forAnyone,

@@ -32,10 +32,3 @@ var (
 	ErrPermissionNotGranted = errors.New("the role does not have the permission")
 	ErrInvalidChange        = errors.New("the change would lock root out, or grants a range with no keys")
 )
-
-// Refusals lists the errors of Decide and of Rights. Their order is stored.
-var Refusals = []error{
-	ErrNoUser, ErrInvalidToken, ErrOldToken, ErrPermissionDenied, ErrNoPassword,
-	ErrNoRootUser, ErrNoRootRole, ErrUserExists, ErrUserNotFound, ErrNoRole, ErrRoleExists, ErrRoleNotFound,
-	ErrRoleNotGranted, ErrNoPermission, ErrPermissionNotGranted, ErrInvalidChange,
-}

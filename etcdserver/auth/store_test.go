@@ -187,8 +187,6 @@ func TestChangesLeaveOldStoresAloneAndSurviveTables(t *testing.T) {
 			if s = s.Apply(c); encoded(s) != encoded(old.Apply(through(t, c))) {
 				t.Fatalf("%v has another effect once encoded", req)
 			}
-		} else if !slices.Contains(Refusals, err) {
-			t.Fatalf("%v is not among the refusals", err)
 		}
 		if encoded(old) != was {
 			t.Fatalf("%v changed the store that it was decided on", req)

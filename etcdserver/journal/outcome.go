@@ -31,18 +31,22 @@ var (
 )
 
 // failures numbers the errors that an outcome can hold. The numbers are stored.
-var failures = append([]error{
+var failures = []error{
 	nil,
 	mvcc.ErrCompacted, mvcc.ErrFutureRevision, mvcc.ErrKeyNotFound, mvcc.ErrLeaseNotFound,
 	ErrLeaseExists, ErrLeaseTTLTooLarge, ErrNoSpace, ErrCorrupt, ErrTooManyRequests, ErrTooLarge,
 	ErrRetryTooOld, ErrRetryFromFuture, ErrRetryDiffers,
 	ErrMemberNotFound, ErrPeerURLExists, ErrTooManyLearners, ErrNotLearner, ErrLearnerNotReady, ErrNotEnoughStarted,
-}, auth.Refusals...)
+	auth.ErrNoUser, auth.ErrInvalidToken, auth.ErrOldToken, auth.ErrPermissionDenied, auth.ErrNoPassword,
+	auth.ErrNoRootUser, auth.ErrNoRootRole, auth.ErrUserExists, auth.ErrUserNotFound,
+	auth.ErrNoRole, auth.ErrRoleExists, auth.ErrRoleNotFound, auth.ErrRoleNotGranted,
+	auth.ErrNoPermission, auth.ErrPermissionNotGranted, auth.ErrInvalidChange,
+}
 
 // Outcome is what became of a request: enough to build its response again,
 // with the history of the keys, but not the response itself.
 type Outcome struct {
-	// Err is one of this package's refusals, or mvcc's, unwrapped.
+	// Err is one of this package's refusals, or mvcc's or auth's, unwrapped.
 	Err error
 	// Revision is the one that the request was evaluated against.
 	Revision mvcc.Revision

@@ -51,7 +51,7 @@ var requiredAuthOutcomes = map[string][]string{
 	"Authenticate": {
 		succeeded, "etcdserver: authentication is not enabled", "etcdserver: authentication failed, invalid user ID or password",
 	},
-	"AuthEnable":           {succeeded},
+	"AuthEnable":           {succeeded, "etcdserver: root user does not exist"},
 	"AuthDisable":          {succeeded},
 	"AuthStatus":           {succeeded},
 	"UserAdd":              {succeeded, denied, noUser, "etcdserver: user name already exists"},
@@ -112,6 +112,10 @@ func compareAuth(t *testing.T, members int, signed bool, required ...string) {
 			required = append(required, rpc+": "+kind)
 		}
 	}
+	for range 2 {
+		r.call(caller{}, pb.Auth_AuthEnable_FullMethodName, &pb.AuthEnableRequest{}, false, nil)
+		r.addUser(caller{}, "root")
+	}
 	for r.requests < requests || len(required) > 0 && r.requests < requests+spareRequests {
 		r.round()
 		required = slices.DeleteFunc(required, func(kind string) bool { return r.outcomes[kind] > 0 })
@@ -135,6 +139,7 @@ func writeSigningKey(t *testing.T) string {
 // round changes users and roles, and then tries what that allows.
 func (r *authRun) round() {
 	admin := r.login("root", r.passwords["root"])
+	r.fillLease(admin)
 	for range 1 + r.random.IntN(12) {
 		r.stepManage(admin)
 	}
@@ -150,6 +155,9 @@ func (r *authRun) round() {
 	}
 	for range 25 {
 		r.stepUse(r.anyCaller())
+	}
+	for range 3 {
+		r.useLease(r.anyCaller())
 	}
 	r.addUser(r.anyCaller(), r.user())
 	r.stepManage(r.anyCaller())

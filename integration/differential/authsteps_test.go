@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"encoding/base64"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -230,6 +229,13 @@ func (r *authRun) stepUse(c caller) {
 	}
 }
 
+// fillLease gives a lease a key, which others may have no right to.
+func (r *authRun) fillLease(c caller) {
+	id := r.lease()
+	r.call(c, pb.Lease_LeaseGrant_FullMethodName, &pb.LeaseGrantRequest{ID: id, TTL: longTTL}, false, nil)
+	r.call(c, pb.KV_Put_FullMethodName, &pb.PutRequest{Key: r.bound(), Lease: id}, false, nil)
+}
+
 func (r *authRun) useLease(c caller) {
 	switch n := r.random.IntN(100); {
 	case n < 30:
@@ -271,9 +277,10 @@ func (r *authRun) watch(c caller) {
 			return nil, fmt.Errorf("the stream ended: %w", err)
 		}
 		if created.Canceled {
-			_, text, _ := strings.Cut(created.CancelReason, "desc = ")
-			r.outcomes.note("Watch: " + text)
-			return nil, errors.New(fmt.Sprint(created.WatchId, created.Created, created.CancelReason))
+			if _, text, found := strings.Cut(created.CancelReason, "desc = "); found {
+				r.outcomes.note("Watch: " + text)
+			}
+			return nil, fmt.Errorf("watch %d, created %v: %s", created.WatchId, created.Created, created.CancelReason)
 		}
 		return created, nil
 	})
