@@ -28,7 +28,7 @@ const (
 	channelSteering
 	channelOutlast
 	channelIntroduction
-	_
+	channelShortage
 	channelHash
 )
 

@@ -47,7 +47,7 @@ func (c *core) repeatHolds() {
 // that it is done with them. Otherwise they go when their time is up.
 func (a access) hurryFloor(ctx context.Context) error {
 	view := a.journal.View()
-	floor := view.Compacted - 1
+	floor := view.Discardable()
 	if floor <= view.Floor {
 		return nil
 	}

@@ -37,8 +37,10 @@ type process struct {
 
 	stopping context.Context
 	stop     context.CancelFunc
-	failed   chan error
-	close    func() error
+	// chores are goroutines that end with stopping.
+	chores sync.WaitGroup
+	failed chan error
+	close  func() error
 }
 
 type greeter = func(ctx context.Context, request []byte) ([]byte, error)
@@ -161,6 +163,7 @@ func (p *process) Close() error { return p.close() }
 func (p *process) release() (err error) {
 	p.stop()
 	p.loop.Stop()
+	p.chores.Wait()
 	if p.transport != nil {
 		p.transport.Close()
 	}

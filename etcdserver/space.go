@@ -2,8 +2,22 @@ package etcdserver
 
 import (
 	"context"
+	"errors"
+	"slices"
 	"time"
+
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+
+	"github.com/hmetcd/hmetcd/etcdserver/journal"
+	"github.com/hmetcd/hmetcd/etcdserver/space"
+	"github.com/hmetcd/hmetcd/mvcc"
+	"github.com/hmetcd/hmetcd/mvcc/engine"
+	"github.com/hmetcd/hmetcd/raftimpl"
+	"github.com/hmetcd/hmetcd/raftimpl/wire"
 )
+
+// discardPatience bounds the wait for the local replicas to take a new floor.
+const discardPatience = 10 * time.Second
 
 // AutoCompaction says how much history to keep. At most one field is set; with neither, all is kept.
 type AutoCompaction struct {
@@ -12,16 +26,135 @@ type AutoCompaction struct {
 }
 
 // Space looks after a member's disk.
-type Space struct{ access access }
+type Space struct {
+	disk    memberDisk
+	steward *space.Steward
+	quota   int64
+}
 
 // newSpace is called before the loop runs.
-func newSpace(_ *process, a access, _ Config) *Space { return &Space{a} }
-
-// guardStore is called for a store, before its loop runs.
-func guardStore(*process, Config) {}
+func newSpace(p *process, a access, c Config) (s *Space, err error) {
+	s = &Space{disk: memberDisk{nodeDisk{p, a.regions}, a}, quota: c.QuotaBytes}
+	if s.steward, err = p.startSteward(s.disk); err != nil {
+		return nil, err
+	}
+	p.transport.Serve(channelShortage, s.disk.serveShortage)
+	if keep := c.AutoCompaction; keep.Period > 0 {
+		p.chores.Go(func() { space.KeepPeriod(p.stopping, keyHistory{a}, keep.Period, c.Logger) })
+	} else if keep.Revisions > 0 {
+		p.chores.Go(func() { space.KeepRevisions(p.stopping, keyHistory{a}, mvcc.Revision(keep.Revisions), c.Logger) })
+	}
+	return s, nil
+}
 
 // Defragment hurries the freeing of compacted history, and waits for it.
-func (s *Space) Defragment(context.Context) error { return nil }
+func (s *Space) Defragment(ctx context.Context) error {
+	p := s.disk.process
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(p.stopping, cancel)()
+	err := s.disk.Hurry(ctx)
+	if err == nil {
+		err = s.steward.Reclaim(ctx)
+	}
+	switch {
+	case p.stopping.Err() != nil:
+		return ErrStopped
+	case errors.Is(err, engine.ErrNoRoom):
+		return ErrNoSpace
+	}
+	return err
+}
 
 // Limit is the logical size at which writes would be refused: the quota, or else what the disk has room for.
-func (s *Space) Limit() int64 { return 0 }
+func (s *Space) Limit() int64 {
+	if s.quota > 0 {
+		return s.quota
+	}
+	// Each byte needs room for its copy too.
+	return s.disk.access.journal.View().Size() + max(s.steward.Headroom(), 0)/2
+}
+
+// Spare is the bytes that temporary files in the data directory can take without raising NOSPACE.
+func (s *Space) Spare() int64 { return max(s.steward.Headroom(), 0) }
+
+// memberDisk is a member's space.Node.
+type memberDisk struct {
+	nodeDisk
+	access access
+}
+
+func (d memberDisk) Survey(thorough bool) (space.Survey, error) {
+	v, err := d.nodeDisk.Survey(thorough)
+	view := d.access.journal.View()
+	v.Discardable, v.Pending = max(v.Discardable, view.Discardable()), view.Ledger.Tail.Memory()
+	return v, err
+}
+
+// ShrinkLog has the journal's log cut too, since that can pin much of the WAL.
+func (d memberDisk) ShrinkLog() {
+	d.nodeDisk.ShrinkLog()
+	d.process.loop.Post(func() { d.access.journal.Checkpoint(d.nodeDisk.ShrinkLog) })
+}
+
+// Hurry returns once the store may discard all that the cluster has given up.
+func (d memberDisk) Hurry(ctx context.Context) error {
+	a := d.access
+	if a.leadership.Load().Leader == 0 {
+		return nil
+	}
+	if err := a.hurryFloor(ctx); err != nil {
+		return err
+	}
+	floor := a.journal.View().Floor
+	brief, cancel := context.WithTimeout(ctx, discardPatience)
+	defer cancel()
+	// A replica that lags, or is being sent to another node, may outlast the wait.
+	_ = a.await(brief, func() bool {
+		v, err := d.nodeDisk.Survey(false)
+		if err != nil || !v.Any || mvcc.Revision(v.Reclaimable.Discard) >= floor {
+			return true
+		}
+		a.env.Loop.Post(a.env.Keeper.Hurry)
+		return false
+	})
+	return ctx.Err()
+}
+
+func (d memberDisk) Alarm(ctx context.Context) error { return d.alarmFor(ctx, d.access.env.Self) }
+
+func (d memberDisk) alarmFor(ctx context.Context, node raftimpl.NodeID) error {
+	if slices.Contains(d.access.journal.View().Alarms, journal.Alarm{Member: node, Type: pb.AlarmType_NOSPACE}) {
+		return nil
+	}
+	_, _, err := d.access.write(ctx, &pb.AlarmRequest{Action: pb.AlarmRequest_ACTIVATE, MemberID: uint64(node), Alarm: pb.AlarmType_NOSPACE})
+	return err
+}
+
+// serveShortage does for a store what it has no journal for.
+func (d memberDisk) serveShortage(ctx context.Context, request []byte) ([]byte, error) {
+	r := wire.NewReader(request)
+	store, alarm := raftimpl.NodeID(r.Uint()), r.Bool()
+	if err := r.Finish(); err != nil {
+		return nil, err
+	}
+	if alarm {
+		return nil, d.alarmFor(ctx, store)
+	}
+	return nil, d.access.hurryFloor(ctx)
+}
+
+// keyHistory is a member's space.History.
+type keyHistory struct{ access access }
+
+func (h keyHistory) Bounds() (compacted, latest mvcc.Revision) {
+	view := h.access.journal.View()
+	return view.Compacted, view.Revision
+}
+
+func (h keyHistory) Leads() bool { return h.access.leadership.Load().Leader == h.access.env.Self }
+
+func (h keyHistory) Compact(ctx context.Context, rev mvcc.Revision) error {
+	_, _, err := h.access.write(ctx, &pb.CompactionRequest{Revision: int64(rev)})
+	return err
+}

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync/atomic"
 
 	"github.com/hmetcd/hmetcd/etcdserver/datadir"
 	"github.com/hmetcd/hmetcd/multiregion"
@@ -44,10 +45,17 @@ func StartStore(ctx context.Context, c Config, join func(context.Context) (datad
 	if s.process, err = openProcess(c, identify, greet); err != nil {
 		return nil, err
 	}
-	if s.regions, err = openStoreNode(s.env, s.meet); err != nil {
+	var known atomic.Pointer[[]multiregion.Address]
+	s.regions, err = openStoreNode(s.env, func(nodes []multiregion.Address) {
+		known.Store(&nodes)
+		s.meet(nodes)
+	})
+	if err == nil {
+		_, err = s.startSteward(storeDisk{nodeDisk{s.process, s.regions}, &known})
+	}
+	if err != nil {
 		return nil, cmp.Or(err, s.Close())
 	}
-	guardStore(s.process, c)
 	s.run()
 	return s, nil
 }

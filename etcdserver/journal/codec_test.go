@@ -31,7 +31,7 @@ func randomEffect(r *rand.Rand) Effect {
 		nil,
 		Renew{mvcc.LeaseID(r.IntN(3) + 1), r.Int64N(99)},
 		Revoke{4},
-		Compact{mvcc.Revision(r.IntN(99)), r.Int64N(99)},
+		Compact{mvcc.Revision(r.IntN(99)), r.Int64N(99), r.IntN(2) == 0},
 		Discard{mvcc.Revision(r.IntN(99))},
 		Forget{r.Int64N(50)},
 		SetAlarm{Alarm{node, pb.AlarmType(1 + r.IntN(2))}, r.IntN(3) > 0},

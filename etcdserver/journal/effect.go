@@ -40,7 +40,7 @@ func decodeEffect(r *wire.Reader) Effect {
 	case effectRevoke:
 		return Revoke{mvcc.LeaseID(r.Int())}
 	case effectCompact:
-		return Compact{mvcc.DecodeRevision(r), r.Int()}
+		return Compact{mvcc.DecodeRevision(r), r.Int(), r.Bool()}
 	case effectDiscard:
 		return Discard{mvcc.DecodeRevision(r)}
 	case effectForget:
@@ -91,14 +91,17 @@ func (e Revoke) encode(w *wire.Writer) {
 type Compact struct {
 	Revision mvcc.Revision
 	Freed    int64
+	// Bulky says that the change at Revision replaced too much to keep for the sake of its prev_kv.
+	Bulky bool
 }
 
-func (e Compact) apply(s *State) { s.Compacted, s.freed = e.Revision, e.Freed }
+func (e Compact) apply(s *State) { s.Compacted, s.freed, s.bulky = e.Revision, e.Freed, e.Bulky }
 
 func (e Compact) encode(w *wire.Writer) {
 	w.Byte(effectCompact)
 	e.Revision.Encode(w)
 	w.Int(e.Freed)
+	w.Bool(e.Bulky)
 }
 
 // Discard gives up the versions that only a read below Floor could see.

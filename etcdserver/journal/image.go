@@ -65,7 +65,7 @@ func (img image) encode() (chunks [][]byte) {
 	for _, n := range []int64{int64(s.Revision), s.written, s.garbage} {
 		w.Int(n)
 	}
-	for _, e := range []Effect{Compact{s.Compacted, s.freed}, Discard{s.Floor}, Forget{s.History.horizon}, ChangeAuth{s.Auth.Whole()}} {
+	for _, e := range []Effect{Compact{s.Compacted, s.freed, s.bulky}, Discard{s.Floor}, Forget{s.History.horizon}, ChangeAuth{s.Auth.Whole()}} {
 		e.encode(part(partEffect))
 	}
 	for _, m := range s.Members {

@@ -185,9 +185,6 @@ func (j *Journal) applied(b *application) {
 
 	j.archive.keepIndex(b.pagesAreFull, view.Floor)
 	if j.archive.wantsCheckpoint(b.entries) {
-		j.archive.checkpoint(j.image.clone(), func() {
-			j.group.Durable(view.Applied.Index)
-			j.env.Logger.Info("trimmed the journal", "index", view.Applied.Index)
-		})
+		j.checkpoint(func() {})
 	}
 }

@@ -59,7 +59,7 @@ func (s *Seed) compact() {
 		state.Revision = s.compacted
 		s.index.Append(mvcc.Change{Revision: s.compacted}, state.garbage)
 	}
-	Compact{s.compacted, state.garbage}.apply(state)
+	Compact{Revision: s.compacted, Freed: state.garbage}.apply(state)
 	Discard{s.compacted - 1}.apply(state)
 }
 

@@ -28,6 +28,17 @@ type Summary struct {
 	// Logical bytes since the first revision: of all versions, of those that
 	// a compaction at Revision would free, and of those that one has freed.
 	written, garbage, freed int64
+	// bulky is that of the last Compact.
+	bulky bool
+}
+
+// Discardable is where the floor is going. As a rule that is one below the
+// compaction point, where an event at that point finds its previous value.
+func (s *Summary) Discardable() mvcc.Revision {
+	if s.bulky {
+		return s.Compacted
+	}
+	return s.Compacted - 1
 }
 
 // Size is the logical bytes of the versions not yet compacted, in the tail or in regions.

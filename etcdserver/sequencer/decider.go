@@ -169,7 +169,7 @@ func (d *decider) evaluate(t *task) journal.Record {
 	case *pb.TxnRequest:
 		return d.txn(t, req)
 	case *pb.CompactionRequest:
-		return d.compact(mvcc.Revision(req.Revision), t.freed)
+		return d.compact(mvcc.Revision(req.Revision), t)
 	case *pb.LeaseGrantRequest:
 		return d.grant(t, req)
 	default:
@@ -218,14 +218,14 @@ func (d *decider) txn(t *task, req *pb.TxnRequest) journal.Record {
 	return journal.Record{Outcome: journal.Outcome{Err: err, Branches: branches}, Writes: writes}
 }
 
-func (d *decider) compact(rev mvcc.Revision, freed int64) journal.Record {
+func (d *decider) compact(rev mvcc.Revision, t *task) journal.Record {
 	switch {
 	case rev <= d.state.Compacted:
 		return refuse(mvcc.ErrCompacted)
 	case rev > d.state.Revision:
 		return refuse(mvcc.ErrFutureRevision)
 	}
-	return journal.Record{Effect: journal.Compact{Revision: rev, Freed: freed}}
+	return journal.Record{Effect: journal.Compact{Revision: rev, Freed: t.freed, Bulky: t.freed-t.freedBelow > bulkyBytes}}
 }
 
 func (d *decider) grant(t *task, req *pb.LeaseGrantRequest) journal.Record {

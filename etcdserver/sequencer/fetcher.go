@@ -25,8 +25,8 @@ type fetch struct {
 	reads mvcc.ReadSet
 	at    mvcc.Revision
 	keys  *mvcc.Fetched
-	// freed is the change index's Garbage at a compaction's revision.
-	freed int64
+	// freed is the change index's Garbage at a compaction's revision, and freedBelow at the one before.
+	freed, freedBelow int64
 	// storeURLs are the peer URLs that no member may take.
 	storeURLs []string
 	// caughtUp says that the learner to be promoted has nearly all of the journal.
@@ -151,9 +151,9 @@ func (t *task) read(view *journal.View, reader mvcc.Reader, alone bool) (err err
 		t.keys, err = t.reads.Fetch(reader, t.at)
 	case *pb.CompactionRequest:
 		if rev := mvcc.Revision(body.Revision); rev > max(view.Compacted, mvcc.FirstRevision) && rev <= t.at {
-			err = view.Index.Read(rev, func(c mvcc.IndexedChange) bool {
-				t.freed = c.Garbage
-				return false
+			err = view.Index.Read(rev-1, func(c mvcc.IndexedChange) bool {
+				t.freedBelow, t.freed = t.freed, c.Garbage
+				return c.Revision < rev
 			})
 		}
 	}

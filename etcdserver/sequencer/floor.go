@@ -12,6 +12,9 @@ import (
 const (
 	// keepCompacted is the longest that an outcome stays in the history.
 	keepCompacted = journal.HistoryWindow + clockSkew + forgetStep
+	// bulkyBytes is the most that is kept of what the change at a compaction point replaced. A
+	// deletion of most keys is often the last change before the compaction that should free them.
+	bulkyBytes = 1 << 20
 	// holdLife is how long a hold outlasts the member that stops repeating it.
 	holdLife = 30 * time.Second
 )
@@ -67,8 +70,7 @@ func (f *floors) note(now time.Time, s *journal.Summary) {
 	for len(f.waiting) > 0 && f.waiting[0].floor <= s.Floor {
 		f.waiting = f.waiting[1:]
 	}
-	// An event at the compaction point finds its previous value one below.
-	if floor := s.Compacted - 1; floor > s.Floor && (len(f.waiting) == 0 || floor > f.waiting[len(f.waiting)-1].floor) {
+	if floor := s.Discardable(); floor > s.Floor && (len(f.waiting) == 0 || floor > f.waiting[len(f.waiting)-1].floor) {
 		f.waiting = append(f.waiting, floorSince{floor, now})
 	}
 }
@@ -83,7 +85,7 @@ func (f *floors) highest(now time.Time, s *journal.State) (floor mvcc.Revision) 
 	}
 	// An application may repeat its request when no member has it under way.
 	if repeatable, _ := s.History.Retries(); repeatable == 0 {
-		floor = max(floor, min(f.unused, s.Compacted-1))
+		floor = max(floor, min(f.unused, s.Discardable()))
 	}
 	for _, hold := range f.holds {
 		if now.Sub(hold.since) < holdLife {

@@ -7,25 +7,39 @@ import (
 	"log/slog"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"github.com/dgraph-io/badger/v4"
 	"github.com/dgraph-io/badger/v4/options"
 )
 
-const memtableBytes = 16 << 20
+const (
+	memtableBytes = 16 << 20
+	tableBytes    = 4 << 20
+	// levelZeroTables is how many call for a merge into the next level.
+	levelZeroTables = 5
+)
 
 // Badger is the Engine on disk. docs/storage.md explains the hazards that shape it.
 type Badger struct {
-	db  *badger.DB
-	dir string
+	db     *badger.DB
+	dir    string
+	logger *badgerLogger
 
 	// Every call holds inUse for reading, and Close takes it for good: Badger
 	// unmaps its files under any reader that is left.
 	inUse     sync.RWMutex
 	closeOnce sync.Once
+	// closing ends the calls that could hold inUse for long.
+	closing context.Context
+	close   context.CancelFunc
 
 	writer  writer
 	durable durability
+
+	reclaiming        sync.Mutex
+	discard, erasures atomic.Uint64
+	patience          atomic.Pointer[context.Context]
 }
 
 var _ Engine = (*Badger)(nil)
@@ -41,7 +55,8 @@ func OpenBadger(dir string, logger *slog.Logger) (*Badger, error) {
 }
 
 func openBadger(dir string, logger *slog.Logger) (*Badger, error) {
-	o := badgerOptions(dir, logger)
+	b := &Badger{dir: dir, logger: &badgerLogger{logger: logger}}
+	o := badgerOptions(dir, b.logger)
 	if err := prepareDirectory(o); err != nil {
 		return nil, err
 	}
@@ -49,20 +64,21 @@ func openBadger(dir string, logger *slog.Logger) (*Badger, error) {
 	if err != nil {
 		return nil, err
 	}
-	b := &Badger{db: db, dir: dir}
+	b.db = db
+	b.closing, b.close = context.WithCancel(context.Background())
 	b.Discard(0)
 	flushed := newestMarker(db)
 	b.durable.flushed.Store(uint64(flushed))
-	b.writer = writer{request: request{db: db, committed: flushed}, blobs: map[string]ownedBlob{}}
+	b.writer = writer{request: request{db: db, committed: max(flushed, Ticket(touchStamp))}, blobs: map[string]ownedBlob{}}
 	if err := b.writer.loadBlobs(); err != nil {
 		return nil, errors.Join(err, db.Close())
 	}
 	return b, nil
 }
 
-func badgerOptions(dir string, logger *slog.Logger) badger.Options {
+func badgerOptions(dir string, logger badger.Logger) badger.Options {
 	o := badger.DefaultOptions(dir)
-	o.Logger = badgerLogger{logger}
+	o.Logger = logger
 	o.BypassLockGuard = true
 	o.MetricsEnabled = false
 	o.DetectConflicts = false
@@ -81,26 +97,34 @@ func badgerOptions(dir string, logger *slog.Logger) badger.Options {
 	o.NumMemtables = 2
 	o.NumCompactors = 2
 	// A table is built on the heap, in twice its size, and many at once.
-	o.BaseTableSize = 4 << 20
+	o.BaseTableSize = tableBytes
 	o.TableSizeMultiplier = 1
 	o.BaseLevelSize = 64 << 20
 	// Badger merges any four idle tables of level 0, and drops their deletions
 	// if the lower levels are empty, even while older tables are on their way
 	// there. Room for only three more rules that out.
-	o.NumLevelZeroTables = 5
+	o.NumLevelZeroTables = levelZeroTables
 	o.NumLevelZeroTablesStall = o.NumLevelZeroTables + 3
 	return o
 }
 
 // Discard implements Engine.
-func (b *Badger) Discard(v Version) { b.db.SetDiscardTs(uint64(stampOf(v))) }
+func (b *Badger) Discard(v Version) {
+	b.db.SetDiscardTs(uint64(stampOf(v)))
+	b.discard.Store(uint64(v))
+}
 
-// Close implements Engine. It waits for calls in progress.
+// Close implements Engine. It waits for calls in progress. On a full disk it
+// cannot flush, and leaves the files open for the end of the process to close.
 func (b *Badger) Close() error {
 	err := ErrClosed
 	b.closeOnce.Do(func() {
+		b.close()
 		b.inUse.Lock()
-		if err = b.db.Close(); err != nil {
+		if err = checkRoom(b.dir); !errors.Is(err, ErrNoRoom) {
+			err = b.db.Close()
+		}
+		if err != nil {
 			err = fmt.Errorf("closing the store in %s: %w", b.dir, err)
 		}
 	})
@@ -108,14 +132,24 @@ func (b *Badger) Close() error {
 }
 
 // badgerLogger demotes Badger's information, which means little to an operator.
-type badgerLogger struct{ logger *slog.Logger }
+type badgerLogger struct {
+	logger *slog.Logger
+	// beforeMerge belongs to the goroutine that calls Flatten.
+	beforeMerge func()
+}
 
-func (l badgerLogger) Errorf(format string, args ...any)   { l.log(slog.LevelError, format, args) }
-func (l badgerLogger) Warningf(format string, args ...any) { l.log(slog.LevelWarn, format, args) }
-func (l badgerLogger) Infof(format string, args ...any)    { l.log(slog.LevelDebug, format, args) }
-func (l badgerLogger) Debugf(string, ...any)               {}
+func (l *badgerLogger) Errorf(format string, args ...any)   { l.log(slog.LevelError, format, args) }
+func (l *badgerLogger) Warningf(format string, args ...any) { l.log(slog.LevelWarn, format, args) }
+func (l *badgerLogger) Debugf(string, ...any)               {}
 
-func (l badgerLogger) log(level slog.Level, format string, args []any) {
+func (l *badgerLogger) Infof(format string, args ...any) {
+	if format == mergeAnnouncement && l.beforeMerge != nil {
+		l.beforeMerge()
+	}
+	l.log(slog.LevelDebug, format, args)
+}
+
+func (l *badgerLogger) log(level slog.Level, format string, args []any) {
 	if ctx := context.Background(); l.logger.Enabled(ctx, level) {
 		l.logger.Log(ctx, level, "badger", "detail", strings.TrimSpace(fmt.Sprintf(format, args...)))
 	}

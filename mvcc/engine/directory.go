@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -32,7 +33,7 @@ func prepareDirectory(o badger.Options) error {
 			}
 		}
 	}
-	return syncDirectory(filepath.Dir(filepath.Clean(o.Dir)))
+	return cmp.Or(checkRoom(o.Dir), syncDirectory(filepath.Dir(filepath.Clean(o.Dir))))
 }
 
 // checkTables finds the damage that Badger would not report. Without a manifest

@@ -8,6 +8,8 @@ import (
 var (
 	// ErrDamaged is in every error that stored bytes caused.
 	ErrDamaged = errors.New("the data is damaged; check the disk, then replace this node or restore it from a snapshot")
+	// ErrNoRoom refuses a write that the disk could not take. Nothing of it was written.
+	ErrNoRoom = errors.New("the disk is full; free some space on it, or enlarge it")
 	// ErrClosed is what an engine answers once Close has begun.
 	ErrClosed = errors.New("the storage engine is closed")
 )

@@ -101,6 +101,9 @@ func (b *Badger) Flush() error {
 	if d.flushed.Load() >= target {
 		return nil
 	}
+	if err := b.awaitRoom(); err != nil {
+		return err
+	}
 	d.flushing.Lock()
 	defer d.flushing.Unlock()
 	deadline := time.Now().Add(flushTimeout)

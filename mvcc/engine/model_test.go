@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"log/slog"
 	"maps"
-	"math"
 	"math/rand/v2"
 	"slices"
 	"testing"
@@ -37,16 +36,10 @@ func write(t testing.TB, e Engine, entries ...Entry) Ticket {
 	return ticket
 }
 
-// compact makes Badger drop all that it may. Flatten merges levels, so it does
-// nothing until level 0 has spilled into a second.
+// compact makes Badger drop all that it may.
 func compact(t testing.TB, b *Badger) {
 	t.Helper()
-	for merged := false; !merged; {
-		merged = len(b.db.Tables()) > b.db.Levels()[0].NumTables
-		write(t, b, Entry{Space: math.MaxUint64, Key: []byte("last")})
-		check(t, b.Flush())
-		check(t, b.db.Flatten(1))
-	}
+	check(t, b.Reclaim(t.Context()))
 }
 
 func noise(seed, size int) []byte {

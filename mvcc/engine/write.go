@@ -28,6 +28,9 @@ func (b *Badger) Write(entries []Entry) (Ticket, error) {
 		return 0, ErrClosed
 	}
 	defer b.inUse.RUnlock()
+	if err := b.awaitRoom(); err != nil {
+		return 0, err
+	}
 	w := &b.writer
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -96,6 +99,9 @@ func (b *Badger) Erase(r Range, limit int) (resume []byte, err error) {
 		return nil, ErrClosed
 	}
 	defer b.inUse.RUnlock()
+	if err := b.awaitRoom(); err != nil {
+		return nil, err
+	}
 	var found []doomed
 	// Deletions count, to bound the work, but not those of the first key,
 	// which an earlier call may have left there.
@@ -126,6 +132,7 @@ func (b *Badger) Erase(r Range, limit int) (resume []byte, err error) {
 	})
 	if err == nil && len(found) > 0 {
 		err = b.writer.erase(found)
+		b.erasures.Add(1)
 	}
 	if err != nil {
 		return nil, err

@@ -24,6 +24,8 @@ type storage struct {
 	updates []wal.Update
 	// writing stays set after a failure, so nothing more is ever acknowledged.
 	writing bool
+	// shrink asks the next write to shrink the WAL.
+	shrink bool
 }
 
 // dormantLog is the log of a replica that is not running.
@@ -80,6 +82,12 @@ func (h *Host) DropLog(id wal.LogID) {
 	}
 }
 
+// ShrinkLogs has the WAL give back the disk that it does not need now.
+func (h *Host) ShrinkLogs() {
+	h.storage.shrink = true
+	h.sendSoon()
+}
+
 func (h *Host) running(id wal.LogID) *Group {
 	if g := h.groups[id.Group]; g != nil && g.id == id {
 		return g
@@ -114,19 +122,26 @@ func (s *storage) maybeWrite() {
 		}
 		updates, groups = append(updates, update), append(groups, g)
 	})
-	if len(updates) > 0 {
+	if len(updates) > 0 || s.shrink {
 		s.write(updates, groups)
 	}
 }
 
 func (s *storage) write(updates []wal.Update, groups []*Group) {
-	s.updates, s.writing = nil, true
+	shrink, live := s.shrink, int64(0)
+	if shrink {
+		for _, g := range s.host.groups {
+			live += g.replica.LogBytes()
+		}
+	}
+	s.updates, s.writing, s.shrink = nil, true, false
 	var err error
 	var stragglers []wal.LogID
 	s.host.config.Loop.Go(func() {
-		if err = s.wal.Write(updates); err == nil {
-			stragglers = s.wal.Stragglers()
+		if err = s.wal.Write(updates); err == nil && shrink {
+			err = s.wal.Shrink(live)
 		}
+		stragglers = s.wal.Stragglers()
 	}, func() {
 		if err != nil {
 			s.host.config.Fail(fmt.Errorf("writing the Raft log: %w", err))

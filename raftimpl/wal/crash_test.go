@@ -124,6 +124,12 @@ func (c *crashRun) live() {
 			c.wantKilledOrNil(w.Close())
 			return
 		}
+		if r.IntN(20) == 0 {
+			if err := w.Shrink(0); err != nil {
+				c.wantKilledOrNil(err)
+				return
+			}
+		}
 		updates := m.copies(w.Stragglers())
 		c.copied += len(updates)
 		updates = append(updates, m.randomUpdates(r)...)

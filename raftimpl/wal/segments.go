@@ -44,6 +44,7 @@ type segments struct {
 	fileBytes  int64     // its size, with whatever lies behind the frames
 	endedBytes int64     // the lengths of all the others
 	spares     []string
+	frugal     bool // no spares are kept
 }
 
 func (s *segments) last() *segment { return &s.list[len(s.list)-1] }
@@ -68,6 +69,11 @@ func (s *segments) zerosAfter(end int64) int64 {
 // in an earlier one, so they go strictly from the front.
 func (s *segments) tidy(needed func(segment uint64) bool) error {
 	full := s.last().length >= s.segmentBytes
+	s.frugal = s.frugal && !full
+	return s.turn(full, needed)
+}
+
+func (s *segments) turn(full bool, needed func(segment uint64) bool) error {
 	if full {
 		s.endedBytes += s.last().length
 		if err := s.start(s.last().number + 1); err != nil {
@@ -96,7 +102,7 @@ func (s *segments) tidy(needed func(segment uint64) bool) error {
 }
 
 func (s *segments) retire(old segment) error {
-	if len(s.spares) >= maxSpares || old.length > 2*s.segmentBytes {
+	if s.frugal || len(s.spares) >= maxSpares || old.length > 2*s.segmentBytes {
 		return s.dir.Remove(old.name())
 	}
 	spare := fileName(old.number, spareSuffix)

@@ -8,6 +8,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"math"
 
 	"github.com/hmetcd/hmetcd/raftimpl"
 	"github.com/hmetcd/hmetcd/raftimpl/disk"
@@ -67,6 +68,8 @@ type WAL struct {
 	ledger   ledger
 	frame    frameWriter
 	failure  error
+	// unwanted is the last segment that Shrink has asked to be rid of.
+	unwanted uint64
 }
 
 // Open returns the logs in dir, all of them durable, or starts a WAL if there
@@ -124,6 +127,9 @@ func (w *WAL) Stragglers() []LogID {
 	s := w.segments
 	if w.failure != nil || len(s.list) == 1 {
 		return nil
+	}
+	if s.list[0].number <= w.unwanted {
+		return w.ledger.stragglers(s.list[0].number, math.MaxInt64)
 	}
 	// The newest segments are left to the logs' own trimming.
 	return w.ledger.stragglers(s.list[0].number, s.endedBytes-2*s.segmentBytes)

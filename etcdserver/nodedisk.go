@@ -1,0 +1,82 @@
+package etcdserver
+
+import (
+	"context"
+	"errors"
+	"sync/atomic"
+
+	"github.com/hmetcd/hmetcd/etcdserver/space"
+	"github.com/hmetcd/hmetcd/multiregion"
+	"github.com/hmetcd/hmetcd/mvcc/engine"
+	"github.com/hmetcd/hmetcd/raftimpl/wire"
+)
+
+// startSteward is called before the loop runs, and the steward starts with that.
+func (p *process) startSteward(node space.Node) (*space.Steward, error) {
+	steward, err := space.NewSteward(node, p.env.Logger)
+	if err != nil {
+		return nil, err
+	}
+	// A node that waits still serves reads, and can raise the alarm.
+	p.engine.WaitForRoom(p.stopping)
+	p.loop.Post(func() { p.chores.Go(func() { steward.Run(p.stopping) }) })
+	return steward, nil
+}
+
+// nodeDisk is the part of a space.Node that members and stores share.
+type nodeDisk struct {
+	process *process
+	regions *multiregion.Node
+}
+
+func (d nodeDisk) Survey(thorough bool) (v space.Survey, err error) {
+	p := d.process
+	v.Holdings = d.regions.Holdings()
+	v.Discardable = v.Compacted - 1
+	if v.Footprint, err = p.engine.Footprint(); err != nil {
+		return v, err
+	}
+	if thorough {
+		allocated, err := p.engine.Allocated()
+		if err != nil {
+			return v, err
+		}
+		v.Unfinished = max(allocated-v.Tables, 0)
+	}
+	if v.Room, err = engine.Room(p.dir.Store()); err == nil {
+		v.LogRoom, err = engine.Room(p.dir.WAL())
+	}
+	return v, err
+}
+
+func (d nodeDisk) Reclaim(ctx context.Context) error { return d.process.engine.Reclaim(ctx) }
+
+func (d nodeDisk) ShrinkLog() { d.process.loop.Post(d.process.env.Host.ShrinkLogs) }
+
+// storeDisk is a store's space.Node. It asks a member for what needs the journal.
+type storeDisk struct {
+	nodeDisk
+	nodes *atomic.Pointer[[]multiregion.Address]
+}
+
+func (d storeDisk) Hurry(ctx context.Context) error { return d.ask(ctx, false) }
+func (d storeDisk) Alarm(ctx context.Context) error { return d.ask(ctx, true) }
+
+// ask tries each node, since a store does not know which are members.
+func (d storeDisk) ask(ctx context.Context, alarm bool) error {
+	env := d.process.env
+	var request wire.Writer
+	request.Uint(uint64(env.Self))
+	request.Bool(alarm)
+	err := errors.New("no member has been in touch yet")
+	if nodes := d.nodes.Load(); nodes != nil {
+		for _, node := range *nodes {
+			brief, cancel := context.WithTimeout(ctx, requestTimeout(env))
+			_, err = env.Network.Call(brief, node.ID, channelShortage, request)
+			if cancel(); err == nil {
+				break
+			}
+		}
+	}
+	return err
+}

@@ -1,0 +1,207 @@
+// Package space decides when a node's disk is too full for more writes, when
+// its store is worth rewriting, and when history is due for compaction. It
+// knows nothing of Raft, and of the cluster only what it can ask for.
+package space
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/hmetcd/hmetcd/mvcc/engine"
+)
+
+const (
+	// The pause between two looks is what the fastest writers need to use up the headroom.
+	fastestBytesPerSecond = 1 << 30
+	shortestPause         = 20 * time.Millisecond
+	longestPause          = time.Second
+	// shortagePause separates the looks at a disk that is short already.
+	shortagePause = 200 * time.Millisecond
+	// grace is the logical bytes that a disk which is short may take while space is
+	// coming back, so that an alarm which is disarmed right after a compaction stays off.
+	grace = 16 << 20
+	// aftermath is how long the WAL takes to follow the store.
+	aftermath = 2 * time.Second
+)
+
+// Node is what a Steward looks after. Its methods may block.
+type Node interface {
+	// Survey measures the node. Unless it is thorough it may overstate a shortage.
+	Survey(thorough bool) (Survey, error)
+	// Reclaim frees all that the node may discard.
+	Reclaim(context.Context) error
+	// ShrinkLog starts to free what the WAL does not need.
+	ShrinkLog()
+	// Hurry asks the cluster to give up compacted history now.
+	Hurry(context.Context) error
+	// Alarm raises NOSPACE, unless it is raised already.
+	Alarm(context.Context) error
+}
+
+// Steward looks after one node's disk.
+type Steward struct {
+	node     Node
+	log      *slog.Logger
+	headroom atomic.Int64
+	// orders are for the goroutine that reclaims, which sends each its outcome.
+	orders chan chan error
+	last   atomic.Pointer[pass]
+
+	// These belong to the goroutine that looks.
+	seen      engine.Reclaimable
+	shrinkAt  time.Time
+	graceFrom int64 // the least that the node has held since it last had no need of grace
+	short     bool
+}
+
+// NewSteward takes a first look, so that Headroom is known.
+func NewSteward(node Node, log *slog.Logger) (*Steward, error) {
+	s := &Steward{node: node, log: log, orders: make(chan chan error)}
+	s.last.Store(&pass{ended: time.Now(), first: true})
+	v, err := s.survey()
+	s.graceFrom = v.Bytes + v.Pending
+	return s, err
+}
+
+// Headroom is the bytes of disk that may still be used before NOSPACE. It can be negative.
+func (s *Steward) Headroom() int64 { return s.headroom.Load() }
+
+// Run works until ctx ends.
+func (s *Steward) Run(ctx context.Context) {
+	var reclaiming sync.WaitGroup
+	defer reclaiming.Wait()
+	reclaiming.Go(func() { s.serveOrders(ctx) })
+	for {
+		pause, err := s.look(ctx)
+		if err != nil && ctx.Err() == nil {
+			s.log.Warn("cannot look after the disk", "cause", err)
+			pause = longestPause
+		}
+		if !sleep(ctx, pause) {
+			return
+		}
+	}
+}
+
+func (s *Steward) survey() (Survey, error) {
+	v, err := s.node.Survey(false)
+	if err == nil && v.headroom() < 0 {
+		v, err = s.node.Survey(true)
+	}
+	if err == nil {
+		s.headroom.Store(v.headroom())
+	}
+	return v, err
+}
+
+func (s *Steward) look(ctx context.Context) (pause time.Duration, err error) {
+	began, last := time.Now(), s.last.Load()
+	v, err := s.survey()
+	if err != nil {
+		return 0, err
+	}
+	headroom := v.headroom()
+	pause = min(max(time.Duration(float64(headroom)/fastestBytesPerSecond*float64(time.Second)), shortestPause), longestPause)
+	if headroom < 0 {
+		pause = max(shortagePause, 10*time.Since(began))
+	}
+
+	// Logs are cut a little after their entries are flushed, so the WAL waits for things to be still.
+	if v.Reclaimable != s.seen {
+		s.shrinkAt = began.Add(aftermath)
+	} else if !s.shrinkAt.IsZero() && began.After(s.shrinkAt) && v.settled() {
+		s.shrinkAt = time.Time{}
+		s.node.ShrinkLog()
+	}
+	erasing := v.Reclaimable.Erasures != s.seen.Erasures
+	s.seen = v.Reclaimable
+	if !erasing && v.canReclaim() && last.isDue(v, began) || headroom < 0 && !v.settled() {
+		select {
+		case s.orders <- make(chan error, 1):
+		default:
+		}
+	}
+
+	held := v.Bytes + v.Pending
+	if headroom < 0 && last.promisesRoom(v, began) && held < s.graceFrom+grace {
+		s.graceFrom = min(s.graceFrom, held)
+		return pause, nil
+	}
+	s.graceFrom = held
+	if s.noteShortage(v); !s.short {
+		return pause, nil
+	}
+	return pause, s.node.Alarm(ctx)
+}
+
+func (s *Steward) noteShortage(v Survey) {
+	headroom, was := v.headroom(), s.short
+	switch s.short = headroom < 0; {
+	case s.short && !was:
+		s.log.Warn("the disk is nearly full: delete keys and compact, or make room, and then disarm the alarm", "lacking-bytes", -headroom,
+			"store-bytes", v.Tables, "free-bytes", v.Room, "free-bytes-for-wal", v.LogRoom, "bytes-within-open-file-limit", v.Openable)
+	case was && !s.short:
+		s.log.Info("the disk has room again", "spare-bytes", headroom)
+	}
+}
+
+// Reclaim frees what can be freed now, and waits for that. The work goes on if ctx ends.
+func (s *Steward) Reclaim(ctx context.Context) error {
+	outcome := make(chan error, 1)
+	select {
+	case s.orders <- outcome:
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	select {
+	case err := <-outcome:
+		return err
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+func (s *Steward) serveOrders(ctx context.Context) {
+	for {
+		select {
+		case outcome := <-s.orders:
+			err := s.reclaim(ctx)
+			if outcome <- err; err != nil && ctx.Err() == nil && !errors.Is(err, engine.ErrNoRoom) {
+				s.log.Warn("cannot reclaim space", "cause", err)
+			}
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+func (s *Steward) reclaim(ctx context.Context) error {
+	v, err := s.survey()
+	if err == nil && v.headroom() < 0 && !v.settled() {
+		if err = s.node.Hurry(ctx); err == nil {
+			v, err = s.survey()
+		}
+	}
+	if err != nil || !s.last.Load().leftWork(v) {
+		return err
+	}
+	if !v.canReclaim() {
+		return engine.ErrNoRoom
+	}
+	began := time.Now()
+	s.node.ShrinkLog()
+	err = s.node.Reclaim(ctx)
+	done := &pass{covered: v.Reclaimable, ended: time.Now(), took: time.Since(began)}
+	if s.last.Store(done); err != nil {
+		return err
+	}
+	after, err := s.survey()
+	if err == nil {
+		s.log.Info("reclaimed space", "bytes-before", v.Tables, "bytes-after", after.Tables, "took", done.took)
+	}
+	return err
+}
