@@ -163,12 +163,23 @@ func TestPreviousIsLookedUpOnce(t *testing.T) {
 	})
 }
 
+func TestStartAtTheCompactionPointHasNoPrevious(t *testing.T) {
+	scripted(t, func(m *member) {
+		m.write("a=1")
+		m.write("a=2")
+		m.write("a=3")
+		m.compact(3)
+		s := m.connect(Options{})
+		s.create(&create{Key: a, StartRevision: 3, PrevKv: true})
+		s.expect("#0 @4 created", "#0 @4 3:a=2 4:a=3(was 2)")
+	})
+}
+
 func TestLostPreviousCancelsTheWatch(t *testing.T) {
 	scripted(t, func(m *member) {
 		m.write("a=1")
 		m.write("b=1", "a=2")
 		m.write("a=3")
-		m.compact(3)
 		m.forgotten = 3
 		s := m.connect(Options{})
 		s.create(&create{Key: a, RangeEnd: c, StartRevision: 3, PrevKv: true})

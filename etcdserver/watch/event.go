@@ -40,7 +40,7 @@ func (e *event) revision() mvcc.Revision { return mvcc.Revision(e.plain.Kv.ModRe
 
 // proto returns the event as w asked for it. Nobody may change the result.
 func (e *event) proto(ctx context.Context, store Store, w *watcher) (*mvccpb.Event, error) {
-	if creates := e.plain.Kv.Version == 1; creates || !w.prevKV {
+	if creates := e.plain.Kv.Version == 1; creates || !w.prevKV || e.revision() <= w.compactedAtStart {
 		return &e.plain, nil
 	}
 	e.mu.Lock()

@@ -115,6 +115,8 @@ type observer struct {
 type observed struct {
 	*create
 	next mvcc.Revision
+	// startCompacted is whether the compaction point had reached its start when it was answered.
+	startCompacted bool
 }
 
 func (o *observer) createRandom(random *rand.Rand) {
@@ -169,7 +171,8 @@ func (o *observer) check(r *pb.WatchResponse) {
 	w, header := o.watches[r.WatchId], mvcc.Revision(r.Header.Revision)
 	switch {
 	case r.Created:
-		w, o.unanswered = &observed{o.unanswered[0], mvcc.Revision(o.unanswered[0].StartRevision)}, o.unanswered[1:]
+		w, o.unanswered = &observed{create: o.unanswered[0], next: mvcc.Revision(o.unanswered[0].StartRevision)}, o.unanswered[1:]
+		w.startCompacted = w.next <= o.m.compacted
 		if w.next == 0 {
 			w.next = header + 1
 		}
@@ -210,7 +213,8 @@ func (o *observer) advance(w *observed, through mvcc.Revision, got []*mvccpb.Eve
 		if w.Filters[0] == filter {
 			continue
 		}
-		if previous, ok := o.m.replaced[version{string(kv.Key), kv.Modified}]; ok && w.PrevKv {
+		leftOut := w.startCompacted && int64(kv.Modified) == w.StartRevision && len(got) > 0 && got[0].PrevKv == nil
+		if previous, ok := o.m.replaced[version{string(kv.Key), kv.Modified}]; ok && w.PrevKv && !leftOut {
 			want.PrevKv = previous.Proto()
 		}
 		if len(got) == 0 || !proto.Equal(got[0], want) {

@@ -160,6 +160,7 @@ func (s *stream) create(request *pb.WatchCreateRequest) {
 		s.nextID++
 	}
 	s.watchers[w.id] = w
+	_, w.compactedAtStart = s.hub.position()
 	w.sub, current = s.hub.subscribe(w, &s.queue)
 	if w.start != 0 && w.start <= current {
 		s.fallBehind(w, w.start)

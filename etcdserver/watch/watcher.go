@@ -17,6 +17,9 @@ type watcher struct {
 	noPut, noDelete  bool
 	prevKV, fragment bool
 	progressNotify   bool
+	// compactedAtStart is the compaction point when the watch was created. Events at it
+	// have no previous value, as in etcd: Kubernetes takes that for "too old".
+	compactedAtStart mvcc.Revision
 
 	// sub is nil unless it is synced, as far as its stream has been told.
 	sub *subscription

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	"maps"
 	"slices"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
@@ -194,36 +193,5 @@ func undoesPut(op, put *pb.RequestOp) bool {
 	default:
 		unbounded := bytes.Equal(del.RangeEnd, []byte{0})
 		return bytes.Compare(key, del.Key) >= 0 && (unbounded || bytes.Compare(key, del.RangeEnd) < 0)
-	}
-}
-
-// A watch that asks for prev_kv gets it for events at the compaction point too. etcd leaves it
-// out there, so it is taken from the event that etcd sent before the compaction.
-
-type change struct {
-	revision int64
-	key      string
-}
-
-func changeOf(event *mvccpb.Event) change { return change{event.Kv.ModRevision, string(event.Kv.Key)} }
-
-func (r *run) rememberOverwritten(events []*mvccpb.Event) {
-	for _, event := range events {
-		if event.PrevKv != nil {
-			r.overwritten[changeOf(event)] = event.PrevKv
-		}
-	}
-}
-
-func (r *run) forgetOverwritten() {
-	maps.DeleteFunc(r.overwritten, func(c change, _ *mvccpb.KeyValue) bool { return c.revision < r.compacted })
-}
-
-func (r *run) restorePrevKV(request *pb.WatchCreateRequest, events []*mvccpb.Event) {
-	for _, event := range events {
-		if request.PrevKv && event.Kv.ModRevision == r.compacted {
-			event.PrevKv = r.overwritten[changeOf(event)]
-			r.outcomes.noteIf(event.PrevKv != nil, "difference: prev_kv at the compaction point")
-		}
 	}
 }

@@ -197,7 +197,6 @@ func (r *run) sendCompact(revision int64) {
 		return
 	}
 	r.compacted = revision
-	r.forgetOverwritten()
 	r.outcomes.noteIf(request.Physical, "Compact: physical")
 	r.outcomes.noteIf(!request.Physical, "Compact: logical")
 }

@@ -57,12 +57,12 @@ var requiredOutcomes = map[string][]string{
 	"Watch": {
 		"PUT event", "DELETE event", "prev_kv", "fragments", "chosen ID", "progress", "progress withheld",
 		"events of a key", "events of a prefix", "events of a range", "events of all keys from one",
-		"events from now", "events from history", "events through a filter",
+		"events from now", "events from history", "events through a filter", "no prev_kv at the compaction point",
 		"cancelled", "cancelled by compaction", "cancel of an unknown ID",
 		compacted, "mvcc: watcher range is empty", "mvcc: duplicate watch ID provided on the WatchStream",
 	},
 	"difference": {
-		"ties in key order", "the whole range sorted", "an overlap that etcd misses", "prev_kv at the compaction point",
+		"ties in key order", "the whole range sorted", "an overlap that etcd misses",
 	},
 }
 

@@ -9,7 +9,6 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
-	"go.etcd.io/etcd/api/v3/mvccpb"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/encoding/prototext"
 	"google.golang.org/protobuf/proto"
@@ -34,8 +33,6 @@ type run struct {
 	compacted int64
 	leases    []*lease
 	streams   []*streamPair
-	// overwritten holds what each change since the compaction point replaced.
-	overwritten map[change]*mvccpb.KeyValue
 }
 
 // server is one process, of either side.
@@ -54,12 +51,11 @@ type response interface {
 
 func newRun(t *testing.T, seed uint64, etcd, subject *harness.Cluster) *run {
 	r := &run{
-		t:           t,
-		random:      rand.New(rand.NewPCG(seed, 0)),
-		etcd:        server{etcd.Members[0].Stubs, "etcd", true},
-		outcomes:    outcomes{},
-		revision:    1,
-		overwritten: map[change]*mvccpb.KeyValue{},
+		t:        t,
+		random:   rand.New(rand.NewPCG(seed, 0)),
+		etcd:     server{etcd.Members[0].Stubs, "etcd", true},
+		outcomes: outcomes{},
+		revision: 1,
 	}
 	for _, m := range subject.Members {
 		r.members = append(r.members, server{m.Stubs, "subject " + m.Name, harness.Subject(t).IsEtcd()})

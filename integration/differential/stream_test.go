@@ -172,8 +172,5 @@ func (s *stream) drainEvents(id int64) []*mvccpb.Event {
 	w := s.watches[id]
 	events := w.events
 	w.events = nil
-	if s.server.isEtcd {
-		s.run.restorePrevKV(w.request, events)
-	}
 	return events
 }

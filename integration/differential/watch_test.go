@@ -204,12 +204,12 @@ func (r *run) compareEvents(pair *streamPair, id int64) {
 		r.requireEqual(pair.subject.server, request, eventAt(want, i), eventAt(got, i))
 	}
 	if id == anchorID {
-		r.rememberOverwritten(want)
 		return
 	}
 	for _, event := range want {
 		r.outcomes.note("Watch: " + event.Type.String() + " event")
 		r.outcomes.noteIf(event.PrevKv != nil, "Watch: prev_kv")
+		r.outcomes.noteIf(request.PrevKv && event.PrevKv == nil && event.Kv.Version != 1, "Watch: no prev_kv at the compaction point")
 	}
 	if len(want) > 0 {
 		r.outcomes.note("Watch: events of " + spanKind(request))
