@@ -81,7 +81,7 @@ type leadership struct {
 func openCore(stopping context.Context, env multiregion.Env, config coreConfig) (c *core, err error) {
 	c = &core{env: env, cluster: config.cluster, timers: lease.NewTimers(), tokens: config.tokens}
 	c.leadership.Store(&leadership{changed: make(chan struct{})})
-	c.roster = newRoster(env, config.peers, config.meet)
+	c.roster = newRoster(env, config.peers, config.meet, func(p raftimpl.Position) { c.journal.Group().ProveCommit(p) })
 	var founders []raftimpl.NodeID
 	for _, m := range config.journal.Founders {
 		founders = append(founders, m.ID)

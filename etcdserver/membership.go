@@ -60,9 +60,9 @@ func (m *Membership) Remove(ctx context.Context, req *pb.MemberRemoveRequest) (*
 	}
 	_, _, err := a.write(ctx, req)
 	if err == nil {
-		err = a.await(ctx, func() bool { return slices.Contains(a.journal.View().Removed, id) })
+		err = a.await(ctx, func() bool { return id != a.env.Self && slices.Contains(a.journal.View().Removed, id) })
 	}
-	// A member's journal may never show its own removal.
+	// A member learns of its own removal from a peer, and stops.
 	if errors.Is(err, ErrStopped) && id == a.env.Self && a.roster.removed.Load() {
 		err = nil
 	}

@@ -20,10 +20,12 @@ var ErrRemoved = errors.New("the member has been permanently removed from the cl
 type roster struct {
 	env  multiregion.Env
 	meet func([]multiregion.Address)
+	// prove is told of an entry of the journal that another member has applied.
+	prove func(raftimpl.Position)
 
 	members  []journal.Member // as the journal has them
 	excluded []raftimpl.NodeID
-	applied  raftimpl.Index
+	applied  raftimpl.Position
 	// polled are the nodes that the placement driver last named, stores too.
 	polled []multiregion.Address
 	// introduced are the members as of a later entry than this one has applied.
@@ -34,8 +36,8 @@ type roster struct {
 }
 
 // newRoster is given the members that one with no journal yet should know.
-func newRoster(env multiregion.Env, first []multiregion.Address, meet func([]multiregion.Address)) *roster {
-	r := &roster{env: env, meet: meet, introduced: first, introducedAt: multiregion.Origin.Index + 1}
+func newRoster(env multiregion.Env, first []multiregion.Address, meet func([]multiregion.Address), prove func(raftimpl.Position)) *roster {
+	r := &roster{env: env, meet: meet, prove: prove, introduced: first, introducedAt: multiregion.Origin.Index + 1}
 	env.Network.Handle(channelIntroduction, r.handleIntroduction)
 	env.Network.OnExcluded(r.leave)
 	return r
@@ -44,9 +46,9 @@ func newRoster(env multiregion.Env, first []multiregion.Address, meet func([]mul
 // follow is told of every view.
 func (r *roster) follow(v *journal.View) {
 	same := func(a, b journal.Member) bool { return a.ID == b.ID && slices.Equal(a.PeerURLs, b.PeerURLs) }
-	changed := r.applied == 0 || len(v.Removed) != len(r.excluded) || !slices.EqualFunc(v.Members, r.members, same)
-	r.members, r.excluded, r.applied = v.Members, v.Removed, v.Applied.Index
-	if r.introduced != nil && r.applied >= r.introducedAt {
+	changed := r.applied.Index == 0 || len(v.Removed) != len(r.excluded) || !slices.EqualFunc(v.Members, r.members, same)
+	r.members, r.excluded, r.applied = v.Members, v.Removed, v.Applied
+	if r.introduced != nil && r.applied.Index >= r.introducedAt {
 		r.introduced, changed = nil, true
 	}
 	if !changed {
@@ -54,11 +56,10 @@ func (r *roster) follow(v *journal.View) {
 	}
 	r.env.Network.Exclude(r.excluded)
 	r.update()
-	if slices.Contains(r.excluded, r.env.Self) {
-		r.leave()
-	}
 }
 
+// leave waits for a peer's word even if this member's journal shows its removal.
+// Until a peer knows of it for good, the others may need this member's vote.
 func (r *roster) leave() {
 	if !r.removed.Swap(true) {
 		r.env.Fail(ErrRemoved)
@@ -92,7 +93,7 @@ func (r *roster) update() {
 // election may need the vote of a member that has never heard of the candidate.
 func (r *roster) introduce() {
 	var w wire.Writer
-	w.Uint(uint64(r.applied))
+	r.applied.Encode(&w)
 	for _, m := range r.members {
 		m.Address().Encode(&w)
 	}
@@ -103,13 +104,17 @@ func (r *roster) introduce() {
 
 func (r *roster) handleIntroduction(_ raftimpl.NodeID, payload []byte) {
 	reader := wire.NewReader(payload)
-	at := raftimpl.Index(reader.Uint())
+	at := raftimpl.DecodePosition(reader)
 	var members []multiregion.Address
 	for reader.More() {
 		members = append(members, multiregion.DecodeAddress(reader))
 	}
-	if reader.Finish() == nil && at > max(r.applied, r.introducedAt) {
-		r.introduced, r.introducedAt = members, at
+	if reader.Finish() != nil || at.Index <= r.applied.Index {
+		return
+	}
+	// A learner may be the only one to know that the other of two voters is removed.
+	if r.prove(at); at.Index > r.introducedAt {
+		r.introduced, r.introducedAt = members, at.Index
 		r.update()
 	}
 }

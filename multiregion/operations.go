@@ -67,6 +67,11 @@ func (op *operation) moveTo(region *Descriptor, wanted seats, then func()) {
 		return
 	}
 	op.wanted = wanted
+	draining := func(node raftimpl.NodeID) bool {
+		return d.census.byID[node] == nil || d.census.byID[node].stage == storeDraining
+	}
+	// A move that is held up by a dead node must not outlast the order to remove that node.
+	staying := slices.DeleteFunc(wanted.all(), draining)
 	progressed := d.env.Loop.Now()
 	var step func()
 	step = func() {
@@ -77,7 +82,8 @@ func (op *operation) moveTo(region *Descriptor, wanted seats, then func()) {
 			return !seated && (n == nil || !n.takesReplicas())
 		}
 		switch {
-		case region == nil || slices.ContainsFunc(wanted.all(), unfit) || d.env.Loop.Now().Sub(progressed) > movePatience:
+		case region == nil || slices.ContainsFunc(wanted.all(), unfit) || slices.ContainsFunc(staying, draining) ||
+			d.env.Loop.Now().Sub(progressed) > movePatience:
 			op.end(ErrInterrupted)
 		case region.isExactlyOn(wanted):
 			d.tally().Moves++

@@ -53,6 +53,12 @@ func (p *planner) seatsFor(d *Descriptor) seats {
 			s.learners = append(s.learners, id)
 		}
 	}
+	// A member that is down just after its promotion keeps what it has copied.
+	for _, id := range p.candidates.voters {
+		if p.placement.Replicas == 0 && d.isOn(id) && !s.has(id) {
+			s.learners = append(s.learners, id)
+		}
+	}
 	return s
 }
 

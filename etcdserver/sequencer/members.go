@@ -85,6 +85,9 @@ func (d *decider) promote(id raftimpl.NodeID, caughtUp bool) journal.Record {
 	switch {
 	case !found:
 		return refuse(journal.ErrMemberNotFound)
+	case !member.Learner && member.Stage == multiregion.Joining:
+		// A caller whose time ran out while the regions followed may wait again.
+		return journal.Record{}
 	case !member.Learner:
 		return refuse(journal.ErrNotLearner)
 	case !caughtUp || member.Stage != multiregion.Settled:
@@ -128,10 +131,31 @@ func (s *sequencer) Drained(id raftimpl.NodeID) {
 		s.handOver()
 		return
 	}
+	var alive []raftimpl.NodeID
+	for _, m := range s.Journal.View().Members {
+		if s.Env.Host.Alive(m.ID) {
+			alive = append(alive, m.ID)
+		}
+	}
 	s.enqueue(&task{own: func(d *decider) (journal.Record, bool) {
 		_, found := d.state.Member(id)
-		return journal.Record{Effect: journal.RemoveMember{ID: id}}, found
+		return journal.Record{Effect: journal.RemoveMember{ID: id}}, found && d.hasQuorumWithout(id, alive)
 	}})
+}
+
+// hasQuorumWithout counts the members that are leaving too, since they still vote. So the dead among them go first.
+func (d *decider) hasQuorumWithout(id raftimpl.NodeID, alive []raftimpl.NodeID) bool {
+	lead := 0
+	for _, m := range d.state.Members {
+		switch {
+		case m.ID == id || m.Learner:
+		case slices.Contains(alive, m.ID):
+			lead++
+		default:
+			lead--
+		}
+	}
+	return lead > 0
 }
 
 func (s *sequencer) handOver() {

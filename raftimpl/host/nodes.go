@@ -34,7 +34,7 @@ type node struct {
 	alive  bool
 	// deadline is the tick at which silence means death.
 	deadline int
-	since    time.Time // when it came to life
+	since    time.Time // when it came to life, or a connection last broke
 	boot     uint64
 	spoken   bool // to, since the last heartbeat
 	payload  wire.Writer
@@ -46,7 +46,7 @@ func (h *Host) Alive(id raftimpl.NodeID) bool {
 	return id == h.config.Self || n != nil && n.alive
 }
 
-// AliveFor reports whether a node has been alive, in one run, for at least d.
+// AliveFor reports whether a node has been alive, in one run and with no connection broken, for at least d.
 func (h *Host) AliveFor(id raftimpl.NodeID, d time.Duration) bool {
 	return id == h.config.Self || h.Alive(id) && h.config.Loop.Now().Sub(h.nodes.byID[id].since) >= d
 }
@@ -103,7 +103,7 @@ func (ns *nodes) tick() {
 // A process that has died closes its connections, so nobody waits out the timeout for it.
 func (ns *nodes) suspect(id raftimpl.NodeID) {
 	if n := ns.byID[id]; n != nil {
-		n.deadline = min(n.deadline, ns.host.ticks+3*heartbeatTicks/2)
+		n.deadline, n.since = min(n.deadline, ns.host.ticks+3*heartbeatTicks/2), ns.host.config.Loop.Now()
 	}
 }
 
