@@ -10,3 +10,6 @@ const (
 	// StorageVersion is what that release reports for its files.
 	StorageVersion = "3.7.0"
 )
+
+// CertifiedKey is the metadata by which the gateway says that its client showed a verified certificate.
+const CertifiedKey = "hmetcd-gateway-certified"

@@ -30,6 +30,7 @@ const (
 	channelIntroduction
 	channelShortage
 	channelHash
+	channelPing
 )
 
 type coreConfig struct {

@@ -15,9 +15,8 @@ import (
 
 const (
 	// A payload on channelPing is pingAsks and some bytes, or pingAnswers and the same bytes.
-	channelPing           peer.Channel = 24
-	pingAsks, pingAnswers byte         = 0, 1
-	pingInterval                       = 5 * time.Second
+	pingAsks, pingAnswers byte = 0, 1
+	pingInterval               = 5 * time.Second
 
 	// unknownCaller stands for whoever made a call, which a Network does not say.
 	unknownCaller raftimpl.NodeID = 0

@@ -4,9 +4,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 )
+
+// leaveTimeout outlasts an election, and not the time that a shutdown gives to calls.
+const leaveTimeout = 5 * time.Second
 
 // place is one key in a queue. A later key of the same name is another place.
 type place struct {
@@ -66,8 +70,9 @@ func (api API) await(ctx context.Context, q queue, p place) (header *pb.Response
 		}
 		err = api.awaitDeletion(ctx, ahead[0].Key, resp.Header.Revision)
 	}
-	// If this fails too, the place goes with its lease.
-	_, _ = api.leave(context.WithoutCancel(ctx), p)
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), leaveTimeout)
+	defer cancel()
+	_, _ = api.leave(ctx, p) // If this fails too, the place goes with its lease.
 	return nil, false, err
 }
 

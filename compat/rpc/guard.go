@@ -10,12 +10,16 @@ import (
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/peer"
 
+	"github.com/hmetcd/hmetcd/compat"
 	"github.com/hmetcd/hmetcd/etcdserver"
 	"github.com/hmetcd/hmetcd/etcdserver/auth"
 )
 
 // relayedKey is metadata that a gRPC gateway adds. The certificate is then the gateway's and not the client's.
 const relayedKey = "grpcgateway-accept"
+
+// pipeNetwork is that of our own gateway's connection, which no other client can have.
+const pipeNetwork = "bufconn"
 
 // guards hold every call to its rule. They are interceptors so that no handler can forget them.
 func (g *gate) guards() []grpc.ServerOption {
@@ -66,6 +70,9 @@ func credentialsOf(ctx context.Context) auth.Credentials {
 		}
 	}
 	if p, ok := peer.FromContext(ctx); ok {
+		if p.Addr != nil && p.Addr.Network() == pipeNetwork {
+			return auth.Credentials{HasCertificate: len(metadata.ValueFromIncomingContext(ctx, compat.CertifiedKey)) > 0}
+		}
 		tls, _ := p.AuthInfo.(credentials.TLSInfo)
 		if chains := tls.State.VerifiedChains; len(chains) > 0 && len(metadata.ValueFromIncomingContext(ctx, relayedKey)) == 0 {
 			return auth.Credentials{CommonName: chains[0][0].Subject.CommonName, HasCertificate: true}

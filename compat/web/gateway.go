@@ -13,11 +13,14 @@ import (
 
 	"github.com/gorilla/websocket"
 	"github.com/grpc-ecosystem/grpc-gateway/v2/runtime"
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/hmetcd/hmetcd/compat"
 	"github.com/hmetcd/hmetcd/compat/config"
 )
 
@@ -71,6 +74,7 @@ func (g *gateway) serve(w http.ResponseWriter, r *http.Request, to route) {
 		runtime.HTTPError(r.Context(), g.mux, g.marshaler, w, r, err)
 		return
 	}
+	ctx = vouch(ctx, r, to)
 	var md runtime.ServerMetadata
 	switch {
 	case to.manyRequests:
@@ -83,6 +87,18 @@ func (g *gateway) serve(w http.ResponseWriter, r *http.Request, to route) {
 	if err != nil {
 		runtime.HTTPError(runtime.NewServerMetadataContext(ctx, md), g.mux, g.marshaler, w, r, err)
 	}
+}
+
+// vouch lets a client with a verified certificate list the members, as it could
+// over gRPC. Patroni does that before it logs in. No header can say the same.
+func vouch(ctx context.Context, r *http.Request, to route) context.Context {
+	md, _ := metadata.FromOutgoingContext(ctx)
+	md.Delete(compat.CertifiedKey)
+	ctx = metadata.NewOutgoingContext(ctx, md)
+	if to.method == pb.Cluster_MemberList_FullMethodName && r.TLS != nil && len(r.TLS.VerifiedChains) > 0 {
+		ctx = metadata.AppendToOutgoingContext(ctx, compat.CertifiedKey, "true")
+	}
+	return ctx
 }
 
 // call, subscribe and converse return an error only if they have written nothing.

@@ -1,6 +1,7 @@
 package web
 
 import (
+	"bufio"
 	"bytes"
 	"encoding/json"
 	"errors"
@@ -12,6 +13,9 @@ import (
 	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/proto"
 )
+
+// byteOrderMark starts the files that some editors save.
+const byteOrderMark = "\ufeff"
 
 // marshaler writes etcd's dialect of protobuf's JSON.
 type marshaler struct{ runtime.JSONPb }
@@ -33,7 +37,7 @@ func (m *marshaler) Marshal(v any) ([]byte, error) {
 
 // decoder reads requests, one JSON value each, and never holds much more than limit bytes.
 type decoder struct {
-	source io.Reader
+	source *bufio.Reader
 	values *json.Decoder
 	limit  int64
 	// taken bytes have come from source, and the current request may reach to end.
@@ -41,7 +45,7 @@ type decoder struct {
 }
 
 func newDecoder(source io.Reader, limit int64) *decoder {
-	d := &decoder{source: source, limit: limit}
+	d := &decoder{source: bufio.NewReaderSize(source, len(byteOrderMark)), limit: limit}
 	d.values = json.NewDecoder(d)
 	return d
 }
@@ -54,9 +58,25 @@ func (d *decoder) Read(p []byte) (int, error) {
 	if d.taken >= d.end {
 		return 0, tooLarge(d.limit)
 	}
+	if d.taken == 0 {
+		if err := d.skipMark(); err != nil {
+			return 0, err
+		}
+	}
 	n, err := d.source.Read(p[:min(int64(len(p)), d.end-d.taken)])
 	d.taken += int64(n)
 	return n, err
+}
+
+// skipMark waits for more than one byte only if that could not begin JSON.
+func (d *decoder) skipMark() error {
+	start, err := d.source.Peek(1)
+	if err == nil && start[0] == byteOrderMark[0] {
+		if start, _ = d.source.Peek(len(byteOrderMark)); string(start) == byteOrderMark {
+			_, err = d.source.Discard(len(start))
+		}
+	}
+	return err
 }
 
 // next fails with io.EOF after the last request, and otherwise with a status.
