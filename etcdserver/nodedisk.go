@@ -51,7 +51,13 @@ func (d nodeDisk) Survey(thorough bool) (v space.Survey, err error) {
 
 func (d nodeDisk) Reclaim(ctx context.Context) error { return d.process.engine.Reclaim(ctx) }
 
-func (d nodeDisk) ShrinkLog() { d.process.loop.Post(d.process.env.Host.ShrinkLogs) }
+func (d nodeDisk) ShrinkLog() { d.process.loop.Post(d.logShrinker()) }
+
+// logShrinker returns a step, which copies nothing if the WAL's disk cannot be measured.
+func (d nodeDisk) logShrinker() func() {
+	room, _ := engine.Room(d.process.dir.WAL())
+	return func() { d.process.env.Host.ShrinkLogs(room - engine.MinRoom) }
+}
 
 // storeDisk is a store's space.Node. It asks a member for what needs the journal.
 type storeDisk struct {

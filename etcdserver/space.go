@@ -93,8 +93,11 @@ func (d memberDisk) Survey(thorough bool) (space.Survey, error) {
 
 // ShrinkLog has the journal's log cut too, since that can pin much of the WAL.
 func (d memberDisk) ShrinkLog() {
-	d.nodeDisk.ShrinkLog()
-	d.process.loop.Post(func() { d.access.journal.Checkpoint(d.nodeDisk.ShrinkLog) })
+	shrink := d.logShrinker()
+	d.process.loop.Post(func() {
+		shrink()
+		d.access.journal.Checkpoint(shrink)
+	})
 }
 
 // Hurry returns once the store may discard all that the cluster has given up.

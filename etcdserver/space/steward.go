@@ -19,11 +19,11 @@ const (
 	fastestBytesPerSecond = 1 << 30
 	shortestPause         = 20 * time.Millisecond
 	longestPause          = time.Second
-	// shortagePause separates the looks at a disk that is short already.
-	shortagePause = 200 * time.Millisecond
+	// alarmedPause separates the looks once the alarm is raised.
+	alarmedPause = 100 * time.Millisecond
 	// grace is the logical bytes that a disk which is short may take while space is
 	// coming back, so that an alarm which is disarmed right after a compaction stays off.
-	grace = 16 << 20
+	grace = 4 << 20
 	// aftermath is how long the WAL takes to follow the store.
 	aftermath = 2 * time.Second
 )
@@ -106,9 +106,7 @@ func (s *Steward) look(ctx context.Context) (pause time.Duration, err error) {
 	}
 	headroom := v.headroom()
 	pause = min(max(time.Duration(float64(headroom)/fastestBytesPerSecond*float64(time.Second)), shortestPause), longestPause)
-	if headroom < 0 {
-		pause = max(shortagePause, 10*time.Since(began))
-	}
+	pause = max(pause, min(10*time.Since(began), longestPause))
 
 	// Logs are cut a little after their entries are flushed, so the WAL waits for things to be still.
 	if v.Reclaimable != s.seen {
@@ -135,13 +133,14 @@ func (s *Steward) look(ctx context.Context) (pause time.Duration, err error) {
 	if s.noteShortage(v); !s.short {
 		return pause, nil
 	}
-	return pause, s.node.Alarm(ctx)
+	return max(pause, alarmedPause), s.node.Alarm(ctx)
 }
 
 func (s *Steward) noteShortage(v Survey) {
 	headroom, was := v.headroom(), s.short
 	switch s.short = headroom < 0; {
 	case s.short && !was:
+		s.node.ShrinkLog()
 		s.log.Warn("the disk is nearly full: delete keys and compact, or make room, and then disarm the alarm", "lacking-bytes", -headroom,
 			"store-bytes", v.Tables, "free-bytes", v.Room, "free-bytes-for-wal", v.LogRoom, "bytes-within-open-file-limit", v.Openable)
 	case was && !s.short:
@@ -189,11 +188,10 @@ func (s *Steward) reclaim(ctx context.Context) error {
 	if err != nil || !s.last.Load().leftWork(v) {
 		return err
 	}
-	if !v.canReclaim() {
+	if s.node.ShrinkLog(); !v.canReclaim() {
 		return engine.ErrNoRoom
 	}
 	began := time.Now()
-	s.node.ShrinkLog()
 	err = s.node.Reclaim(ctx)
 	done := &pass{covered: v.Reclaimable, ended: time.Now(), took: time.Since(began)}
 	if s.last.Store(done); err != nil {

@@ -26,6 +26,7 @@ type storage struct {
 	writing bool
 	// shrink asks the next write to shrink the WAL.
 	shrink bool
+	room   int64
 }
 
 // dormantLog is the log of a replica that is not running.
@@ -82,9 +83,9 @@ func (h *Host) DropLog(id wal.LogID) {
 	}
 }
 
-// ShrinkLogs has the WAL give back the disk that it does not need now.
-func (h *Host) ShrinkLogs() {
-	h.storage.shrink = true
+// ShrinkLogs has the WAL give back the disk that it does not need now. It may take up room bytes more meanwhile.
+func (h *Host) ShrinkLogs(room int64) {
+	h.storage.shrink, h.storage.room = true, room
 	h.sendSoon()
 }
 
@@ -128,7 +129,7 @@ func (s *storage) maybeWrite() {
 }
 
 func (s *storage) write(updates []wal.Update, groups []*Group) {
-	shrink, live := s.shrink, int64(0)
+	shrink, room, live := s.shrink, s.room, int64(0)
 	if shrink {
 		for _, g := range s.host.groups {
 			live += g.replica.LogBytes()
@@ -139,7 +140,7 @@ func (s *storage) write(updates []wal.Update, groups []*Group) {
 	var stragglers []wal.LogID
 	s.host.config.Loop.Go(func() {
 		if err = s.wal.Write(updates); err == nil && shrink {
-			err = s.wal.Shrink(live)
+			err = s.wal.Shrink(live, room)
 		}
 		stragglers = s.wal.Stragglers()
 	}, func() {

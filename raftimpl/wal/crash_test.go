@@ -125,7 +125,7 @@ func (c *crashRun) live() {
 			return
 		}
 		if r.IntN(20) == 0 {
-			if err := w.Shrink(0); err != nil {
+			if err := w.Shrink(0, 0); err != nil {
 				c.wantKilledOrNil(err)
 				return
 			}
