@@ -20,15 +20,22 @@ const (
 	cutRemoteReads = 32
 )
 
+// errNoScratch spares the cluster the NOSPACE that a snapshot's files would raise.
+var errNoScratch = errors.New("this member's disk has too little room for a snapshot, which takes up to twice dbSizeInUse; make room, or ask another member")
+
 // Backups takes cuts of the cluster.
 type Backups struct {
 	access  access
 	scratch string
+	// spare is the bytes that files in scratch may still take.
+	spare func() int64
 	// turn admits one cut at a time, which bounds their memory.
 	turn chan struct{}
 }
 
-func newBackups(a access, scratch string) Backups { return Backups{a, scratch, make(chan struct{}, 1)} }
+func newBackups(a access, scratch string, s *Space) Backups {
+	return Backups{a, scratch, s.Spare, make(chan struct{}, 1)}
+}
 
 // Save gives use a cut of the latest view, which needs no quorum and lasts
 // until use returns, and a directory for backup.TempFile.
@@ -42,8 +49,11 @@ func (b *Backups) Save(ctx context.Context, use func(cut backup.Cut, scratch str
 	// Being under way keeps the floor from being hurried past the view before the hold has arrived.
 	defer b.access.underWay.begin().end()
 	view := b.access.journal.View()
+	if b.spare() < 2*view.Size() {
+		return errNoScratch
+	}
 	defer b.access.holdFloor(max(view.Compacted-1, 0))()
-	return use(&cut{b.access, contentsOf(view), b.scratch}, b.scratch)
+	return use(&cut{b, contentsOf(view)}, b.scratch)
 }
 
 func contentsOf(v *journal.View) backup.Contents {
@@ -59,9 +69,8 @@ func contentsOf(v *journal.View) backup.Contents {
 // cut holds on to no view and no replica. Versions never change, so each page
 // is read from the latest view, wherever its region is by then.
 type cut struct {
-	access   access
+	backups  *Backups
 	contents backup.Contents
-	scratch  string
 }
 
 func (c *cut) Contents() backup.Contents { return c.contents }
@@ -77,7 +86,7 @@ func (c *cut) Versions(ctx context.Context, visit func(*mvcc.KeyValue) error) er
 
 // survivors visits the versions from before the compaction point that are still current there.
 func (c *cut) survivors(ctx context.Context, visit func(*mvcc.KeyValue) error) (err error) {
-	sorter, err := backup.NewSorter(c.scratch, cutRunBytes)
+	sorter, err := backup.NewSorter(c.backups.scratch, cutRunBytes)
 	if err != nil {
 		return err
 	}
@@ -108,13 +117,18 @@ func (c *cut) survivors(ctx context.Context, visit func(*mvcc.KeyValue) error) (
 			rest = rest.After(page[len(page)-1].Key)
 		}
 	}
-	return sorter.Drain(visit)
+	return sorter.Drain(func(kv *mvcc.KeyValue) error {
+		if err := c.mayGoOn(ctx); err != nil {
+			return err
+		}
+		return visit(kv)
+	})
 }
 
 // changes visits the versions from the compaction point on, which the change index has in order.
 func (c *cut) changes(ctx context.Context, visit func(*mvcc.KeyValue) error) error {
 	for next := max(c.contents.Compacted, mvcc.FirstRevision+1); next <= c.contents.Revision; {
-		events, through, err := indexedEvents(c.access.journal.View().Index, mvcc.Span{}, next, c.contents.Revision)
+		events, through, err := indexedEvents(c.backups.access.journal.View().Index, mvcc.Span{}, next, c.contents.Revision)
 		if errors.Is(err, mvcc.ErrCompacted) || (err == nil && through < next) {
 			err = errors.New("this member fell behind the cluster while it took the snapshot; try again")
 		}
@@ -141,8 +155,8 @@ func (c *cut) changes(ctx context.Context, visit func(*mvcc.KeyValue) error) err
 
 // fill gives the first n events their versions.
 func (c *cut) fill(anywhere mvcc.Reader, events []mvcc.KeyValue) (n int, err error) {
-	view := c.access.journal.View()
-	local := c.access.regions.LocalReader(view.Ledger, view.Revision)
+	view := c.backups.access.journal.View()
+	local := c.backups.access.regions.LocalReader(view.Ledger, view.Revision)
 	var remote []*mvcc.KeyValue
 	for size := int64(0); n < len(events) && size < cutPageBytes && len(remote) < cutRemoteReads; n++ {
 		if err := fillEvent(local, &events[n]); errors.Is(err, multiregion.ErrUnavailable) {
@@ -177,8 +191,16 @@ func fillEvent(keys mvcc.Reader, event *mvcc.KeyValue) error {
 }
 
 func (c *cut) read(ctx context.Context, read func(mvcc.Snapshot) error) error {
-	if err := ctx.Err(); err != nil {
+	if err := c.mayGoOn(ctx); err != nil {
 		return err
 	}
-	return c.access.readKeys(ctx, c.access.journal.View(), read)
+	return c.backups.access.readKeys(ctx, c.backups.access.journal.View(), read)
+}
+
+// mayGoOn looks at the disk again, since very small keys take more than was reckoned.
+func (c *cut) mayGoOn(ctx context.Context) error {
+	if c.backups.spare() == 0 {
+		return errNoScratch
+	}
+	return ctx.Err()
 }

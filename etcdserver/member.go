@@ -103,10 +103,11 @@ func Start(ctx context.Context, c Config) (m *Member, err error) {
 	m.kv, m.leases, m.cluster = KV{m.access}, Leases{m.access}, Cluster{m.access, c.QuotaBytes}
 	m.membership, m.hashes = Membership{m.access, c.StrictReconfig}, Hashes{m.access}
 	m.auth = Auth{m.access, auth.NewPasswords(c.Auth, c.Logger)}
-	m.regions, m.backups = Regions{m.access}, newBackups(m.access, c.DataDir)
+	m.regions = Regions{m.access}
 	if m.space, err = newSpace(m.process, m.access, c); err != nil {
 		return nil, cmp.Or(err, m.Close())
 	}
+	m.backups = newBackups(m.access, c.DataDir, m.space)
 	m.transport.Serve(channelSteering, m.regions.serve)
 	m.transport.Serve(channelOutlast, m.access.serveOutlast)
 	m.transport.Serve(channelHash, m.hashes.serve)
