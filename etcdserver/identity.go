@@ -27,6 +27,7 @@ type greeting struct {
 	Cluster uint64
 	Applied raftimpl.Index
 	Members []journal.Member
+	Lineage uint64
 }
 
 // identify returns whose the directory is, and gives a new one to this member.
@@ -60,7 +61,7 @@ func newIdentity(ctx context.Context, c Config) (datadir.Identity, error) {
 		return id, fmt.Errorf("member %s has already been bootstrapped, but %s holds no data: "+
 			"start it with its own data directory, or remove it and add it anew", latest.Members[i].ID, c.DataDir)
 	case i >= 0 && (c.Existing || latest.Members[i].ID != c.Self):
-		id = datadir.Identity{Cluster: latest.Cluster, Node: latest.Members[i].ID, Name: c.Name, Joined: true}
+		id = datadir.Identity{Cluster: latest.Cluster, Lineage: latest.Lineage, Node: latest.Members[i].ID, Name: c.Name, Joined: true}
 		for _, m := range latest.Members {
 			id.Peers = append(id.Peers, datadir.Peer{ID: m.ID, Name: m.Name, URLs: m.PeerURLs})
 		}
@@ -69,6 +70,15 @@ func newIdentity(ctx context.Context, c Config) (datadir.Identity, error) {
 			"lists this one's --initial-advertise-peer-urls: run etcdctl member add, start the others, or correct the flags")
 	}
 	return id, ctx.Err()
+}
+
+// membersOf sorts by ID.
+func membersOf(peers []datadir.Peer) (members []journal.Member) {
+	for _, p := range peers {
+		members = append(members, journal.Member{ID: p.ID, Name: p.Name, PeerURLs: p.URLs})
+	}
+	slices.SortFunc(members, func(a, b journal.Member) int { return cmp.Compare(a.ID, b.ID) })
+	return members
 }
 
 func sameURLs(a, b []string) bool {

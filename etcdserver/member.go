@@ -9,7 +9,6 @@ import (
 	"encoding/json"
 	"log/slog"
 	"net"
-	"slices"
 	"time"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
@@ -103,7 +102,7 @@ func Start(ctx context.Context, c Config) (m *Member, err error) {
 	m.kv, m.leases, m.cluster = KV{m.access}, Leases{m.access}, Cluster{m.access, c.QuotaBytes}
 	m.membership, m.hashes = Membership{m.access, c.StrictReconfig}, Hashes{m.access}
 	m.auth = Auth{m.access, auth.NewPasswords(c.Auth, c.Logger)}
-	m.regions = Regions{m.access}
+	m.regions = Regions{m.access, m.identity.Lineage}
 	if m.space, err = newSpace(m.process, m.access, c); err != nil {
 		return nil, cmp.Or(err, m.Close())
 	}
@@ -143,14 +142,13 @@ func (m *Member) openCore(c Config) (*core, error) {
 	}
 	config := journal.Config{Dir: dir, CheckpointEntries: c.SnapshotCount}
 	var peers []multiregion.Address
-	for _, p := range m.identity.Peers {
-		if member := (journal.Member{ID: p.ID, Name: p.Name, PeerURLs: p.URLs}); m.identity.Joined {
+	for _, member := range membersOf(m.identity.Peers) {
+		if m.identity.Joined {
 			peers = append(peers, member.Address())
 		} else {
 			config.Founders = append(config.Founders, member)
 		}
 	}
-	slices.SortFunc(config.Founders, func(a, b journal.Member) int { return cmp.Compare(a.ID, b.ID) })
 	return openCore(m.stopping, m.env, coreConfig{
 		cluster: m.identity.Cluster, boot: m.boot, journal: config, peers: peers,
 		quotaBytes: c.QuotaBytes, maxLearners: c.MaxLearners, placement: c.Placement, meet: m.meet, tokens: tokens,
@@ -159,7 +157,7 @@ func (m *Member) openCore(c Config) (*core, error) {
 
 func (m *Member) greet(context.Context, []byte) ([]byte, error) {
 	view := m.access.journal.View()
-	return json.Marshal(greeting{m.identity.Cluster, view.Applied.Index, view.Members})
+	return json.Marshal(greeting{m.identity.Cluster, view.Applied.Index, view.Members, m.identity.Lineage})
 }
 
 // Ready is closed once the member has joined a quorum and caught up with it.

@@ -53,7 +53,7 @@ func openProcess(c Config, identify func(*datadir.Dir) (datadir.Identity, error)
 	p := &process{dir: dir, loop: loop.NewReal(), meters: newMeters(), failed: make(chan error, 1)}
 	p.stopping, p.stop = context.WithCancel(context.Background())
 	p.close = sync.OnceValue(p.release)
-	if err = dir.PlaceWAL(c.WALDir); err == nil {
+	if err = prepareDirectory(dir, c); err == nil {
 		p.identity, err = identify(dir)
 	}
 	if err == nil {
@@ -67,7 +67,8 @@ func openProcess(c Config, identify func(*datadir.Dir) (datadir.Identity, error)
 
 func (p *process) open(c Config, greet greeter) error {
 	p.transport = peer.NewTransport(peer.Config{
-		Cluster: p.identity.Cluster, Self: p.identity.Node, Loop: p.loop, Listeners: c.PeerListeners, Dial: c.PeerDial, Logger: c.Logger, Greet: greet,
+		Cluster: p.identity.Cluster, Lineage: p.identity.Lineage, Self: p.identity.Node,
+		Loop: p.loop, Listeners: c.PeerListeners, Dial: c.PeerDial, Logger: c.Logger, Greet: greet,
 	})
 	p.env = multiregion.Env{
 		Self:            p.identity.Node,
@@ -94,11 +95,22 @@ func (p *process) open(c Config, greet greeter) error {
 	return err
 }
 
-// openHost refuses a node that has lost its WAL, and with it its votes and acknowledgements.
-func (p *process) openHost(c Config) error {
-	if files, _ := os.ReadDir(p.dir.WAL()); len(files) == 0 && p.dir.Booted() {
-		return fmt.Errorf("%s is missing or empty, though this node has run before: put its files back, or replace the node", p.dir.WAL())
+// prepareDirectory refuses a node that has lost its WAL, and with it its votes and acknowledgements.
+func prepareDirectory(dir *datadir.Dir, c Config) error {
+	dir.SetForced(c.ForceNewCluster)
+	if err := dir.PlaceWAL(c.WALDir); err != nil {
+		return err
 	}
+	if err := dir.Settle(); err != nil {
+		return err
+	}
+	if files, _ := os.ReadDir(dir.WAL()); len(files) == 0 && dir.Booted() {
+		return fmt.Errorf("%s is missing or empty, though this node has run before: put its files back, or replace the node", dir.WAL())
+	}
+	return nil
+}
+
+func (p *process) openHost(c Config) error {
 	dir, err := disk.OpenDir(p.dir.WAL())
 	if err == nil {
 		p.env.Host, err = host.Open(hostConfig(p.env, p.meters.wal(dir), c))

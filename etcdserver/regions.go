@@ -12,7 +12,10 @@ import (
 
 // Regions lets an operator see and steer the regions and stores, through the
 // placement driver wherever it runs. Calls return when the operation is complete.
-type Regions struct{ access access }
+type Regions struct {
+	access  access
+	lineage uint64
+}
 
 // steering is a call on its way to the driver, as JSON.
 type steering struct {
@@ -48,6 +51,9 @@ type steered struct {
 
 // Cluster returns the cluster's ID.
 func (r *Regions) Cluster() uint64 { return r.access.cluster }
+
+// Lineage is what a new store needs besides the cluster's ID.
+func (r *Regions) Lineage() uint64 { return r.lineage }
 
 // List returns the regions in key order.
 func (r *Regions) List(ctx context.Context) ([]multiregion.RegionInfo, error) {

@@ -108,7 +108,7 @@ func (s *Store) join(ctx context.Context) (id datadir.Identity, err error) {
 		return id, fmt.Errorf("store %q has run before, but %q holds no data; start it with its own --data-dir, "+
 			"or remove it with hmetcd store remove and add it anew", name, s.config.DataDir)
 	default:
-		return datadir.Identity{Cluster: cluster.Cluster, Node: raftimpl.NodeID(self.Id), Name: name, Store: true}, nil
+		return datadir.Identity{Cluster: cluster.Cluster, Lineage: cluster.Lineage, Node: raftimpl.NodeID(self.Id), Name: name, Store: true}, nil
 	}
 }
 

@@ -27,9 +27,9 @@ var ErrNoAnswer = errors.New("no member answers")
 // Client is a connection to one member, and what that said of its cluster.
 type Client struct {
 	regionpb.RegionsClient
-	Conn    *grpc.ClientConn
-	Cluster uint64
-	Nodes   []*regionpb.Node
+	Conn             *grpc.ClientConn
+	Cluster, Lineage uint64
+	Nodes            []*regionpb.Node
 }
 
 // Connect asks every endpoint for the nodes and keeps the first that answers,
@@ -90,7 +90,7 @@ func connect(ctx context.Context, u *url.URL, secure *tls.Config, as config.Clie
 		c.Close()
 		return nil, fmt.Errorf("%s: %w", address, explain(err))
 	}
-	c.Cluster, c.Nodes = response.ClusterId, response.Nodes
+	c.Cluster, c.Lineage, c.Nodes = response.ClusterId, response.Lineage, response.Nodes
 	return c, nil
 }
 

@@ -700,7 +700,9 @@ type ListNodesResponse struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	ClusterId uint64                 `protobuf:"varint,1,opt,name=cluster_id,json=clusterId,proto3" json:"cluster_id,omitempty"`
 	// The members, then the stores.
-	Nodes         []*Node `protobuf:"bytes,2,rep,name=nodes,proto3" json:"nodes,omitempty"`
+	Nodes []*Node `protobuf:"bytes,2,rep,name=nodes,proto3" json:"nodes,omitempty"`
+	// Zero until --force-new-cluster has been used. A store presents it to its peers.
+	Lineage       uint64 `protobuf:"varint,3,opt,name=lineage,proto3" json:"lineage,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -747,6 +749,13 @@ func (x *ListNodesResponse) GetNodes() []*Node {
 		return x.Nodes
 	}
 	return nil
+}
+
+func (x *ListNodesResponse) GetLineage() uint64 {
+	if x != nil {
+		return x.Lineage
+	}
+	return 0
 }
 
 type AddStoreRequest struct {
@@ -973,11 +982,12 @@ const file_compat_regionpb_regions_proto_rawDesc = "" +
 	"\x04from\x18\x02 \x01(\x04R\x04from\x12\x0e\n" +
 	"\x02to\x18\x03 \x01(\x04R\x02to\"\x0e\n" +
 	"\fMoveResponse\"\x12\n" +
-	"\x10ListNodesRequest\"Y\n" +
+	"\x10ListNodesRequest\"s\n" +
 	"\x11ListNodesResponse\x12\x1d\n" +
 	"\n" +
 	"cluster_id\x18\x01 \x01(\x04R\tclusterId\x12%\n" +
-	"\x05nodes\x18\x02 \x03(\v2\x0f.hmetcd.v1.NodeR\x05nodes\"B\n" +
+	"\x05nodes\x18\x02 \x03(\v2\x0f.hmetcd.v1.NodeR\x05nodes\x12\x18\n" +
+	"\alineage\x18\x03 \x01(\x04R\alineage\"B\n" +
 	"\x0fAddStoreRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1b\n" +
 	"\tpeer_urls\x18\x02 \x03(\tR\bpeerUrls\"\"\n" +

@@ -92,4 +92,5 @@ type Regions interface {
 	AddStore(ctx context.Context, name string, peerURLs []string) (raftimpl.NodeID, error)
 	RemoveStore(context.Context, raftimpl.NodeID) error
 	Cluster() uint64
+	Lineage() uint64
 }

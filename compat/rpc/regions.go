@@ -75,7 +75,7 @@ func (s *regionService) Move(ctx context.Context, r *regionpb.MoveRequest) (*reg
 }
 
 func (s *regionService) ListNodes(ctx context.Context, _ *regionpb.ListNodesRequest) (*regionpb.ListNodesResponse, error) {
-	response := &regionpb.ListNodesResponse{ClusterId: s.member.Regions.Cluster()}
+	response := &regionpb.ListNodesResponse{ClusterId: s.member.Regions.Cluster(), Lineage: s.member.Regions.Lineage()}
 	return steer(ctx, s.gate, response, func(ctx context.Context) error {
 		nodes, err := s.member.Regions.Nodes(ctx)
 		for _, n := range nodes {

@@ -31,7 +31,8 @@ type Dir struct {
 	// record is nil until the directory belongs to a node.
 	record *record
 	// wal is nil if the log is within the directory.
-	wal *walDir
+	wal    *walDir
+	forced bool
 }
 
 // role is how messages name a directory, and the flag that chooses it.
@@ -171,6 +172,7 @@ func (d *Dir) NextBoot(now time.Time) (uint64, error) {
 		panic("datadir: NextBoot before Create")
 	}
 	next := *d.record
+	next.Forced = d.forced
 	next.Boot = max(next.Boot+1, uint64(max(now.UnixNano(), 0)))
 	if d.wal != nil {
 		next.WALDir = d.wal.path

@@ -15,9 +15,11 @@ const (
 	maxRecordBytes = 1 << 20
 )
 
-// Identity says whose a directory is. It never changes.
+// Identity says whose a directory is. Only a Rebuild changes it.
 type Identity struct {
 	Cluster uint64
+	// Lineage is zero until the cluster is forced from one member, and new each time.
+	Lineage uint64
 	Node    raftimpl.NodeID
 	Name    string
 	// Store marks a node that holds regions only.
@@ -38,6 +40,7 @@ type Peer struct {
 // record is an Identity as stored, with the last boot number.
 type record struct {
 	Cluster hexID        `json:"cluster"`
+	Lineage hexID        `json:"lineage,omitempty"`
 	ID      hexID        `json:"id"`
 	Name    string       `json:"name"`
 	Store   bool         `json:"store"`
@@ -46,6 +49,9 @@ type record struct {
 	Boot    uint64       `json:"boot"`
 	// WALDir is where the log was at the last boot, if not in the data directory.
 	WALDir string `json:"wal-dir,omitempty"`
+	Forced bool   `json:"forced,omitempty"`
+	// Rebuilt says that the rebuilt folders count, and may not be in place yet.
+	Rebuilt bool `json:"rebuilt,omitempty"`
 }
 
 type peerRecord struct {
@@ -66,7 +72,7 @@ func (id *hexID) UnmarshalText(text []byte) error {
 }
 
 func newRecord(id Identity) *record {
-	r := &record{Cluster: hexID(id.Cluster), ID: hexID(id.Node), Name: id.Name, Store: id.Store, Joined: id.Joined}
+	r := &record{Cluster: hexID(id.Cluster), Lineage: hexID(id.Lineage), ID: hexID(id.Node), Name: id.Name, Store: id.Store, Joined: id.Joined}
 	for _, p := range id.Peers {
 		r.Peers = append(r.Peers, peerRecord{ID: hexID(p.ID), Name: p.Name, URLs: slices.Clone(p.URLs)})
 	}
@@ -74,7 +80,7 @@ func newRecord(id Identity) *record {
 }
 
 func (r *record) identity() Identity {
-	id := Identity{Cluster: uint64(r.Cluster), Node: raftimpl.NodeID(r.ID), Name: r.Name, Store: r.Store, Joined: r.Joined}
+	id := Identity{Cluster: uint64(r.Cluster), Lineage: uint64(r.Lineage), Node: raftimpl.NodeID(r.ID), Name: r.Name, Store: r.Store, Joined: r.Joined}
 	for _, p := range r.Peers {
 		id.Peers = append(id.Peers, Peer{ID: raftimpl.NodeID(p.ID), Name: p.Name, URLs: slices.Clone(p.URLs)})
 	}

@@ -14,8 +14,9 @@ import (
 )
 
 const (
-	memtableBytes = 16 << 20
-	tableBytes    = 4 << 20
+	memtableBytes  = 16 << 20
+	tableBytes     = 4 << 20
+	tableExtension = ".sst"
 	// levelZeroTables is how many call for a merge into the next level.
 	levelZeroTables = 5
 )
@@ -47,16 +48,17 @@ var _ Engine = (*Badger)(nil)
 // OpenBadger opens the engine in dir, or creates it. It drops whatever was not
 // flushed, so the caller must hold a lock that keeps other processes out.
 func OpenBadger(dir string, logger *slog.Logger) (*Badger, error) {
-	b, err := openBadger(dir, logger)
+	b, err := openBadger(dir, logger, func(*badger.Options) {})
 	if err != nil {
 		return nil, fmt.Errorf("opening the store in %s: %w", dir, err)
 	}
 	return b, nil
 }
 
-func openBadger(dir string, logger *slog.Logger) (*Badger, error) {
+func openBadger(dir string, logger *slog.Logger, adjust func(*badger.Options)) (*Badger, error) {
 	b := &Badger{dir: dir, logger: &badgerLogger{logger: logger}}
 	o := badgerOptions(dir, b.logger)
+	adjust(&o)
 	if err := prepareDirectory(o); err != nil {
 		return nil, err
 	}

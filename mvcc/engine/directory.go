@@ -41,7 +41,7 @@ func prepareDirectory(o badger.Options) error {
 func checkTables(o badger.Options) error {
 	file, err := os.Open(filepath.Join(o.Dir, badger.ManifestFilename))
 	if errors.Is(err, fs.ErrNotExist) {
-		tables, err := fs.Glob(os.DirFS(o.Dir), "*.sst")
+		tables, err := fs.Glob(os.DirFS(o.Dir), "*"+tableExtension)
 		if len(tables) > 0 {
 			return fmt.Errorf("there are tables but no %s: %w", badger.ManifestFilename, ErrDamaged)
 		}

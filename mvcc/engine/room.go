@@ -76,7 +76,7 @@ func (b *Badger) Footprint() (f Footprint, err error) {
 func (b *Badger) Allocated() (total int64, err error) {
 	files, err := os.ReadDir(b.dir)
 	for _, file := range files {
-		if filepath.Ext(file.Name()) != ".sst" {
+		if filepath.Ext(file.Name()) != tableExtension {
 			continue
 		}
 		// Compactions delete files meanwhile.

@@ -22,7 +22,7 @@ const (
 
 	helloKey = "hmetcd-peer"
 	// Every version's hello starts with the version.
-	helloFormat = "%x %x %x %x"
+	helloFormat = "%x %x %x %x %x"
 
 	// codeRefused is the status of a hello that was not accepted.
 	codeRefused = codes.FailedPrecondition
@@ -53,10 +53,11 @@ const (
 type hello struct {
 	version, cluster uint64
 	from, to         raftimpl.NodeID
+	lineage          uint64
 }
 
 func (h hello) attach(ctx context.Context) context.Context {
-	text := fmt.Sprintf(helloFormat, h.version, h.cluster, uint64(h.from), uint64(h.to))
+	text := fmt.Sprintf(helloFormat, h.version, h.cluster, uint64(h.from), uint64(h.to), h.lineage)
 	return metadata.NewOutgoingContext(ctx, metadata.MD{helloKey: {text}})
 }
 
@@ -65,7 +66,7 @@ func readHello(ctx context.Context) (h hello, err error) {
 	if len(values) != 1 {
 		return h, status.Error(codeRefused, "the sender did not say who it is: only nodes may use a peer URL")
 	}
-	_, err = fmt.Sscanf(values[0], helloFormat, &h.version, &h.cluster, &h.from, &h.to)
+	_, err = fmt.Sscanf(values[0], helloFormat, &h.version, &h.cluster, &h.from, &h.to, &h.lineage)
 	switch {
 	case h.version > protocolVersion:
 		return h, status.Errorf(codeRefused, "the sender speaks peer protocol %d and the receiver only up to %d: upgrade the receiver",
@@ -84,6 +85,13 @@ func (h hello) check(cluster uint64, self raftimpl.NodeID) error {
 			h.from, h.cluster, self, cluster)
 	case h.to != self:
 		return status.Errorf(codeRefused, "sender %v meant node %v and reached node %v: check their peer URLs", h.from, h.to, self)
+	}
+	return nil
+}
+
+func (h hello) checkLineage(lineage uint64) error {
+	if h.lineage != lineage {
+		return status.Errorf(codeRefused, "--force-new-cluster has parted sender %v from receiver %v: stop the one that is of the old cluster", h.from, h.to)
 	}
 	return nil
 }

@@ -54,7 +54,7 @@ func (t *Transport) method(name string, serve func(raftimpl.NodeID, grpc.ServerS
 	handler := func(_ any, s grpc.ServerStream) error {
 		h, err := readHello(s.Context())
 		if err == nil && name != methodGreet {
-			err = cmp.Or(h.check(t.cluster, t.self), t.checkExcluded(h.from))
+			err = cmp.Or(h.check(t.cluster, t.self), t.checkExcluded(h.from), h.checkLineage(t.lineage))
 		}
 		if err == nil {
 			return serve(h.from, s)

@@ -19,6 +19,8 @@ import (
 // Config is what a Transport needs.
 type Config struct {
 	Cluster uint64
+	// Lineage tells apart the clusters that were forced from one, and kept its ID.
+	Lineage uint64
 	Self    raftimpl.NodeID
 	Loop    loop.Loop
 	// Listeners belong to the Transport, which closes them.
@@ -35,6 +37,7 @@ type Config struct {
 type Transport struct {
 	endpoint
 	cluster   uint64
+	lineage   uint64
 	listeners []net.Listener
 	greet     func(context.Context, []byte) ([]byte, error)
 	dial      Dialer
@@ -60,6 +63,7 @@ func NewTransport(c Config) *Transport {
 	t := &Transport{
 		endpoint:   endpoint{self: c.Self, loop: c.Loop},
 		cluster:    c.Cluster,
+		lineage:    c.Lineage,
 		listeners:  c.Listeners,
 		greet:      c.Greet,
 		dial:       c.Dial,

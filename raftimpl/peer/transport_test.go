@@ -121,10 +121,11 @@ func TestAsk(t *testing.T) {
 func TestBadHellosAreRefused(t *testing.T) {
 	n := startNode(t, 2)
 	for text, h := range map[string]hello{
-		"sender 1 is of cluster c2 and receiver 2 of cluster c1": {protocolVersion, 0xc2, 1, 2},
-		"meant node 3 and reached node 2":                        {protocolVersion, testCluster, 1, 3},
-		"upgrade the receiver":                                   {protocolVersion + 1, testCluster, 1, 2},
-		"malformed":                                              {0, testCluster, 1, 2},
+		"sender 1 is of cluster c2 and receiver 2 of cluster c1": {protocolVersion, 0xc2, 1, 2, 0},
+		"meant node 3 and reached node 2":                        {protocolVersion, testCluster, 1, 3, 0},
+		"upgrade the receiver":                                   {protocolVersion + 1, testCluster, 1, 2, 0},
+		"has parted sender 1 from receiver 2":                    {protocolVersion, testCluster, 1, 2, 7},
+		"malformed":                                              {0, testCluster, 1, 2, 0},
 	} {
 		socket, err := dialTCP(t.Context(), n.url)
 		check(t, err)
