@@ -15,7 +15,7 @@ import (
 const (
 	// cutPageBytes is how much of a cut is read at a time, and read again if a replica moves meanwhile.
 	cutPageBytes = 4 << 20
-	cutRunBytes  = 32 << 20
+	cutRunBytes  = 16 << 20
 	// cutRemoteReads is how many versions are asked of other nodes at once.
 	cutRemoteReads = 32
 )

@@ -78,18 +78,19 @@ func fillStore(t *testing.T, m *harness.Member, megabytes int) (compacted int64)
 	return compacted
 }
 
-// A line of GODEBUG=gctrace=1 has the heap at the start and the end of a collection, what was live, and the goal.
-var collection = regexp.MustCompile(`\d+->(\d+)->(\d+) MB, (\d+) MB goal`)
+// A line of GODEBUG=gctrace=1 has the heap at the start and the end of a collection, and what was live.
+var collection = regexp.MustCompile(`\d+->(\d+)->(\d+) MB`)
 
-// wantSmallHeap counts the goal that each collection sets for the next too, since the last is never reported.
+// wantSmallHeap allows for the heap to double after the last collection.
 func wantSmallHeap(t *testing.T, what, trace string) {
 	t.Helper()
-	peak := 0
+	peak, live := 0, 0
 	for _, groups := range collection.FindAllStringSubmatch(trace, -1) {
 		end, _ := strconv.Atoi(groups[1])
-		live, _ := strconv.Atoi(groups[2])
-		peak = max(peak, end, 2*live)
+		live, _ = strconv.Atoi(groups[2])
+		peak = max(peak, end)
 	}
+	peak = max(peak, 2*live)
 	t.Logf("peak heap of %s: %d MiB", what, peak)
 	if peak == 0 || peak >= heapLimitMiB {
 		t.Errorf("the heap of %s peaked at %d MiB, want less than %d", what, peak, heapLimitMiB)

@@ -24,7 +24,7 @@ const (
 	writtenVersion = "3.6.0"
 	pageBytes      = 4096
 	// bbolt holds a transaction on the heap, so one ends at commitBytes, counting putOverhead for each entry.
-	commitBytes = 8 << 20
+	commitBytes = 4 << 20
 	putOverhead = 128
 	chunkBytes  = 32 << 10
 )
