@@ -53,6 +53,7 @@ func (b *Backups) Save(ctx context.Context, use func(cut backup.Cut, scratch str
 		return errNoScratch
 	}
 	defer b.access.holdFloor(max(view.Compacted-1, 0))()
+	defer backup.CollectOften()()
 	return use(&cut{b, contentsOf(view)}, b.scratch)
 }
 

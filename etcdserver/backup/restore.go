@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"runtime/debug"
 	"slices"
 
 	"github.com/hmetcd/hmetcd/etcdserver/auth"
@@ -54,8 +53,7 @@ func Restore(ctx context.Context, cut Cut, t Target) (datadir.Identity, error) {
 }
 
 func fill(ctx context.Context, cut Cut, dir *datadir.Staging, t Target) (cluster uint64, err error) {
-	// Badger's merges hold some 250 MiB of buffers, which are cheap to collect and would otherwise double.
-	defer debug.SetGCPercent(debug.SetGCPercent(25))
+	defer CollectOften()()
 	badger, err := engine.OpenBadger(dir.Store(), cmp.Or(t.Logger, slog.New(slog.DiscardHandler)))
 	if err != nil {
 		return 0, err
