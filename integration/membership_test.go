@@ -125,9 +125,7 @@ func TestAClusterGrowsAndReplacesEveryMemberUnderLoad(t *testing.T) {
 			if !open || response.Err() != nil {
 				t.Fatalf("the watch ended after %d events: %v", len(got), response.Err())
 			}
-			for _, event := range response.Events {
-				got = append(got, (*mvccpb.Event)(event))
-			}
+			got = append(got, response.Events...)
 		case <-ctx.Done():
 			t.Fatalf("the watch had %d of %d events", len(got), len(want))
 		}
