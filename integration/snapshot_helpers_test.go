@@ -86,7 +86,7 @@ func describeVersion(kv *mvccpb.KeyValue) string {
 	return fmt.Sprintf("%.40q %d/%d v%d lease %x %x", kv.Key, kv.CreateRevision, kv.ModRevision, kv.Version, kv.Lease, sum[:8])
 }
 
-// keysAt and eventsBetween are bounded only by the size of the store.
+// longContext is for what takes longer the larger the store.
 func longContext(t *testing.T) context.Context {
 	ctx, cancel := context.WithTimeout(t.Context(), 10*harness.Patience)
 	t.Cleanup(cancel)

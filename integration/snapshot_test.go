@@ -187,6 +187,12 @@ func TestARestoredClusterCarriesOn(t *testing.T) {
 	c.KillAll()
 	c.StartAll()
 	compare("after more writes and a restart")
+
+	// A snapshot needs no quorum.
+	c.Members[1].Kill()
+	c.Members[2].Kill()
+	status, _ := runTool(t, harness.Subject(t), nil, "snapshot", "status", saveSnapshot(t, c.Members[0]))
+	match(t, status, fmt.Sprintf(`^\w+, %d, %d, `, revisionOf(t, origin), len(keysAt(t, origin, 0))))
 }
 
 func TestSnapshotsAreCutsWhileAllElseGoesOn(t *testing.T) {
@@ -345,7 +351,7 @@ func TestUsersAndRolesThereAndBack(t *testing.T) {
 		m.Start()
 		harness.Eventually(t, "a member that asks for a user", func() error {
 			_, err := m.Range(harness.Context(t), &pb.RangeRequest{Key: zero})
-			if (path == "") == (err == nil) && (err == nil || rpctypes.Error(err) == rpctypes.ErrUserEmpty) {
+			if path == "" && err == nil || path != "" && errors.Is(err, rpctypes.ErrGRPCUserEmpty) {
 				return nil
 			}
 			return fmt.Errorf("an anonymous read gave error %w", err)
