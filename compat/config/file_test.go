@@ -135,3 +135,14 @@ func TestADamagedFileLoadsOrIsRefusedInOneLine(t *testing.T) {
 		}
 	}
 }
+
+func FuzzFile(f *testing.F) {
+	f.Add(cleanFile)
+	f.Add("a: &a [*a]\nname: *a\n")
+	f.Fuzz(func(t *testing.T, text string) {
+		_, err := parseArgs(t, "--config-file", writeFile(t, text))
+		if _, ours := errors.AsType[*Error](err); err != nil && !ours {
+			t.Errorf("got %q", err)
+		}
+	})
+}

@@ -1,4 +1,0 @@
-.PHONY: bench-failover
-
-bench-failover:
-	go -C integration run ./bench failover $(BENCH_FLAGS)

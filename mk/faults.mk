@@ -1,0 +1,20 @@
+# docs/testing.md describes these targets.
+
+FUZZ_TIME ?= 1m
+
+.PHONY: chaos bench-failover planted fuzz
+
+chaos:
+	HMETCD_DURATION=$${HMETCD_DURATION:-30m} $(INTEGRATION_TEST) -timeout=0 -v ./chaos
+
+bench-failover:
+	go -C integration run ./bench failover $(BENCH_FLAGS)
+
+planted:
+	go -C integration run ./planted
+
+# The go command fuzzes one target at a time.
+fuzz:
+	grep -ro --include='*_test.go' '^func Fuzz[A-Za-z]*' cmd compat etcdserver multiregion mvcc raftimpl | while IFS=': ' read -r file _ name; do \
+		go test "./$$(dirname "$$file")" -run '^$$' -fuzz "^$$name\$$" -fuzztime $(FUZZ_TIME) || exit 1; \
+	done
