@@ -1,0 +1,63 @@
+# Suites and programs that others wrote, run against our server. See docs/conformance.md.
+
+JUDGES := bin/conformance
+MICROMAMBA ?= micromamba
+KUBERNETES_VERSION := 1.34.3
+
+CONFORMANCE_GO := go -C integration/conformance
+CONFORMANCE_TEST = $(CONFORMANCE_GO) test -count=1 -timeout=0 -v . $(CONFORMANCE_FLAGS) -run
+CONFORMANCE_PINS := integration/conformance/go.mod integration/conformance/go.sum
+
+QUICK_CONFORMANCE := conformance-storage conformance-etcd conformance-apiserver conformance-patroni conformance-etcdctl
+
+.PHONY: conformance $(QUICK_CONFORMANCE) conformance-cache conformance-etcd-full
+
+conformance: $(QUICK_CONFORMANCE)
+
+conformance-storage: $(JUDGES)/etcd3.test
+	$(CONFORMANCE_TEST) '^TestStorage$$/$(ONLY)'
+
+conformance-cache: $(JUDGES)/cacher.test
+	$(CONFORMANCE_TEST) '^TestWatchCache$$/$(ONLY)'
+
+conformance-apiserver: $(JUDGES)/kubernetes-$(KUBERNETES_VERSION)
+	ln -sfn $(<F) $(JUDGES)/kubernetes
+	$(CONFORMANCE_TEST) '^TestAPIServer$$'
+
+conformance-etcd: $(JUDGES)/common.test
+	$(CONFORMANCE_TEST) '^TestEtcdMinimal$$/$(ONLY)'
+
+conformance-etcd-full: $(JUDGES)/common.test
+	$(CONFORMANCE_TEST) '^TestEtcdFull$$/$(ONLY)'
+
+conformance-patroni: $(JUDGES)/patroni.debs
+	$(CONFORMANCE_TEST) '^TestPatroni$$/$(ONLY)'
+
+conformance-etcdctl: $(JUDGES)/etcdctl.debs
+	$(CONFORMANCE_TEST) '^TestOldEtcdctl$$'
+
+$(JUDGES)/common.test: $(CONFORMANCE_PINS)
+	$(CONFORMANCE_GO) test -c -vet=off -tags=e2e -o $(CURDIR)/$@ go.etcd.io/etcd/tests/v3/common
+
+# Kubernetes' tests are built from a copy of their module, in which one package is ours.
+$(JUDGES)/apiserver.mod: $(CONFORMANCE_PINS) integration/conformance/testserver/testserver.go
+	$(CONFORMANCE_GO) mod download k8s.io/apiserver
+	rm -rf $(JUDGES)/apiserver
+	mkdir -p $(JUDGES)
+	cp -R --no-preserve=mode "$$($(CONFORMANCE_GO) list -m -f '{{.Dir}}' k8s.io/apiserver)" $(JUDGES)/apiserver
+	cp integration/conformance/testserver/testserver.go $(JUDGES)/apiserver/pkg/storage/etcd3/testserver/test_server.go
+	cp integration/conformance/go.sum $(JUDGES)/apiserver.sum
+	$(CONFORMANCE_GO) mod edit -print -replace=k8s.io/apiserver=../../$(JUDGES)/apiserver >$@
+
+$(JUDGES)/etcd3.test $(JUDGES)/cacher.test: $(JUDGES)/%.test: $(JUDGES)/apiserver.mod $(wildcard integration/harness/*.go)
+	$(CONFORMANCE_GO) test -c -vet=off -modfile=$(CURDIR)/$< -o $(CURDIR)/$@ k8s.io/apiserver/pkg/storage/$*
+
+$(JUDGES)/kubernetes-$(KUBERNETES_VERSION):
+	$(MICROMAMBA) create --quiet --yes --prefix $(CURDIR)/$@ --override-channels --channel conda-forge \
+		kubernetes-server=$(KUBERNETES_VERSION) kubernetes-client=$(KUBERNETES_VERSION)
+
+$(JUDGES)/patroni.debs:
+	integration/conformance/fetch-debs $@ patroni python3-etcd postgresql
+
+$(JUDGES)/etcdctl.debs:
+	integration/conformance/fetch-debs $@ etcd-client
