@@ -96,6 +96,7 @@ func TestRangesAndLeasesAreJudgedKeyByKey(t *testing.T) {
 				inRange = append(inRange, k)
 			}
 			id := mvcc.LeaseID(1 + random.IntN(5))
+			leases.Renew(id, 1)
 			leases.Attach(lease.Key{Lease: id, Key: []byte(k)})
 			if id == 3 {
 				leased = append(leased, k)

@@ -101,16 +101,21 @@ func (t *Table) Revoke(id mvcc.LeaseID) { t.leases.Delete(Lease{ID: id}) }
 // Note moves a key that was written from its old lease to its new one.
 func (t *Table) Note(w *mvcc.Write) {
 	if w.ReplacedLease != 0 && w.ReplacedLease != w.Lease {
-		t.keys.Delete(Key{Lease: w.ReplacedLease, Key: w.Key})
-		t.addKeys(w.ReplacedLease, w.Key, -1)
+		if _, attached := t.keys.Delete(Key{Lease: w.ReplacedLease, Key: w.Key}); attached {
+			t.addKeys(w.ReplacedLease, w.Key, -1)
+		}
 	}
 	if w.Lease != 0 {
 		t.Attach(Key{w.Lease, w.Key, w.Size()})
 	}
 }
 
-// Attach adds a key to a lease, or updates its size.
+// Attach adds a key to a lease, or updates its size. A restored key may name a
+// lease that is gone. As in etcd it then belongs to none, even if the ID returns.
 func (t *Table) Attach(k Key) {
+	if !t.Exists(k.Lease) {
+		return
+	}
 	k.Key = bytes.Clone(k.Key)
 	if _, replaced := t.keys.Set(k); !replaced {
 		t.addKeys(k.Lease, k.Key, 1)

@@ -89,3 +89,16 @@ func TestTableFollowsGrantsWritesAndRevocations(t *testing.T) {
 		}
 	}
 }
+
+// A snapshot of etcd can hold a key whose lease is gone, and a client may grant that ID again.
+func TestAKeyThatOutlivedItsLeaseIsNotCountedForTheNext(t *testing.T) {
+	for _, reloaded := range []bool{false, true} {
+		table, m := NewTable(), tableModel{map[mvcc.LeaseID]int64{1: 5}, map[string]mvcc.KeyValue{}}
+		if m.write(table, "orphan", mvcc.KeyValue{Version: 1, Lease: 1}); reloaded {
+			table = NewTable() // A checkpoint lists keys under their leases.
+		}
+		table.Renew(1, 5)
+		m.write(table, "orphan", mvcc.KeyValue{})
+		m.check(t, table)
+	}
+}
