@@ -29,7 +29,8 @@ func TempFile(dir string) (*os.File, error) {
 }
 
 // Sorter orders versions by revision, and otherwise as they were added. It
-// writes them to a file in sorted runs, and merges those.
+// writes them to a file in sorted runs, and merges those. Each version comes
+// after its revision, so that the merge holds no value but the one it visits.
 type Sorter struct {
 	file *os.File
 	size int64
@@ -64,6 +65,7 @@ func (s *Sorter) endRun() error {
 	for i := range s.pending {
 		record, framed = record[:0], framed[:0]
 		s.pending[i].Encode(&record)
+		framed.Uint(uint64(s.pending[i].Modified))
 		framed.Bytes(record)
 		n, _ := out.Write(framed) // Flush reports it.
 		s.size += int64(n)
@@ -78,11 +80,16 @@ func (s *Sorter) Drain(visit func(*mvcc.KeyValue) error) error {
 	if err := s.endRun(); err != nil {
 		return err
 	}
-	// Each run starts with an empty head, which sorts first.
+	var record []byte
+	// Each run starts with no revision, which sorts first.
 	for len(s.runs) > 0 {
 		first := s.runs[0]
-		if first.head.Modified != 0 {
-			if err := visit(&first.head); err != nil {
+		if first.next != 0 {
+			kv, err := first.take(&record)
+			if err == nil {
+				err = visit(&kv)
+			}
+			if err != nil {
 				return err
 			}
 		}
@@ -99,24 +106,31 @@ func (s *Sorter) Drain(visit func(*mvcc.KeyValue) error) error {
 }
 
 type run struct {
-	start  int64
-	in     *bufio.Reader
-	record []byte
-	head   mvcc.KeyValue
+	start int64
+	in    *bufio.Reader
+	// next is the revision of the version that take would return.
+	next mvcc.Revision
 }
 
 func (r *run) advance() error {
+	next, err := binary.ReadUvarint(r.in)
+	r.next = mvcc.Revision(next)
+	return err
+}
+
+// take follows each advance. The version's bytes are in record.
+func (r *run) take(record *[]byte) (kv mvcc.KeyValue, err error) {
 	size, err := binary.ReadUvarint(r.in)
 	if err != nil {
-		return err
+		return kv, err
 	}
-	r.record = slices.Grow(r.record[:0], int(size))[:size]
-	if _, err := io.ReadFull(r.in, r.record); err != nil {
-		return err
+	*record = slices.Grow((*record)[:0], int(size))[:size]
+	if _, err := io.ReadFull(r.in, *record); err != nil {
+		return kv, err
 	}
-	record := wire.NewReader(r.record)
-	r.head = mvcc.DecodeKeyValue(record)
-	return record.Finish()
+	in := wire.NewReader(*record)
+	kv = mvcc.DecodeKeyValue(in)
+	return kv, in.Finish()
 }
 
 // runs is a heap.Interface.
@@ -127,7 +141,7 @@ func (h runs) Swap(i, j int) { h[i], h[j] = h[j], h[i] }
 func (h *runs) Push(r any)   { *h = append(*h, r.(*run)) }
 
 func (h runs) Less(i, j int) bool {
-	return cmp.Or(cmp.Compare(h[i].head.Modified, h[j].head.Modified), cmp.Compare(h[i].start, h[j].start)) < 0
+	return cmp.Or(cmp.Compare(h[i].next, h[j].next), cmp.Compare(h[i].start, h[j].start)) < 0
 }
 
 func (h *runs) Pop() any {

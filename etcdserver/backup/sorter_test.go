@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"os"
+	"runtime"
 	"slices"
 	"testing"
 
@@ -47,4 +48,28 @@ func TestSorterIsAStableSort(t *testing.T) {
 			t.Fatalf("seed %d: %d versions were lost", seed, len(added))
 		}
 	}
+}
+
+func liveHeap() int64 {
+	var stats runtime.MemStats
+	runtime.GC()
+	runtime.ReadMemStats(&stats)
+	return int64(stats.HeapAlloc)
+}
+
+func TestMergingHoldsOneValueHoweverManyTheRuns(t *testing.T) {
+	const runs, valueBytes = 16, 1 << 20
+	s, err := NewSorter(t.TempDir(), 1)
+	must(t, err)
+	for i := range mvcc.Revision(runs) {
+		must(t, s.Add(mvcc.KeyValue{Key: []byte("k"), Value: make([]byte, valueBytes), Modified: 2 + i, Version: 1}))
+	}
+	before := liveHeap()
+	must(t, s.Drain(func(*mvcc.KeyValue) error {
+		if grown := liveHeap() - before; grown > 3*valueBytes {
+			return fmt.Errorf("the heap has grown by %d bytes", grown)
+		}
+		return nil
+	}))
+	must(t, s.Close())
 }
