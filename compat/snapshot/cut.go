@@ -54,11 +54,13 @@ func (f *File) Cut(ctx context.Context, bump uint64) (backup.Cut, error) {
 	if err != nil {
 		return nil, err
 	}
-	if top := max(last, c.contents.Compacted); top > backup.MaxRevision || bump > uint64(backup.MaxRevision-last) {
+	// Older etcds compact deletions away, and with them the entries of the last revisions.
+	top := max(last, c.contents.Compacted)
+	if top > backup.MaxRevision || bump > uint64(backup.MaxRevision-top) {
 		return nil, fmt.Errorf("revision %d with --bump-revision %d is above the highest that can be restored, %d", top, bump, backup.MaxRevision)
 	}
 	if bump > 0 {
-		c.contents.Compacted = max(c.contents.Compacted, last+mvcc.Revision(bump))
+		c.contents.Compacted = top + mvcc.Revision(bump)
 	} else if missing != 0 {
 		return nil, fmt.Errorf("%q lacks revision %d, which was never compacted; use another snapshot, "+
 			"or give up the history with --bump-revision 1 --mark-compacted", f.path, missing)

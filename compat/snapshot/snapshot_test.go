@@ -187,6 +187,7 @@ func TestWhatEtcdMayLeaveInAFile(t *testing.T) {
 	}{
 		{"an unfinished compaction", bucketMeta, metaScheduled, entry(5), 0, "6 5 "},
 		{"a compacted deletion at the last revision", bucketMeta, metaFinished, entry(7), 0, "7 7 "},
+		{"a bump after compacted deletions", bucketMeta, metaFinished, entry(20), 10, "30 30 "},
 		{"nothing at the compaction point", bucketKeys, entry(3), gone, 0, "6 3 "},
 		{"a gap", bucketKeys, entry(5), gone, 0, "lacks revision 5"},
 		{"an empty entry in the history", bucketKeys, entry(6), "", 0, "lacks revision 6"},
@@ -216,5 +217,23 @@ func TestWhatEtcdMayLeaveInAFile(t *testing.T) {
 		if err == nil && !strings.HasPrefix(got[0], c.want) || err != nil && !strings.Contains(err.Error(), c.want) {
 			t.Errorf("%s: got %q, error %v, want %q", c.name, got, err, c.want)
 		}
+	}
+}
+
+func TestEveryNameThatAuthTakesFitsInAFile(t *testing.T) {
+	var users *auth.Store
+	for _, length := range []int{bbolt.MaxKeySize, bbolt.MaxKeySize + 1} {
+		name := strings.Repeat("n", length)
+		for _, req := range []*pb.InternalRaftRequest{
+			{AuthUserAdd: &pb.AuthUserAddRequest{Name: name}}, {AuthRoleAdd: &pb.AuthRoleAddRequest{Name: name}},
+		} {
+			if change, err := users.Decide(req); err == nil {
+				users = users.Apply(change)
+			}
+		}
+	}
+	encode(t, listedCut{contents: backup.Contents{Revision: 1, Auth: users.Tables()}})
+	if u, r := len(users.Users()), len(users.Roles()); u != 1 || r != 1 {
+		t.Errorf("there are %d users and %d roles, want one of each", u, r)
 	}
 }

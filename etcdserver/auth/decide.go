@@ -11,6 +11,9 @@ import (
 	"github.com/hmetcd/hmetcd/mvcc"
 )
 
+// maxNameBytes is the longest key that a snapshot's file can hold. One longer name would fail every backup.
+const maxNameBytes = 32 << 10
+
 // Decide returns what a request changes, which means nothing beside an error.
 // The request has one of its Auth fields set, and its password hashed already.
 func (s *Store) Decide(req *pb.InternalRaftRequest) (Change, error) {
@@ -79,6 +82,8 @@ func (d *decision) addUser(req *pb.AuthUserAddRequest) error {
 	switch {
 	case req.Name == "":
 		return ErrNoUser
+	case len(req.Name) > maxNameBytes:
+		return ErrInvalidChange
 	case d.store.users.get(req.Name) != nil:
 		return ErrUserExists
 	}
@@ -156,6 +161,8 @@ func (d *decision) addRole(name string) error {
 	switch {
 	case name == "":
 		return ErrNoRole
+	case len(name) > maxNameBytes:
+		return ErrInvalidChange
 	case d.store.roles.get(name) != nil:
 		return ErrRoleExists
 	}
