@@ -16,6 +16,15 @@ import (
 	"github.com/hmetcd/hmetcd/mvcc"
 )
 
+func loneConfig(t *testing.T) Config {
+	return Config{
+		Name: "a", DataDir: t.TempDir(), Cluster: 1, Self: 1, InitialCluster: []datadir.Peer{{ID: 1, Name: "a"}},
+		Heartbeat: 100 * time.Millisecond, ElectionTimeout: 5 * time.Second, SnapshotCount: 10_000, CatchUpEntries: 100,
+		Placement: multiregion.Placement{SplitBytes: 1 << 20, MergeTimeout: time.Minute, RebuildDelay: time.Minute},
+		Logger:    slog.New(slog.DiscardHandler),
+	}
+}
+
 func TestACutOutlastsACompactionButNotAFullDisk(t *testing.T) {
 	check := func(_ any, err error) {
 		t.Helper()
@@ -24,12 +33,7 @@ func TestACutOutlastsACompactionButNotAFullDisk(t *testing.T) {
 		}
 	}
 	ctx := t.Context()
-	m, err := Start(ctx, Config{
-		Name: "a", DataDir: t.TempDir(), Cluster: 1, Self: 1, InitialCluster: []datadir.Peer{{ID: 1, Name: "a"}},
-		Heartbeat: 100 * time.Millisecond, ElectionTimeout: 5 * time.Second, SnapshotCount: 10_000, CatchUpEntries: 100,
-		Placement: multiregion.Placement{SplitBytes: 1 << 20, MergeTimeout: time.Minute, RebuildDelay: time.Minute},
-		Logger:    slog.New(slog.DiscardHandler),
-	})
+	m, err := Start(ctx, loneConfig(t))
 	check(m, err)
 	defer func() { check(nil, m.Close()) }()
 	<-m.Ready()

@@ -64,11 +64,12 @@ func secede(ctx context.Context, dir *datadir.Dir, rebuild *datadir.Rebuild, c C
 	}
 	defer func() { err = cmp.Or(err, s.close()) }()
 	committed, view, err := s.replayJournal(ctx)
+	if err != nil {
+		return nil, err
+	}
 	id, _ := dir.Identity()
 	self, listed := view.Member(id.Node)
 	switch {
-	case err != nil:
-		return nil, err
 	case !listed:
 		return nil, errors.New("this member has been removed, or had not finished joining; force another member, or restore a snapshot")
 	case isAlone(committed) && isAlone(view):

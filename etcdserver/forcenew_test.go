@@ -1,0 +1,28 @@
+package etcdserver
+
+import (
+	"context"
+	"errors"
+	"path/filepath"
+	"testing"
+
+	"github.com/hmetcd/hmetcd/etcdserver/datadir"
+)
+
+func TestAnInterruptedForcingSaysSoAndLeavesNothing(t *testing.T) {
+	c := loneConfig(t)
+	c.InitialCluster = append(c.InitialCluster, datadir.Peer{ID: 2, Name: "b"})
+	m, err := Start(t.Context(), c)
+	if err == nil {
+		err = m.Close()
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
+	ctx, interrupt := context.WithCancel(t.Context())
+	interrupt()
+	err = forceNewCluster(ctx, c)
+	if left, _ := filepath.Glob(filepath.Join(c.DataDir, "*rebuil*")); !errors.Is(err, context.Canceled) || len(left) > 0 {
+		t.Errorf("got error %v and files %v", err, left)
+	}
+}
