@@ -35,6 +35,9 @@ func (d *decider) denial(t *task) error {
 	return d.state.Auth.Rights(t.caller, d.state.Leases).Request(t.body)
 }
 
+// allowsUnfetched reports whether a task that was denied its fetch has been given the right since.
+func (d *decider) allowsUnfetched(t *task) bool { return t.denied && d.denial(t) == nil }
+
 func (d *decider) changeAuth(req *pb.InternalRaftRequest) journal.Record {
 	change, err := d.state.Auth.Decide(req)
 	if err != nil {

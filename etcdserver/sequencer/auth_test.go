@@ -71,3 +71,25 @@ func TestARetryOutlivesADenialAndADenialHidesNoSuccess(t *testing.T) {
 	attempt(nil)
 	expect(t, "the key's version", g.version("a"), 1)
 }
+
+func TestADeniedWriteReadsNothingAndIsNotDecidedUnread(t *testing.T) {
+	g := rigWithAnn(t)
+	g.do(put("a", "", 0), nil)
+	g.do(revokeAnn, nil)
+	s := &sequencer{decider: g.decider}
+	fetch := func(txn *pb.TxnRequest) *task {
+		write := g.fetchFor("ann", txn)
+		write.fetch = fetch{}
+		check(t, write.read(&journal.View{Summary: g.state.Summary, Leases: g.state.Leases}, g.keys(), true))
+		return write
+	}
+	everything, own := fetch(remove("\x00", "\x00")), fetch(put("a", "", 0))
+	expect(t, "the keys read", g.keysOf(everything), 0)
+
+	g.do(grantAnn, nil)
+	expect(t, "admitting what is still denied", s.admits(everything), true)
+	g.finish(everything, auth.ErrPermissionDenied)
+	expect(t, "admitting what has been allowed since", s.admits(own), false)
+	g.finish(fetch(put("a", "", 0)), nil)
+	expect(t, "the key's version", g.version("a"), 2)
+}

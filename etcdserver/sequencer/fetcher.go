@@ -31,6 +31,8 @@ type fetch struct {
 	storeURLs []string
 	// caughtUp says that the learner to be promoted has nearly all of the journal.
 	caughtUp bool
+	// denied says that nothing was read, since the caller had no right to the keys then.
+	denied bool
 	// refusal decides the task without evaluating it.
 	refusal error
 }
@@ -145,6 +147,11 @@ func (t *task) read(view *journal.View, reader mvcc.Reader, alone bool) (err err
 	t.at = view.Revision
 	switch body := t.body.(type) {
 	case *pb.TxnRequest:
+		// A caller that may touch no key could otherwise have the whole store read into memory.
+		if t.denied = view.Auth.Rights(t.caller, view.Leases).Request(body) != nil; t.denied {
+			t.reads = nil
+			return nil
+		}
 		if t.reads = mvcc.ReadSetOf(body); !alone && !t.reads.Points() {
 			return errSlow
 		}

@@ -185,7 +185,7 @@ func (s *sequencer) admits(t *task) bool {
 	if t.refusal != nil {
 		return true
 	}
-	if t.compactsUnfetched(s.decider.state.Revision) {
+	if t.compactsUnfetched(s.decider.state.Revision) || s.decider.allowsUnfetched(t) {
 		return false
 	}
 	return len(t.reads) == 0 || s.shipper.HasRoom(t.reads.Overlaps)
