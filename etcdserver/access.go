@@ -91,9 +91,16 @@ func (a access) view(ctx context.Context, serializable bool) (*journal.View, err
 }
 
 // readKeys runs read on the keys of a view. While no replica can serve it, as
-// when they are all catching up, it runs again on the latest view.
-func (a access) readKeys(ctx context.Context, view *journal.View, read func(mvcc.Snapshot) error) error {
+// when they are all catching up, it runs again on the latest view. That may have
+// keys from after a revocation, so need is asked in each. It is nil for a read
+// whose revision is fixed, and has been allowed.
+func (a access) readKeys(ctx context.Context, view *journal.View, need func(auth.Rights) error, read func(mvcc.Snapshot) error) error {
 	return a.persist(ctx, func() (bool, error) {
+		if need != nil {
+			if _, err := a.judge(ctx, view, need); err != nil {
+				return true, err
+			}
+		}
 		err := read(mvcc.Snapshot{Reader: a.regions.Reader(ctx, view.Ledger, view.Revision), Revision: view.Revision, Compacted: view.Compacted})
 		view = a.journal.View()
 		return !errors.Is(err, multiregion.ErrUnavailable), err

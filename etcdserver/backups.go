@@ -195,7 +195,7 @@ func (c *cut) read(ctx context.Context, read func(mvcc.Snapshot) error) error {
 	if err := c.mayGoOn(ctx); err != nil {
 		return err
 	}
-	return c.backups.access.readKeys(ctx, c.backups.access.journal.View(), read)
+	return c.backups.access.readKeys(ctx, c.backups.access.journal.View(), nil, read)
 }
 
 // mayGoOn looks at the disk again, since very small keys take more than was reckoned.

@@ -7,7 +7,6 @@ import (
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 
 	"github.com/hmetcd/hmetcd/etcdserver/auth"
-	"github.com/hmetcd/hmetcd/etcdserver/journal"
 	"github.com/hmetcd/hmetcd/mvcc"
 )
 
@@ -17,11 +16,11 @@ type KV struct{ access access }
 // Range reads keys.
 func (kv *KV) Range(ctx context.Context, req *pb.RangeRequest) (resp *pb.RangeResponse, err error) {
 	defer kv.access.underWay.begin().end()
-	view, err := kv.rangeView(ctx, req)
+	view, err := kv.access.view(ctx, req.Serializable)
 	if err != nil {
 		return nil, err
 	}
-	err = kv.access.readKeys(ctx, view, func(keys mvcc.Snapshot) error {
+	err = kv.access.readKeys(ctx, view, mayRange(req), func(keys mvcc.Snapshot) error {
 		resp, err = keys.Range(req)
 		return err
 	})
@@ -34,10 +33,11 @@ func (kv *KV) Range(ctx context.Context, req *pb.RangeRequest) (resp *pb.RangeRe
 
 // RangeStream sends a range in chunks, of which the last has the header, count and more.
 func (kv *KV) RangeStream(ctx context.Context, req *pb.RangeRequest, send func(*pb.RangeResponse) error) error {
-	view, err := kv.rangeView(ctx, req)
-	for stream := mvcc.NewRangeStream(req); err == nil; view = kv.access.journal.View() {
+	view, err := kv.access.view(ctx, req.Serializable)
+	// The first chunk fixes the revision.
+	for stream, need := mvcc.NewRangeStream(req), mayRange(req); err == nil; view, need = kv.access.journal.View(), nil {
 		var chunk *pb.RangeResponse
-		err = kv.access.readKeys(ctx, view, func(keys mvcc.Snapshot) error {
+		err = kv.access.readKeys(ctx, view, need, func(keys mvcc.Snapshot) error {
 			chunk, err = stream.Next(keys)
 			return err
 		})
@@ -53,8 +53,8 @@ func (kv *KV) RangeStream(ctx context.Context, req *pb.RangeRequest, send func(*
 	return err
 }
 
-func (kv *KV) rangeView(ctx context.Context, req *pb.RangeRequest) (*journal.View, error) {
-	return kv.access.viewFor(ctx, req.Serializable, func(r auth.Rights) error { return r.Read(req.Key, req.RangeEnd) })
+func mayRange(req *pb.RangeRequest) func(auth.Rights) error {
+	return func(r auth.Rights) error { return r.Read(req.Key, req.RangeEnd) }
 }
 
 // Put writes a key.
@@ -89,11 +89,11 @@ func (kv *KV) Txn(ctx context.Context, req *pb.TxnRequest) (resp *pb.TxnResponse
 		serializable = serializable && op.GetRequestRange().Serializable
 	}
 	defer kv.access.underWay.begin().end()
-	view, err := kv.access.viewFor(ctx, serializable, func(r auth.Rights) error { return r.Request(req) })
+	view, err := kv.access.view(ctx, serializable)
 	if err != nil {
 		return nil, err
 	}
-	err = kv.access.readKeys(ctx, view, func(keys mvcc.Snapshot) error {
+	err = kv.access.readKeys(ctx, view, func(r auth.Rights) error { return r.Request(req) }, func(keys mvcc.Snapshot) error {
 		branches, _, err := keys.Evaluate(req, nil)
 		if err == nil {
 			resp, err = keys.Respond(req, branches)
@@ -114,7 +114,7 @@ func (kv *KV) write(ctx context.Context, req *pb.TxnRequest) (resp *pb.TxnRespon
 	if err != nil {
 		return nil, err
 	}
-	err = kv.access.readKeys(ctx, view, func(keys mvcc.Snapshot) error {
+	err = kv.access.readKeys(ctx, view, nil, func(keys mvcc.Snapshot) error {
 		keys.Revision = outcome.Revision
 		resp, err = keys.Respond(req, outcome.Branches)
 		return err

@@ -51,7 +51,7 @@ func (l *Leases) Renew(ctx context.Context, req *pb.LeaseKeepAliveRequest) (*pb.
 func (l *Leases) TimeToLive(ctx context.Context, req *pb.LeaseTimeToLiveRequest) (resp *pb.LeaseTimeToLiveResponse, err error) {
 	id := mvcc.LeaseID(req.ID)
 	err = l.access.persist(ctx, func() (bool, error) {
-		view, err := l.access.viewFor(ctx, false, func(r auth.Rights) error {
+		view, err := l.access.viewFor(ctx, func(r auth.Rights) error {
 			if req.Keys {
 				return r.ReadLease(id)
 			}
@@ -108,7 +108,7 @@ func (c *core) serveTimeToLive(_ context.Context, request []byte) ([]byte, error
 
 // List returns the leases, the first to end first.
 func (l *Leases) List(ctx context.Context, _ *pb.LeaseLeasesRequest) (*pb.LeaseLeasesResponse, error) {
-	view, err := l.access.viewFor(ctx, false, auth.Rights.ReadAllLeases)
+	view, err := l.access.viewFor(ctx, auth.Rights.ReadAllLeases)
 	if err != nil {
 		return nil, err
 	}

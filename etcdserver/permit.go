@@ -55,9 +55,9 @@ func (a access) permit(ctx context.Context, need func(auth.Rights) error) (auth.
 	return a.judge(ctx, a.journal.View(), need)
 }
 
-// viewFor returns a view in which ctx's caller has what a read needs.
-func (a access) viewFor(ctx context.Context, serializable bool, need func(auth.Rights) error) (*journal.View, error) {
-	view, err := a.view(ctx, serializable)
+// viewFor returns a current view in which ctx's caller has what a read needs.
+func (a access) viewFor(ctx context.Context, need func(auth.Rights) error) (*journal.View, error) {
+	view, err := a.view(ctx, false)
 	if err == nil {
 		_, err = a.judge(ctx, view, need)
 	}

@@ -24,7 +24,7 @@ func (a *Auth) Permit(ctx context.Context, need func(auth.Rights) error) error {
 
 // Read returns the current users and roles, to a caller that need allows.
 func (a *Auth) Read(ctx context.Context, need func(auth.Rights) error) (*auth.Store, *pb.ResponseHeader, error) {
-	view, err := a.access.viewFor(ctx, false, need)
+	view, err := a.access.viewFor(ctx, need)
 	if err != nil {
 		return nil, nil, err
 	}
