@@ -92,6 +92,25 @@ func TestUsersReachEveryMemberAndOutliveThem(t *testing.T) {
 			wantAnnsRights(logIn(t, issuer, "ann"), t, m)
 		}
 	}
+	var leader *harness.Member
+	harness.Eventually(t, "a leader", func() error {
+		for _, m := range c.Members {
+			ann = logIn(t, m, "ann")
+			if status, err := m.Status(ann, &pb.StatusRequest{}); err == nil && status.Leader == status.Header.MemberId {
+				leader = m
+				return nil
+			}
+		}
+		return errors.New("no member leads")
+	})
+	for _, m := range c.Members {
+		wantAnnsRights(ann, t, m)
+	}
+	leader.Kill()
+	for _, m := range c.Except(leader) {
+		wantAnnsRights(ann, t, m)
+	}
+	leader.Restart()
 	c.KillAll()
 	c.StartAll()
 	for _, m := range c.Members {

@@ -193,4 +193,35 @@ func TestLocksRunAsTheCaller(t *testing.T) {
 	harness.Check(t, "waiting for the lock", <-next)
 }
 
+// A change of password ends the token as its expiry would, and at a moment that the test chooses.
+func TestAWaiterThatOutlivesItsTokenKeepsItsPlace(t *testing.T) {
+	m := start(t, 1, cheapHashes).Members[0]
+	lease := grant(t, m, 600)
+	enableAuth(t, m)
+	root, ann, locks := logIn(t, m, "root"), logIn(t, m, "ann"), v3lockpb.NewLockClient(m.Conn)
+	held, err := locks.Lock(root, &v3lockpb.LockRequest{Name: []byte("ann")})
+	harness.Check(t, "locking as root", err)
+	mine := &v3lockpb.LockRequest{Name: []byte("ann"), Lease: lease}
+	waiting := inBackground(func() (*v3lockpb.LockResponse, error) { return locks.Lock(ann, mine) })
+	place := func() (created int64) {
+		t.Helper()
+		harness.Eventually(t, "ann's place", func() error {
+			got, err := m.Range(root, &pb.RangeRequest{Key: fmt.Appendf(nil, "ann/%x", lease)})
+			if len(got.GetKvs()) == 0 {
+				return fmt.Errorf("there is none (%w)", err)
+			}
+			created = got.Kvs[0].CreateRevision
+			return nil
+		})
+		return created
+	}
+	first := place()
+	_, err = pb.NewAuthClient(m.Conn).UserChangePassword(root, &pb.AuthUserChangePasswordRequest{Name: "ann", Password: authPassword})
+	harness.Check(t, "changing a password", err)
+	harness.Check(t, "unlocking", errorOf(locks.Unlock(root, &v3lockpb.UnlockRequest{Key: held.Key})))
+	wantError(t, "waiting with a void token", <-waiting, rpctypes.ErrGRPCInvalidAuthToken)
+	harness.Check(t, "locking with a new token", errorOf(locks.Lock(logIn(t, m, "ann"), mine)))
+	wantEqual(t, "the revision of her place", place(), first)
+}
+
 func errorOf[R any](_ R, err error) error { return err }

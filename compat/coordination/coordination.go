@@ -5,6 +5,7 @@ package coordination
 
 import (
 	"context"
+	"errors"
 	"slices"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
@@ -34,9 +35,9 @@ func Register(s grpc.ServiceRegistrar, api API) {
 }
 
 // asEtcd drops the code of one of etcd's errors, as etcd does in these
-// services. Unavailable stays, since it sends a client to another member.
+// services. Those stay that send a client to another member, or to log in.
 func asEtcd(err error) error {
-	if status.Code(err) == codes.Unavailable {
+	if status.Code(err) == codes.Unavailable || errors.Is(err, rpctypes.ErrGRPCInvalidAuthToken) || errors.Is(err, rpctypes.ErrGRPCUserEmpty) {
 		return err
 	}
 	return rpctypes.Error(err)

@@ -9,6 +9,7 @@ import (
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/mvccpb"
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	"google.golang.org/grpc"
 )
 
@@ -65,6 +66,14 @@ func (api API) nextEvent(ctx context.Context, create *pb.WatchCreateRequest) (e 
 func cancellation(resp *pb.WatchResponse) error {
 	if resp.CompactRevision != 0 {
 		return errCompacted
+	}
+	// A refusal comes as text, which is not the one that clients know the error by.
+	for _, refusal := range []error{
+		rpctypes.ErrGRPCInvalidAuthToken, rpctypes.ErrGRPCAuthOldRevision, rpctypes.ErrGRPCUserEmpty, rpctypes.ErrGRPCPermissionDenied,
+	} {
+		if resp.CancelReason == refusal.Error() {
+			return refusal
+		}
 	}
 	return errors.New(resp.CancelReason)
 }
