@@ -90,6 +90,11 @@ func (p *process) open(c Config, greet greeter) error {
 	if p.engine, err = engine.OpenBadger(p.dir.Store(), c.Logger); err != nil {
 		return err
 	}
+	p.chores.Go(func() {
+		if err := p.engine.AwaitFailure(p.stopping); err != nil {
+			p.fail(err)
+		}
+	})
 	p.env.Store, err = mvcc.OpenStore(p.meters.engine(p.engine))
 	p.env.Keeper = mvcc.NewKeeper(p.env.Store, p.loop, p.fail)
 	return err

@@ -15,10 +15,7 @@ import (
 // A checkpoint file is the generation of the change index, an image's chunks,
 // each behind its length, and a CRC-32C of all that. The data directory's
 // format version covers it.
-const (
-	checkpointName = "checkpoint"
-	checkpointTemp = "checkpoint.tmp"
-)
+const checkpointName = "checkpoint"
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
@@ -29,22 +26,7 @@ func writeCheckpoint(dir disk.Dir, index mvcc.Generation, chunks [][]byte) error
 	for _, chunk := range chunks {
 		w.Bytes(chunk)
 	}
-	w = binary.BigEndian.AppendUint32(w, crc32.Checksum(w, castagnoli))
-
-	file, err := dir.Create(checkpointTemp)
-	if err != nil {
-		return err
-	}
-	if _, err = file.WriteAt(w, 0); err == nil {
-		err = file.Sync()
-	}
-	if err := errors.Join(err, file.Close()); err != nil {
-		return err
-	}
-	if err := dir.Rename(checkpointTemp, checkpointName); err != nil {
-		return err
-	}
-	return dir.Sync()
+	return disk.Replace(dir, checkpointName, binary.BigEndian.AppendUint32(w, crc32.Checksum(w, castagnoli)))
 }
 
 // readCheckpoint returns generation zero if there is none.
@@ -53,7 +35,7 @@ func readCheckpoint(dir disk.Dir) (img image, index mvcc.Generation, err error) 
 	if err := dir.Sync(); err != nil {
 		return img, 0, err
 	}
-	data, err := readFile(dir, checkpointName)
+	data, err := disk.ReadFile(dir, checkpointName)
 	if errors.Is(err, fs.ErrNotExist) {
 		return img, 0, nil
 	}
@@ -73,17 +55,4 @@ func readCheckpoint(dir disk.Dir) (img image, index mvcc.Generation, err error) 
 		return img, 0, fmt.Errorf("%s: %w", dir.Path(checkpointName), err)
 	}
 	return img, index, nil
-}
-
-func readFile(dir disk.Dir, name string) (data []byte, err error) {
-	file, err := dir.Open(name)
-	if err != nil {
-		return nil, err
-	}
-	size, err := file.Size()
-	if err == nil && size > 0 {
-		data = make([]byte, size)
-		_, err = file.ReadAt(data, 0)
-	}
-	return data, errors.Join(err, file.Close())
 }

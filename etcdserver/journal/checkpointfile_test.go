@@ -60,7 +60,7 @@ func TestADamagedCheckpointIsRefusedByName(t *testing.T) {
 	dir := disk.NewMemory()
 	img := applyAll(foundedImage(), randomRecords(rand.New(rand.NewPCG(1, 0)), 10, 3))
 	check(t, writeCheckpoint(dir, 2, img.encode()))
-	whole, err := readFile(dir, checkpointName)
+	whole, err := disk.ReadFile(dir, checkpointName)
 	check(t, err)
 	for i := range whole {
 		flipped := slices.Clone(whole)

@@ -5,12 +5,14 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"strings"
+	"path/filepath"
 	"sync"
 	"sync/atomic"
 
 	"github.com/dgraph-io/badger/v4"
 	"github.com/dgraph-io/badger/v4/options"
+
+	"github.com/hmetcd/hmetcd/raftimpl/disk"
 )
 
 const (
@@ -26,6 +28,7 @@ type Badger struct {
 	db     *badger.DB
 	dir    string
 	logger *badgerLogger
+	health *health
 
 	// Every call holds inUse for reading, and Close takes it for good: Badger
 	// unmaps its files under any reader that is left.
@@ -40,47 +43,68 @@ type Badger struct {
 
 	reclaiming        sync.Mutex
 	discard, erasures atomic.Uint64
-	patience          atomic.Pointer[context.Context]
 }
 
 var _ Engine = (*Badger)(nil)
 
 // OpenBadger opens the engine in dir, or creates it. It drops whatever was not
 // flushed, so the caller must hold a lock that keeps other processes out.
-func OpenBadger(dir string, logger *slog.Logger) (*Badger, error) {
-	b, err := openBadger(dir, logger, func(*badger.Options) {})
+func OpenBadger(dir string, logger *slog.Logger) (b *Badger, err error) {
+	files, err := disk.OpenDir(dir)
+	if err == nil {
+		b, err = openBadger(files, logger, func(*badger.Options) {})
+	}
 	if err != nil {
 		return nil, fmt.Errorf("opening the store in %s: %w", dir, err)
 	}
 	return b, nil
 }
 
-func openBadger(dir string, logger *slog.Logger, adjust func(*badger.Options)) (*Badger, error) {
-	b := &Badger{dir: dir, logger: &badgerLogger{logger: logger}}
-	o := badgerOptions(dir, b.logger)
-	adjust(&o)
-	if err := prepareDirectory(o); err != nil {
+// openBadger keeps the roster through files. Badger goes to the same directory by its path.
+func openBadger(files disk.Dir, logger *slog.Logger, adjust func(*badger.Options)) (_ *Badger, err error) {
+	b := &Badger{dir: files.Path("")}
+	b.closing, b.close = context.WithCancel(context.Background())
+	b.health = newHealth(b.closing, b.dir)
+	w := &warden{dir: files, health: b.health, begun: map[compactor]*compaction{}}
+	if _, inUse := wardens.LoadOrStore(b.manifestPath(), w); inUse {
+		return nil, errors.New("this process has it open, or could not close it")
+	}
+	defer func() {
+		if b.db == nil {
+			wardens.Delete(b.manifestPath())
+		}
+	}()
+	if w.tables, err = prepareDirectory(files); err != nil {
 		return nil, err
 	}
+	if w.manifest, err = writeManifest(b.manifestPath(), w.tables); err != nil {
+		return nil, err
+	}
+	b.logger = &badgerLogger{logger: logger, warden: w}
+	o := badgerOptions(b.dir, b.logger)
+	adjust(&o)
 	db, err := badger.OpenManaged(o)
 	if err != nil {
-		return nil, err
+		return nil, oneLine(err)
 	}
 	b.db = db
-	b.closing, b.close = context.WithCancel(context.Background())
+	b.logger.opened.Store(true)
 	b.Discard(0)
 	flushed := newestMarker(db)
 	b.durable.flushed.Store(uint64(flushed))
-	b.writer = writer{request: request{db: db, committed: max(flushed, Ticket(touchStamp))}, blobs: map[string]ownedBlob{}}
+	b.writer = writer{request: request{db: db, health: b.health, committed: max(flushed, Ticket(touchStamp))}, blobs: map[string]ownedBlob{}}
 	if err := b.writer.loadBlobs(); err != nil {
-		return nil, errors.Join(err, db.Close())
+		return nil, errors.Join(err, b.Close())
 	}
 	return b, nil
 }
 
+func (b *Badger) manifestPath() string { return filepath.Join(b.dir, badger.ManifestFilename) }
+
 func badgerOptions(dir string, logger badger.Logger) badger.Options {
 	o := badger.DefaultOptions(dir)
 	o.Logger = logger
+	o.ExternalMagicVersion = scratchVersion
 	o.BypassLockGuard = true
 	o.MetricsEnabled = false
 	o.DetectConflicts = false
@@ -116,43 +140,24 @@ func (b *Badger) Discard(v Version) {
 	b.discard.Store(uint64(v))
 }
 
-// Close implements Engine. It waits for calls in progress. On a full disk it
-// cannot flush, and leaves the files open for the end of the process to close.
+// Close implements Engine. It waits for calls in progress. On a full disk or after
+// a failure it cannot flush, and leaves the files open for the end of the process to close.
 func (b *Badger) Close() error {
 	err := ErrClosed
 	b.closeOnce.Do(func() {
 		b.close()
 		b.inUse.Lock()
-		if err = checkRoom(b.dir); !errors.Is(err, ErrNoRoom) {
-			err = b.db.Close()
+		if err = b.health.failure(); err != nil {
+			return
+		}
+		if err = checkRoom(b.dir); errors.Is(err, ErrNoRoom) {
+			b.health.fail(err)
+		} else if err = b.health.await(b.db.Close); err == nil {
+			wardens.Delete(b.manifestPath())
 		}
 		if err != nil {
 			err = fmt.Errorf("closing the store in %s: %w", b.dir, err)
 		}
 	})
 	return err
-}
-
-// badgerLogger demotes Badger's information, which means little to an operator.
-type badgerLogger struct {
-	logger *slog.Logger
-	// beforeMerge belongs to the goroutine that calls Flatten.
-	beforeMerge func()
-}
-
-func (l *badgerLogger) Errorf(format string, args ...any)   { l.log(slog.LevelError, format, args) }
-func (l *badgerLogger) Warningf(format string, args ...any) { l.log(slog.LevelWarn, format, args) }
-func (l *badgerLogger) Debugf(string, ...any)               {}
-
-func (l *badgerLogger) Infof(format string, args ...any) {
-	if format == mergeAnnouncement && l.beforeMerge != nil {
-		l.beforeMerge()
-	}
-	l.log(slog.LevelDebug, format, args)
-}
-
-func (l *badgerLogger) log(level slog.Level, format string, args []any) {
-	if ctx := context.Background(); l.logger.Enabled(ctx, level) {
-		l.logger.Log(ctx, level, "badger", "detail", strings.TrimSpace(fmt.Sprintf(format, args...)))
-	}
 }

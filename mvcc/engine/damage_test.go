@@ -109,7 +109,7 @@ func TestOpenRefusesDamage(t *testing.T) {
 		"footer":      func(_, path string, table []byte) { flip(t, path, table, len(table)-4) },
 		"short table": func(_, path string, table []byte) { check(t, os.Truncate(path, int64(len(table)/2))) },
 		"no table":    func(_, path string, _ []byte) { check(t, os.Remove(path)) },
-		"no manifest": func(dir, _ string, _ []byte) { check(t, os.Remove(filepath.Join(dir, "MANIFEST"))) },
+		"no roster":   func(dir, _ string, _ []byte) { check(t, os.Remove(filepath.Join(dir, rosterName))) },
 	} {
 		dir, path, table := tableWith(t, sequenceEntry(0))
 		damage(dir, path, table)

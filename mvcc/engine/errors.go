@@ -8,8 +8,10 @@ import (
 var (
 	// ErrDamaged is in every error that stored bytes caused.
 	ErrDamaged = errors.New("the data is damaged; check the disk, then replace this node or restore it from a snapshot")
-	// ErrNoRoom refuses a write that the disk could not take. Nothing of it was written.
+	// ErrNoRoom refuses a write that the disk could not take.
 	ErrNoRoom = errors.New("the disk is full; free some space on it, or enlarge it")
+	// ErrFailed is in every error once a file could not be written. What was flushed is intact.
+	ErrFailed = errors.New("check the disk, its free space and the limits on open files and file size, then restart")
 	// ErrClosed is what an engine answers once Close has begun.
 	ErrClosed = errors.New("the storage engine is closed")
 )

@@ -23,7 +23,7 @@ const (
 	// paddingBytes is both how long a writer can wait behind Flush and what Flush leaves in a table.
 	paddingBytes      = 128 << 10
 	flushPollInterval = 2 * time.Millisecond
-	// flushTimeout ends the wait for a table that Badger, which retries forever, cannot write.
+	// flushTimeout ends the wait for a disk that does not answer.
 	flushTimeout = 5 * time.Minute
 )
 
@@ -67,27 +67,16 @@ func (b *Badger) Flushed() (Ticket, error) {
 		defer d.mu.Unlock()
 		// There are seven levels, but there may be thousands of tables.
 		if levels := b.db.Levels(); !slices.Equal(levels, d.levels) {
-			if err := b.findFlushed(); err != nil {
-				return 0, err
-			}
+			b.findFlushed()
 			d.levels = levels
 		}
 	}
-	return Ticket(d.flushed.Load()), nil
+	return Ticket(d.flushed.Load()), b.health.failure()
 }
 
-// findFlushed needs durable.mu. Badger syncs a new table and its manifest, but
-// not the directory that names the table.
-func (b *Badger) findFlushed() error {
-	newest := uint64(newestMarker(b.db))
-	if newest <= b.durable.flushed.Load() {
-		return nil
-	}
-	if err := syncDirectory(b.dir); err != nil {
-		return fmt.Errorf("syncing the store (check the disk, then restart): %w", err)
-	}
-	b.durable.flushed.Store(newest)
-	return nil
+// findFlushed needs durable.mu. Badger lists a table only once it is in the roster.
+func (b *Badger) findFlushed() {
+	b.durable.flushed.Store(max(b.durable.flushed.Load(), uint64(newestMarker(b.db))))
 }
 
 // Flush implements Engine.
@@ -101,7 +90,7 @@ func (b *Badger) Flush() error {
 	if d.flushed.Load() >= target {
 		return nil
 	}
-	if err := b.awaitRoom(); err != nil {
+	if err := b.health.awaitRoom(); err != nil {
 		return err
 	}
 	d.flushing.Lock()
@@ -109,9 +98,9 @@ func (b *Badger) Flush() error {
 	deadline := time.Now().Add(flushTimeout)
 	for retired := false; ; time.Sleep(flushPollInterval) {
 		d.mu.Lock()
-		err := b.findFlushed()
+		b.findFlushed()
 		d.mu.Unlock()
-		if err != nil || d.flushed.Load() >= target {
+		if err := b.health.failure(); err != nil || d.flushed.Load() >= target {
 			return err
 		}
 		if time.Now().After(deadline) {

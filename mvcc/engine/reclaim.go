@@ -15,8 +15,6 @@ const (
 	// turnLength is how long Reclaim holds back flushes and Badger's own
 	// compactions, if no single merge takes longer.
 	turnLength = 10 * time.Second
-	// mergeAnnouncement is what Flatten logs, on its caller's goroutine, before each merge.
-	mergeAnnouncement = "Attempting to compact with %+v\n"
 	// touchStamp lies beneath every other stamp, so a deletion there hides nothing.
 	touchStamp stamp = 1
 )
@@ -102,7 +100,7 @@ func (b *Badger) takeTurn(ctx context.Context, old func() int) (flat bool, err e
 	b.durable.flushing.Lock()
 	defer b.durable.flushing.Unlock()
 	start, flushed := time.Now(), newestMarker(b.db)
-	err = b.flatten(func() error {
+	mayMerge := func() error {
 		switch {
 		case ctx.Err() != nil:
 			return ctx.Err()
@@ -112,7 +110,8 @@ func (b *Badger) takeTurn(ctx context.Context, old func() int) (flat bool, err e
 			return errTurnOver
 		}
 		return nil
-	})
+	}
+	err = b.health.await(func() error { return b.flatten(mayMerge) })
 	if err != nil && !errors.Is(err, errTurnOver) {
 		return false, fmt.Errorf("reclaiming space in %s: %w", b.dir, err)
 	}

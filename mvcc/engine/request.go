@@ -22,6 +22,7 @@ var markerKey = []byte{tagMarker}
 // its ticket.
 type request struct {
 	db        *badger.DB
+	health    *health
 	committed Ticket
 	// err is final: a write after a lost one would leave a hole in the prefix.
 	err error
@@ -65,24 +66,32 @@ func (r *request) commit() {
 		return
 	}
 	if r.err == nil {
+		// A write can be long, and the disk can fill meanwhile.
+		r.err = r.health.awaitRoom()
+	}
+	if r.err == nil {
 		r.add(markerKey, record{stamp: r.ticket()})
-		if err := r.send(); err != nil {
-			r.err = fmt.Errorf("writing to the store (check the disk, then restart): %w", err)
-		} else {
+		if r.err = r.send(); r.err == nil {
 			r.committed++
+		} else {
+			// Badger may still be reading them.
+			r.records, r.buffer = nil, nil
 		}
 	}
 	clear(r.records)
 	r.records, r.buffer, r.bytes = r.records[:0], r.buffer[:0], 0
 }
 
-func (r *request) send() error {
+func (r *request) send() (err error) {
 	batch := r.db.NewManagedWriteBatch()
-	for i := range r.records {
-		if err := batch.SetEntryAt(&r.records[i].entry, uint64(r.records[i].stamp)); err != nil {
-			batch.Cancel()
-			return err
-		}
+	for i := 0; i < len(r.records) && err == nil; i++ {
+		err = batch.SetEntryAt(&r.records[i].entry, uint64(r.records[i].stamp))
 	}
-	return batch.Flush()
+	if err != nil {
+		batch.Cancel()
+	} else if err = r.health.await(batch.Flush); err == nil {
+		return nil
+	}
+	r.health.fail(fmt.Errorf("writing: %w", oneLine(err)))
+	return r.health.failure()
 }

@@ -1,13 +1,11 @@
 package engine
 
 import (
-	"context"
 	"fmt"
 	"math"
 	"os"
 	"path/filepath"
 	"syscall"
-	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -15,8 +13,9 @@ import (
 const (
 	// MinRoom is the free space below which nothing is written. Badger's files
 	// are sparse and mapped, so it would meet a full disk as a SIGBUS.
-	MinRoom  = 3 * memtableBytes
-	roomPoll = 100 * time.Millisecond
+	MinRoom = 3 * memtableBytes
+	// minFileSizeLimit is twice a memtable's file, and so leaves room for a segment of the WAL.
+	minFileSizeLimit = 4 * memtableBytes
 	// spareFiles is left for all that is not a table.
 	spareFiles = 128
 )
@@ -87,25 +86,15 @@ func (b *Badger) Allocated() (total int64, err error) {
 	return total, err
 }
 
-// WaitForRoom has writes and flushes wait while the disk has less than MinRoom,
-// until ctx ends. Otherwise they fail with ErrNoRoom.
-func (b *Badger) WaitForRoom(ctx context.Context) { b.patience.Store(&ctx) }
-
-func (b *Badger) awaitRoom() error {
-	for {
-		err := checkRoom(b.dir)
-		patience := b.patience.Load()
-		if err == nil || patience == nil {
-			return err
-		}
-		select {
-		case <-(*patience).Done():
-			return err
-		case <-b.closing.Done():
-			return ErrClosed
-		case <-time.After(roomPoll):
-		}
+func checkFileSizeLimit() error {
+	var limit unix.Rlimit
+	if err := unix.Getrlimit(unix.RLIMIT_FSIZE, &limit); err != nil {
+		return fmt.Errorf("asking for the limit on file size: %w", err)
 	}
+	if limit.Cur < minFileSizeLimit {
+		return fmt.Errorf("the limit on file size is %d bytes, and must be at least %d MiB; lift it (ulimit -f)", limit.Cur, minFileSizeLimit>>20)
+	}
+	return nil
 }
 
 func checkRoom(dir string) error {

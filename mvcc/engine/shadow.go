@@ -10,6 +10,8 @@ import (
 	"path/filepath"
 
 	"github.com/dgraph-io/badger/v4"
+
+	"github.com/hmetcd/hmetcd/raftimpl/disk"
 )
 
 // OpenShadow opens an engine that starts as the closed one in dir, and keeps
@@ -19,7 +21,11 @@ func OpenShadow(dir, scratch string, logger *slog.Logger) (*Badger, error) {
 	if err := linkTables(dir, scratch); err != nil {
 		return nil, fmt.Errorf("reading the store in %s: %w", dir, err)
 	}
-	b, err := openBadger(scratch, logger, func(o *badger.Options) { o.NumCompactors, o.NumLevelZeroTablesStall = 0, math.MaxInt32 })
+	files, err := disk.OpenDir(scratch)
+	if err != nil {
+		return nil, err
+	}
+	b, err := openBadger(files, logger, func(o *badger.Options) { o.NumCompactors, o.NumLevelZeroTablesStall = 0, math.MaxInt32 })
 	if err != nil {
 		return nil, fmt.Errorf("opening the store in %s: %w", dir, err)
 	}
@@ -41,7 +47,7 @@ func linkTables(dir, scratch string) error {
 		from, to := filepath.Join(dir, name), filepath.Join(scratch, name)
 		if filepath.Ext(name) == tableExtension {
 			err = os.Symlink(from, to)
-		} else if name == badger.ManifestFilename {
+		} else if name == rosterName || name == badger.ManifestFilename {
 			var manifest []byte
 			if manifest, err = os.ReadFile(from); err == nil {
 				err = os.WriteFile(to, manifest, 0o600)

@@ -28,7 +28,7 @@ func (b *Badger) Write(entries []Entry) (Ticket, error) {
 		return 0, ErrClosed
 	}
 	defer b.inUse.RUnlock()
-	if err := b.awaitRoom(); err != nil {
+	if err := b.health.awaitRoom(); err != nil {
 		return 0, err
 	}
 	w := &b.writer
@@ -99,7 +99,7 @@ func (b *Badger) Erase(r Range, limit int) (resume []byte, err error) {
 		return nil, ErrClosed
 	}
 	defer b.inUse.RUnlock()
-	if err := b.awaitRoom(); err != nil {
+	if err := b.health.awaitRoom(); err != nil {
 		return nil, err
 	}
 	var found []doomed

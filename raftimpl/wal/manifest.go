@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"hash/crc32"
-	"io"
 
 	"github.com/hmetcd/hmetcd/raftimpl/disk"
 	"github.com/hmetcd/hmetcd/raftimpl/wire"
@@ -14,7 +13,6 @@ import (
 
 const (
 	manifestName = "wal.manifest"
-	draftName    = manifestName + ".new"
 	magic        = "HMETCDWL"
 	// formatVersion covers all the files. Every version keeps the manifest's
 	// magic, version and checksum where they are.
@@ -44,30 +42,10 @@ func (m manifest) encode() []byte {
 	return binary.LittleEndian.AppendUint32(w, crc32.Checksum(w, castagnoli))
 }
 
-// save replaces the manifest atomically and durably.
-func (m manifest) save(dir disk.Dir) error {
-	f, err := dir.Create(draftName)
-	if err != nil {
-		return err
-	}
-	if _, err = f.WriteAt(m.encode(), 0); err == nil {
-		err = f.Sync()
-	}
-	if err := errors.Join(err, f.Close()); err != nil {
-		return err
-	}
-	if err := dir.Rename(draftName, manifestName); err != nil {
-		return err
-	}
-	return dir.Sync()
-}
+func (m manifest) save(dir disk.Dir) error { return disk.Replace(dir, manifestName, m.encode()) }
 
 func loadManifest(dir disk.Dir) (manifest, error) {
-	var data []byte
-	err := withFile(dir, manifestName, func(f disk.File, size int64) (err error) {
-		data, err = io.ReadAll(io.NewSectionReader(f, 0, size))
-		return err
-	})
+	data, err := disk.ReadFile(dir, manifestName)
 	if err != nil {
 		return manifest{}, err
 	}

@@ -1,0 +1,85 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"regexp"
+	"runtime"
+	"strings"
+	"sync/atomic"
+)
+
+// Badger tells of these events only in its log. Tests fail if it words one otherwise.
+const (
+	// mergeAnnouncement is what Flatten logs, on its caller's goroutine, before each merge.
+	mergeAnnouncement = "Attempting to compact with %+v\n"
+	tableGathered     = "[%d] LOG Compact. Added %d keys. Skipped %d keys. Iteration took: %v"
+	compactionDone    = "[Compactor: %d] Compaction for level: %d DONE"
+	compactionFailed  = "[Compactor: %d] LOG Compact FAILED with error: %+v: %+v"
+	flushFailed       = "error flushing memtable to disk: %v, retrying"
+	memtableFailed    = "Got error: %v for id: %d\n"
+)
+
+// badgerLogger acts on Badger's events, and demotes its information, which means little to an operator.
+type badgerLogger struct {
+	logger *slog.Logger
+	warden *warden
+	opened atomic.Bool
+	// beforeMerge belongs to the goroutine that calls Flatten.
+	beforeMerge func()
+}
+
+func (l *badgerLogger) Errorf(format string, args ...any) {
+	switch health := l.warden.health; {
+	case !l.opened.Load():
+		// Open returns these.
+		l.log(slog.LevelDebug, format, args)
+	case format == flushFailed:
+		health.halt(fmt.Errorf("flushing: %w", oneLine(args[0].(error))))
+	case format == memtableFailed:
+		health.fail(oneLine(args[0].(error)))
+		// Badger would leave its readers a nil memtable. Its lock, which a halt would keep, is released on the way out.
+		runtime.Goexit()
+	default:
+		l.log(slog.LevelError, format, args)
+	}
+}
+
+func (l *badgerLogger) Warningf(format string, args ...any) {
+	if format == compactionFailed {
+		l.warden.afterCompaction(compactor(args[0].(int)), oneLine(args[1].(error)))
+	}
+	l.log(slog.LevelWarn, format, args)
+}
+
+func (l *badgerLogger) Infof(format string, args ...any) {
+	if format == mergeAnnouncement && l.beforeMerge != nil {
+		l.beforeMerge()
+	}
+	l.log(slog.LevelDebug, format, args)
+}
+
+func (l *badgerLogger) Debugf(format string, args ...any) {
+	switch format {
+	case tableGathered:
+		l.warden.beforeTable(compactor(args[0].(int)), args[1].(uint64))
+	case compactionDone:
+		l.warden.afterCompaction(compactor(args[0].(int)), nil)
+	}
+}
+
+func (l *badgerLogger) log(level slog.Level, format string, args []any) {
+	if ctx := context.Background(); l.logger.Enabled(ctx, level) {
+		l.logger.Log(ctx, level, "badger", "detail", strings.TrimSpace(fmt.Sprintf(format, args...)))
+	}
+}
+
+// compactionDump is where Badger appends its own structures to the cause of a failed compaction.
+var compactionDump = regexp.MustCompile(`(?s)while running compactions for: \{.*\} err: `)
+
+// oneLine makes one of Badger's errors fit for an operator.
+func oneLine(err error) error {
+	return errors.New(strings.Join(strings.Fields(compactionDump.ReplaceAllString(err.Error(), "")), " "))
+}

@@ -1,0 +1,109 @@
+package engine
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"io/fs"
+	"maps"
+	"os"
+
+	"github.com/dgraph-io/badger/v4"
+	"github.com/dgraph-io/badger/v4/pb"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/hmetcd/hmetcd/raftimpl/disk"
+)
+
+// Badger's manifest is a header and records: a length, a CRC-32C and a change set.
+const (
+	// scratchVersion marks a manifest that only follows a roster, and is never to be trusted without it.
+	scratchVersion = 1
+	// manifestHeader is Badger's magic, scratchVersion and Badger's own version.
+	manifestHeader    = "Bdgr\x00\x01\x00\x08"
+	changeHeaderBytes = 8
+)
+
+// manifestReader follows what Badger does to its manifest.
+type manifestReader struct {
+	// seen is the file as of the last change.
+	seen fs.FileInfo
+}
+
+// writeManifest tells Badger of the tables. Nothing depends on it after a crash.
+func writeManifest(path string, tables roster) (m manifestReader, err error) {
+	var set pb.ManifestChangeSet
+	for id, level := range tables {
+		set.Changes = append(set.Changes, &pb.ManifestChange{Id: id, Op: pb.ManifestChange_CREATE, Level: level})
+	}
+	body, err := proto.Marshal(&set)
+	if err != nil {
+		return m, err
+	}
+	data := binary.BigEndian.AppendUint32([]byte(manifestHeader), uint32(len(body)))
+	data = binary.BigEndian.AppendUint32(data, crc32.Checksum(body, castagnoli))
+	if err := os.WriteFile(path, append(data, body...), 0o600); err != nil {
+		return m, err
+	}
+	m.seen, err = os.Stat(path)
+	return m, err
+}
+
+// follow applies to tables the one change that Badger has made since the last call.
+// Now and then Badger does not append that, but writes its outcome to a new file.
+func (m *manifestReader) follow(file *os.File, tables roster) (added, removed int, err error) {
+	info, err := file.Stat()
+	if err != nil {
+		return 0, 0, err
+	}
+	from, rewritten := m.seen.Size(), !os.SameFile(info, m.seen)
+	if m.seen = info; rewritten {
+		from = int64(len(manifestHeader))
+	}
+	set, err := readChangeSet(file, from, info.Size())
+	if err != nil {
+		return 0, 0, err
+	}
+	before, named := len(tables), map[uint64]bool{}
+	for _, change := range set.Changes {
+		if change.Op == pb.ManifestChange_DELETE {
+			delete(tables, change.Id)
+			continue
+		}
+		if _, known := tables[change.Id]; !known {
+			added++
+		}
+		tables[change.Id], named[change.Id] = change.Level, true
+	}
+	if rewritten {
+		maps.DeleteFunc(tables, func(id uint64, _ uint32) bool { return !named[id] })
+	}
+	return added, before + added - len(tables), nil
+}
+
+func readChangeSet(file *os.File, from, to int64) (*pb.ManifestChangeSet, error) {
+	data := make([]byte, max(to-from, changeHeaderBytes))
+	if _, err := file.ReadAt(data, from); err != nil {
+		return nil, fmt.Errorf("reading %s: %w", file.Name(), err)
+	}
+	body, set := data[changeHeaderBytes:], &pb.ManifestChangeSet{}
+	if int(binary.BigEndian.Uint32(data)) != len(body) || binary.BigEndian.Uint32(data[4:]) != crc32.Checksum(body, castagnoli) {
+		return nil, fmt.Errorf("%s does not end in one whole change", file.Name())
+	}
+	return set, proto.Unmarshal(body, set)
+}
+
+// adoptManifest reads a manifest that Badger alone has kept, and refuses any other.
+func adoptManifest(dir disk.Dir) (roster, error) {
+	file, err := os.Open(dir.Path(badger.ManifestFilename))
+	if err != nil {
+		return nil, err
+	}
+	manifest, _, err := badger.ReplayManifestFile(file, 0, badger.Options{})
+	tables := roster{}
+	for id, table := range manifest.Tables {
+		tables[id] = uint32(table.Level)
+	}
+	return tables, errors.Join(err, file.Close())
+}

@@ -1,0 +1,77 @@
+package engine
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"io/fs"
+	"maps"
+	"path/filepath"
+	"slices"
+
+	"github.com/hmetcd/hmetcd/raftimpl/disk"
+	"github.com/hmetcd/hmetcd/raftimpl/wire"
+)
+
+const rosterName = "TABLES"
+
+// roster gives the level of each table that is part of the store. Its file is
+// the truth. Badger's manifest is not: that can name a table whose creation a
+// power cut undid, end in a torn write, or record a compaction that lost keys.
+type roster map[uint64]uint32
+
+// save needs the tables' contents to be durable.
+func (r roster) save(dir disk.Dir) error {
+	// Badger syncs a flushed table, but not its name.
+	if err := dir.Sync(); err != nil {
+		return err
+	}
+	var w wire.Writer
+	w.Count(len(r))
+	for _, id := range slices.Sorted(maps.Keys(r)) {
+		w.Uint(id)
+		w.Uint(uint64(r[id]))
+	}
+	return disk.Replace(dir, rosterName, binary.BigEndian.AppendUint32(w, crc32.Checksum(w, castagnoli)))
+}
+
+func loadRoster(dir disk.Dir) (roster, error) {
+	// A killed process may have replaced the file and not synced that.
+	if err := dir.Sync(); err != nil {
+		return nil, err
+	}
+	data, err := disk.ReadFile(dir, rosterName)
+	if errors.Is(err, fs.ErrNotExist) {
+		return firstRoster(dir)
+	}
+	if err != nil {
+		return nil, err
+	}
+	end := len(data) - crc32.Size
+	if end < 0 || crc32.Checksum(data[:end], castagnoli) != binary.BigEndian.Uint32(data[end:]) {
+		return nil, fmt.Errorf("%s fails its checksum: %w", rosterName, ErrDamaged)
+	}
+	r, tables := wire.NewReader(data[:end]), roster{}
+	for range r.Count() {
+		id := r.Uint()
+		tables[id] = uint32(r.Uint())
+	}
+	if err := r.Finish(); err != nil {
+		return nil, fmt.Errorf("%s: %w: %w", rosterName, err, ErrDamaged)
+	}
+	return tables, nil
+}
+
+// firstRoster is that of a new store, or of one from before there were rosters.
+func firstRoster(dir disk.Dir) (roster, error) {
+	names, err := dir.List()
+	if err != nil || !slices.ContainsFunc(names, func(name string) bool { return filepath.Ext(name) == tableExtension }) {
+		return roster{}, err
+	}
+	tables, err := adoptManifest(dir)
+	if err != nil {
+		return nil, fmt.Errorf("there are tables but no %s: %w", rosterName, ErrDamaged)
+	}
+	return tables, nil
+}
