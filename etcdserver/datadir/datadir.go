@@ -190,11 +190,15 @@ func (d *Dir) NextBoot(now time.Time) (uint64, error) {
 func (d *Dir) Booted() bool { return d.record != nil && d.record.Boot != 0 }
 
 func (d *Dir) save(r *record) error {
-	if err := writeEnvelope(d.locked, recordFile, r); err != nil {
-		return fmt.Errorf("cannot write to the data directory: %w; check its permissions and free space", err)
+	if err := writeEnvelope(d.path, recordFile, r); err != nil {
+		return writeFailure(err)
 	}
 	d.record = r
 	return nil
+}
+
+func writeFailure(err error) error {
+	return fmt.Errorf("cannot write to the data directory: %w; check its permissions and free space", err)
 }
 
 // Journal is the path of the folder for the journal's checkpoints.

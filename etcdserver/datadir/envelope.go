@@ -10,7 +10,12 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+
+	"github.com/hmetcd/hmetcd/raftimpl/disk"
 )
+
+// openFolder is a variable so that a test can cut the power.
+var openFolder = disk.OpenDir
 
 // envelope is the whole of a file that names a node. Only Format is promised to every format.
 type envelope struct {
@@ -67,8 +72,8 @@ func decodeEnvelope[N any](data []byte) (*N, error) {
 	return node, json.Unmarshal(e.Node, node)
 }
 
-// writeEnvelope replaces a file of dir, so that a crash leaves the old one or the new.
-func writeEnvelope[N any](dir *os.File, name string, n N) error {
+// writeEnvelope replaces a file of a directory, so that a crash leaves the old one or the new.
+func writeEnvelope[N any](path, name string, n N) error {
 	node, err := json.Marshal(n)
 	if err != nil {
 		return err
@@ -77,17 +82,9 @@ func writeEnvelope[N any](dir *os.File, name string, n N) error {
 	if err != nil {
 		return err
 	}
-	path := filepath.Join(dir.Name(), name)
-	f, err := os.OpenFile(path+".tmp", os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
+	dir, err := openFolder(path)
 	if err != nil {
 		return err
 	}
-	_, err = f.Write(append(data, '\n'))
-	if err := cmp.Or(err, f.Sync(), f.Close()); err != nil {
-		return err
-	}
-	if err := os.Rename(f.Name(), path); err != nil {
-		return err
-	}
-	return dir.Sync()
+	return disk.Replace(dir, name, append(data, '\n'))
 }

@@ -83,7 +83,7 @@ func (s *Staging) checkRoom() error {
 func (s *Staging) begin() error {
 	err := os.WriteFile(s.in(unfinishedFile), nil, 0o600)
 	if err = cmp.Or(err, s.dir.locked.Sync()); err != nil {
-		return fmt.Errorf("cannot write to the data directory: %w; check its permissions and free space", err)
+		return writeFailure(err)
 	}
 	return s.undo()
 }

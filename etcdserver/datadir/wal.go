@@ -133,8 +133,16 @@ func (d *Dir) claimWAL(boots ...uint64) error {
 			return err
 		}
 	}
+	// A process that was killed may have saved the record and not synced that. The owner must not outlive it.
+	data, err := openFolder(d.path)
+	if err == nil {
+		err = data.Sync()
+	}
+	if err != nil {
+		return writeFailure(err)
+	}
 	r := d.record
-	if err := writeEnvelope(d.wal.locked, ownerFile, walOwner{r.Cluster, r.ID, r.Name, boots}); err != nil {
+	if err := writeEnvelope(d.wal.path, ownerFile, walOwner{r.Cluster, r.ID, r.Name, boots}); err != nil {
 		return fmt.Errorf("cannot write to the WAL directory: %w; check its permissions and free space", err)
 	}
 	return nil

@@ -155,7 +155,7 @@ func (b *Badger) Close() error {
 		} else if err = b.health.await(b.db.Close); err == nil {
 			wardens.Delete(b.manifestPath())
 		}
-		if err != nil {
+		if err != nil && !errors.Is(err, ErrFailed) {
 			err = fmt.Errorf("closing the store in %s: %w", b.dir, err)
 		}
 	})

@@ -38,7 +38,7 @@ func Room(dir string) (int64, error) {
 type Footprint struct {
 	// Tables is the bytes of the tables in use.
 	Tables int64
-	// Openable is the bytes of the further tables that the limit on open files allows.
+	// Openable is the bytes of the further tables that half the limit on open files allows. The rest is for connections.
 	Openable int64
 	// Reclaimable changes whenever Reclaim may have more to free.
 	Reclaimable Reclaimable
@@ -61,7 +61,7 @@ func (b *Badger) Footprint() (f Footprint, err error) {
 	if err := unix.Getrlimit(unix.RLIMIT_NOFILE, &limit); err != nil {
 		return f, fmt.Errorf("asking for the limit on open files: %w", err)
 	}
-	f.Openable = (int64(min(limit.Cur, math.MaxInt32)) - spareFiles) * tableBytes
+	f.Openable = (int64(min(limit.Cur, math.MaxInt32))/2 - spareFiles) * tableBytes
 	for _, level := range b.db.Levels() {
 		f.Tables += level.Size
 		f.Openable -= int64(level.NumTables) * tableBytes

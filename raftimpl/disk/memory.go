@@ -73,6 +73,30 @@ func (m *Memory) Crash(r *rand.Rand) {
 	m.changesLeft = -1
 }
 
+// Clone returns a directory in the same state, unsynced changes included, so that one moment can end in many crashes.
+func (m *Memory) Clone() *Memory {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	copies := map[*contents]*contents{}
+	copyOf := func(c *contents) *contents {
+		if copies[c] == nil {
+			copies[c] = &contents{slices.Clone(c.current), slices.Clone(c.durable), slices.Clone(c.pending)}
+		}
+		return copies[c]
+	}
+	clone := NewMemory()
+	for name, c := range m.files {
+		clone.files[name] = copyOf(c)
+	}
+	for name, c := range m.durable {
+		clone.durable[name] = copyOf(c)
+	}
+	for _, mv := range m.pending {
+		clone.pending = append(clone.pending, move{mv.from, mv.to, copyOf(mv.file)})
+	}
+	return clone
+}
+
 // drawSurvival favours the extremes, which even odds would hardly ever reach:
 // nothing survives, everything does, or nearly everything.
 func drawSurvival(r *rand.Rand) func() bool {

@@ -1,0 +1,79 @@
+package engine
+
+import (
+	"errors"
+	"log/slog"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"testing"
+
+	"github.com/dgraph-io/badger/v4"
+
+	"github.com/hmetcd/hmetcd/raftimpl/disk"
+)
+
+func TestADamagedRosterIsRefused(t *testing.T) {
+	dir, want := disk.NewMemory(), roster{1: 0, 300: 6, 1 << 40: 5}
+	check(t, want.save(dir))
+	if got, err := loadRoster(dir); !maps.Equal(got, want) {
+		t.Fatalf("got %v, error %v", got, err)
+	}
+	whole, err := disk.ReadFile(dir, rosterName)
+	check(t, err)
+	for i := range whole {
+		flipped := slices.Clone(whole)
+		flipped[i] ^= 1 << (i % 8)
+		for _, data := range [][]byte{flipped, whole[:i]} {
+			check(t, disk.Replace(dir, rosterName, data))
+			if got, err := loadRoster(dir); !errors.Is(err, ErrDamaged) {
+				t.Errorf("%x gave %v, error %v", data, got, err)
+			}
+		}
+	}
+}
+
+func TestAStoreFromBeforeRostersIsAdopted(t *testing.T) {
+	dir := t.TempDir()
+	o := badgerOptions(dir, nil)
+	o.ExternalMagicVersion = 0
+	db, err := badger.OpenManaged(o)
+	check(t, err)
+	w := writer{request: request{db: db, health: newHealth(t.Context(), dir)}}
+	entry := sequenceEntry(0)
+	w.put(&entry)
+	_, err = w.finish()
+	check(t, errors.Join(err, db.Close()))
+	if n := survivors(t, open(t, dir)); n != 1 {
+		t.Errorf("%d entries, want 1", n)
+	}
+}
+
+func TestAnOpenStoreIsNotOpenedAgain(t *testing.T) {
+	dir := t.TempDir()
+	b := open(t, dir)
+	if _, err := OpenBadger(dir, slog.New(slog.DiscardHandler)); err == nil {
+		t.Error("it was")
+	}
+	writeSequence(t, b, 0, 1)
+	check(t, b.Close())
+	if n := survivors(t, open(t, dir)); n != 1 {
+		t.Errorf("%d entries, want 1", n)
+	}
+}
+
+// Badger rewrites its manifest only after 10,000 deletions, so this test does it in Badger's way.
+func TestARewrittenManifestIsFollowed(t *testing.T) {
+	path, tables, want := filepath.Join(t.TempDir(), "manifest"), roster{1: 0, 2: 0, 3: 6, 4: 6}, roster{4: 6, 5: 6, 6: 6}
+	reader, err := writeManifest(path, tables)
+	check(t, err)
+	_, err = writeManifest(path+".new", want)
+	check(t, errors.Join(err, os.Rename(path+".new", path)))
+	file, err := os.Open(path)
+	check(t, err)
+	added, removed, err := reader.follow(file, tables)
+	if err = errors.Join(err, file.Close()); err != nil || added != 2 || removed != 3 || !maps.Equal(tables, want) {
+		t.Errorf("got %v, with %d added and %d removed, error %v", tables, added, removed, err)
+	}
+}
