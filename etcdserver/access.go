@@ -57,6 +57,12 @@ func (a access) write(ctx context.Context, body proto.Message) (journal.Outcome,
 }
 
 func (a access) submit(ctx context.Context, w sequencer.Write) (journal.Outcome, *journal.View, error) {
+	// The loop outlasts a failure for a moment.
+	select {
+	case <-a.stopped:
+		return journal.Outcome{}, nil, ErrStopped
+	default:
+	}
 	call := &writeCall{Write: w, done: make(chan struct{})}
 	call.Size, call.Deadline, call.Done = proto.Size(w.Body), a.deadline(ctx), call.finish
 	a.env.Loop.Post(func() { a.forwarder.Submit(&call.Write) })

@@ -63,6 +63,9 @@ type Config struct {
 	// CatchUpEntries are kept for members that lag.
 	SnapshotCount, CatchUpEntries int
 	Logger                        *slog.Logger
+
+	// wrapDisk lets a test come between the node and the directories of its WAL and its checkpoints.
+	wrapDisk func(disk.Dir) disk.Dir
 }
 
 // Member is a running member.
@@ -136,7 +139,7 @@ func (m *Member) openCore(c Config) (*core, error) {
 	if err != nil {
 		return nil, err
 	}
-	dir, err := disk.OpenDir(m.dir.Journal())
+	dir, err := c.openDir(m.dir.Journal())
 	if err != nil {
 		return nil, err
 	}

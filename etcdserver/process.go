@@ -116,7 +116,7 @@ func prepareDirectory(dir *datadir.Dir, c Config) error {
 }
 
 func (p *process) openHost(c Config) error {
-	dir, err := disk.OpenDir(p.dir.WAL())
+	dir, err := c.openDir(p.dir.WAL())
 	if err == nil {
 		p.env.Host, err = host.Open(hostConfig(p.env, p.meters.wal(dir), c))
 	}
@@ -165,7 +165,7 @@ func (p *process) run() {
 
 func (p *process) fail(err error) {
 	select {
-	case p.failed <- err:
+	case p.failed <- withDiskAdvice(err):
 	default:
 	}
 	p.stop()

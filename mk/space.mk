@@ -1,5 +1,8 @@
-.PHONY: check-space
+.PHONY: check-space check-disks
 
-# docs/storage.md describes this check.
+# docs/storage.md describes these checks.
 check-space:
 	HMETCD_SPACE_MIB=$${HMETCD_SPACE_MIB:-2048} $(INTEGRATION_TEST) -timeout=0 -v -run '^TestSpaceComesBackUnasked$$' .
+
+check-disks:
+	HMETCD_ROUNDS=$${HMETCD_ROUNDS:-20} $(INTEGRATION_TEST) -timeout=0 -v -run '^TestAShortageLosesNothing$$' .

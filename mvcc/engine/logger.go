@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"regexp"
 	"runtime"
 	"strings"
 	"sync/atomic"
@@ -37,9 +36,9 @@ func (l *badgerLogger) Errorf(format string, args ...any) {
 		// Open returns these.
 		l.log(slog.LevelDebug, format, args)
 	case format == flushFailed:
-		health.halt(fmt.Errorf("flushing: %w", oneLine(args[0].(error))))
+		health.halt(fmt.Errorf("flushing: %w", rootCause(args[0].(error))))
 	case format == memtableFailed:
-		health.fail(oneLine(args[0].(error)))
+		health.fail(rootCause(args[0].(error)))
 		// Badger would leave its readers a nil memtable. Its lock, which a halt would keep, is released on the way out.
 		runtime.Goexit()
 	default:
@@ -49,7 +48,7 @@ func (l *badgerLogger) Errorf(format string, args ...any) {
 
 func (l *badgerLogger) Warningf(format string, args ...any) {
 	if format == compactionFailed {
-		l.warden.afterCompaction(compactor(args[0].(int)), oneLine(args[1].(error)))
+		l.warden.afterCompaction(compactor(args[0].(int)), rootCause(args[1].(error)))
 	}
 	l.log(slog.LevelWarn, format, args)
 }
@@ -76,10 +75,11 @@ func (l *badgerLogger) log(level slog.Level, format string, args []any) {
 	}
 }
 
-// compactionDump is where Badger appends its own structures to the cause of a failed compaction.
-var compactionDump = regexp.MustCompile(`(?s)while running compactions for: \{.*\} err: `)
+// oneLine is for Badger's errors, some of which span lines.
+func oneLine(err error) error { return errors.New(strings.Join(strings.Fields(err.Error()), " ")) }
 
-// oneLine makes one of Badger's errors fit for an operator.
-func oneLine(err error) error {
-	return errors.New(strings.Join(strings.Fields(compactionDump.ReplaceAllString(err.Error(), "")), " "))
+// rootCause leaves out Badger's wrappers, which repeat the path or dump its structures.
+func rootCause(err error) error {
+	parts := strings.Split(err.Error(), " err: ")
+	return oneLine(errors.New(parts[len(parts)-1]))
 }

@@ -92,6 +92,6 @@ func (r *request) send() (err error) {
 	} else if err = r.health.await(batch.Flush); err == nil {
 		return nil
 	}
-	r.health.fail(fmt.Errorf("writing: %w", oneLine(err)))
+	r.health.fail(fmt.Errorf("writing: %w", rootCause(err)))
 	return r.health.failure()
 }
