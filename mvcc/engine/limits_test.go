@@ -17,7 +17,7 @@ import (
 	"github.com/hmetcd/hmetcd/raftimpl/disk"
 )
 
-// processLimit holds for the whole process, so these tests are not parallel.
+// processLimit is a setting of ulimit.
 type processLimit struct {
 	name, symptom string
 	resource      int
@@ -102,6 +102,9 @@ func awaitTableWriters() {
 
 // The limit is lifted before Badger does anything that would report it.
 func TestACompactionThatLosesATableIsAbandoned(t *testing.T) {
+	if ranApart(t) {
+		return
+	}
 	for _, limit := range processLimits {
 		t.Run(limit.name, func(t *testing.T) {
 			impose, lift := limit.prepare(t)
@@ -134,6 +137,9 @@ func TestACompactionThatLosesATableIsAbandoned(t *testing.T) {
 }
 
 func TestALimitEndsWritingAndNotReading(t *testing.T) {
+	if ranApart(t) {
+		return
+	}
 	for _, limit := range processLimits {
 		t.Run(limit.name, func(t *testing.T) {
 			impose, lift := limit.prepare(t)
@@ -153,6 +159,9 @@ func TestALimitEndsWritingAndNotReading(t *testing.T) {
 
 // Badger would try again for ever.
 func TestCloseEndsIfItCannotFlush(t *testing.T) {
+	if ranApart(t) {
+		return
+	}
 	for _, limit := range processLimits {
 		t.Run(limit.name, func(t *testing.T) {
 			impose, lift := limit.prepare(t)
@@ -169,6 +178,9 @@ func TestCloseEndsIfItCannotFlush(t *testing.T) {
 }
 
 func TestOpenRefusesALowLimitOnFileSize(t *testing.T) {
+	if ranApart(t) {
+		return
+	}
 	impose, lift := processLimits[0].prepare(t)
 	impose()
 	_, err := OpenBadger(t.TempDir(), slog.New(slog.DiscardHandler))

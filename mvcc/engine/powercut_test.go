@@ -87,12 +87,15 @@ func (p *platter) copyFile(name string, sync bool) error {
 const (
 	// A flush and a compaction each save the roster in this many steps.
 	stepsPerChange = 6
-	powerCuts      = 6
+	powerCuts      = 100
 )
 
 // The disk fails at each step of a flush and of a compaction in turn, or at none. A restart
-// must find all that was flushed, both as things are and after each of several power cuts.
+// must find all that was flushed, both as things are and after each of many power cuts.
 func TestAFailedStepOrAPowerCutKeepsWhatWasFlushed(t *testing.T) {
+	if ranApart(t) {
+		return
+	}
 	// Flatten needs two levels.
 	start := t.TempDir()
 	b := open(t, start)
@@ -108,7 +111,11 @@ func TestAFailedStepOrAPowerCutKeepsWhatWasFlushed(t *testing.T) {
 			for seed := range uint64(powerCuts) {
 				after := p.Clone()
 				after.Crash(rand.New(rand.NewPCG(seed, uint64(step))))
-				outcomes[fmt.Sprint("power cut ", seed)] = after
+				// Opening takes long, so one cut stands for all that leave the same roster and tables.
+				roster, _ := disk.ReadFile(after, rosterName)
+				names, _ := after.List()
+				names = slices.DeleteFunc(names, func(name string) bool { return filepath.Ext(name) != tableExtension })
+				outcomes[fmt.Sprintf("a power cut that leaves %v and roster %x", names, roster)] = after
 			}
 			for name, files := range outcomes {
 				b, err := OpenBadger(materialize(t, files), slog.New(slog.DiscardHandler))
