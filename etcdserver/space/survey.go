@@ -37,7 +37,7 @@ type Survey struct {
 }
 
 // headroom keeps room for a copy of the tables, since one of Badger's own
-// compactions can rewrite them all, and does not survive a full disk. What is
+// compactions can rewrite them all, and a full disk can stop the node. What is
 // pending will be in a log, in a table and in that copy.
 func (v Survey) headroom() int64 {
 	return min(

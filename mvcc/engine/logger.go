@@ -81,5 +81,6 @@ func oneLine(err error) error { return errors.New(strings.Join(strings.Fields(er
 // rootCause leaves out Badger's wrappers, which repeat the path or dump its structures.
 func rootCause(err error) error {
 	parts := strings.Split(err.Error(), " err: ")
-	return oneLine(errors.New(parts[len(parts)-1]))
+	cause, _, _ := strings.Cut(parts[len(parts)-1], "\n")
+	return errors.New(cause)
 }
