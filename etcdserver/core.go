@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 	"sync/atomic"
+	"time"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"google.golang.org/protobuf/proto"
@@ -41,6 +42,8 @@ type coreConfig struct {
 	maxLearners int
 	placement   multiregion.Placement
 	tokens      *auth.Tokens
+	// scrubInterval is zero for the usual one.
+	scrubInterval time.Duration
 	// peers are the members that one which joins later was told of.
 	peers []multiregion.Address
 	// meet is told of the cluster's nodes, whenever they change.
@@ -111,6 +114,7 @@ func openCore(stopping context.Context, env multiregion.Env, config coreConfig) 
 	loop.Every(env.Loop, leaseClockTick, c.advanceLeaseClock)
 	loop.Every(env.Loop, holdTick, c.repeatHolds)
 	loop.Every(env.Loop, env.ElectionTimeout/2, c.introduceIfLeaderless)
+	c.regions.StartScrubbing(stopping, config.scrubInterval, c.journal)
 	c.journal.Start(c)
 	return c, nil
 }

@@ -5,6 +5,7 @@ import (
 
 	"github.com/hmetcd/hmetcd/etcdserver/journal"
 	"github.com/hmetcd/hmetcd/etcdserver/sequencer"
+	"github.com/hmetcd/hmetcd/mvcc"
 )
 
 // The errors of a member's services, besides mvcc's and those of a context.
@@ -13,6 +14,7 @@ var (
 	ErrTimeout = sequencer.ErrTimeout
 	ErrStopped = errors.New("the member is stopping")
 
+	ErrDamaged          = mvcc.ErrDamaged
 	ErrLeaseExists      = journal.ErrLeaseExists
 	ErrLeaseTTLTooLarge = journal.ErrLeaseTTLTooLarge
 	ErrNoSpace          = journal.ErrNoSpace

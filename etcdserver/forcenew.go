@@ -107,8 +107,7 @@ func findsQuorum(ctx context.Context, id datadir.Identity, v *journal.View, c Co
 	voters := slices.DeleteFunc(slices.Clone(v.Members), func(m journal.Member) bool { return m.Learner })
 	for absent := slices.Clone(voters); ctx.Err() == nil; time.Sleep(quorumPause) {
 		absent = slices.DeleteFunc(absent, func(m journal.Member) bool {
-			ask := Config{PeerDial: c.PeerDial, InitialCluster: []datadir.Peer{{ID: m.ID, URLs: m.PeerURLs}}}
-			return m.ID == id.Node || slices.ContainsFunc(askPeers(ctx, ask), func(g greeting) bool {
+			return m.ID == id.Node || slices.ContainsFunc(askPeers(ctx, c.PeerDial, m.PeerURLs, greetingWaitNew), func(g greeting) bool {
 				return g.Cluster == id.Cluster && g.Lineage == id.Lineage
 			})
 		})

@@ -1,7 +1,6 @@
 package etcdserver
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"hash/crc32"
@@ -108,30 +107,22 @@ func dissenters(sums map[raftimpl.NodeID]uint32) []raftimpl.NodeID {
 }
 
 // checkOwn fails unless most of the members that answer have this one's keys.
+// Damage is no reason to: once it is found, reads go to other replicas.
 func (h *Hashes) checkOwn(ctx context.Context) error {
+	a := h.access
 	rev, sums := h.survey(ctx)
-	if slices.Contains(dissenters(sums), h.access.env.Self) {
-		return fmt.Errorf("found data inconsistency with peers: at revision %d the members' hashes are %v; replace the member that is wrong", rev, sums)
-	}
-	h.access.env.Logger.Info("initial corruption checking passed; no corruption", "revision", rev, "members", len(sums))
-	return ctx.Err()
-}
-
-// patrol compares the members while this one leads, and raises CORRUPT for those that differ.
-func (h *Hashes) patrol(ctx context.Context, interval time.Duration) {
-	for a := h.access; ; {
+	if slices.Contains(dissenters(sums), a.env.Self) {
+		scrubbed := make(chan struct{})
+		a.env.Loop.Post(func() { a.regions.Scrub(func() { close(scrubbed) }) })
 		select {
-		case <-time.After(interval):
+		case <-scrubbed:
 		case <-ctx.Done():
-			return
+			return ctx.Err()
 		}
-		if a.leadership.Load().Leader != a.env.Self {
-			continue
-		}
-		rev, sums := h.survey(ctx)
-		for _, id := range dissenters(sums) {
-			_, _, err := a.write(ctx, &pb.AlarmRequest{Action: pb.AlarmRequest_ACTIVATE, MemberID: uint64(id), Alarm: pb.AlarmType_CORRUPT})
-			a.env.Logger.Error("a member's keys differ from the others'", "member", id, "revision", rev, "alarm", cmp.Or(err, ErrCorrupt))
+		if rev, sums = h.survey(ctx); slices.Contains(dissenters(sums), a.env.Self) {
+			return fmt.Errorf("found data inconsistency with peers: at revision %d the members' hashes are %v; replace the member that is wrong", rev, sums)
 		}
 	}
+	a.env.Logger.Info("initial corruption checking passed; no corruption", "revision", rev, "members", len(sums))
+	return ctx.Err()
 }

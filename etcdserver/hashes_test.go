@@ -1,17 +1,15 @@
 package etcdserver
 
 import (
+	"errors"
 	"log/slog"
 	"net"
-	"slices"
-	"strings"
 	"testing"
 	"time"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 
 	"github.com/hmetcd/hmetcd/etcdserver/datadir"
-	"github.com/hmetcd/hmetcd/etcdserver/journal"
 	"github.com/hmetcd/hmetcd/multiregion"
 	"github.com/hmetcd/hmetcd/mvcc"
 	"github.com/hmetcd/hmetcd/raftimpl"
@@ -48,7 +46,12 @@ func startMembers(t *testing.T, count int, c Config) (members []*Member) {
 		c.Self, c.Name, c.PeerURLs, c.PeerListeners, c.DataDir = p.ID, p.Name, p.URLs, listeners[i:i+1], t.TempDir()
 		m, err := Start(t.Context(), c)
 		must(t, err)
-		t.Cleanup(func() { must(t, m.Close()) })
+		t.Cleanup(func() {
+			// One that was ordered to refill would start again.
+			if err := m.Close(); !errors.Is(err, ErrStartAgain) {
+				must(t, err)
+			}
+		})
 		members = append(members, m)
 	}
 	for _, m := range members {
@@ -61,8 +64,8 @@ func startMembers(t *testing.T, count int, c Config) (members []*Member) {
 	return members
 }
 
-func TestAMemberWithAnAlteredValueIsFoundOut(t *testing.T) {
-	members := startMembers(t, 3, Config{InitialCorruptCheck: true, CorruptCheckInterval: 100 * time.Millisecond})
+func TestTheInitialCheckFindsAnAlteredValue(t *testing.T) {
+	members := startMembers(t, 3, Config{InitialCorruptCheck: true})
 	sound, damaged := members[0], members[2]
 	written, err := damaged.KV().Put(t.Context(), &pb.PutRequest{Key: []byte("key"), Value: []byte("value")})
 	must(t, err)
@@ -72,12 +75,15 @@ func TestAMemberWithAnAlteredValueIsFoundOut(t *testing.T) {
 	rev, batch := mvcc.Revision(written.Header.Revision), mvcc.NewBatch(1, 0)
 	batch.Add(mvcc.FirstGeneration, &mvcc.KeyValue{Key: []byte("key"), Value: []byte("valuf"), Created: rev, Modified: rev, Version: 1})
 	must(t, damaged.env.Store.Write(batch))
-	if err := damaged.hashes.checkOwn(t.Context()); err == nil || !strings.Contains(err.Error(), "found data inconsistency with peers") {
-		t.Errorf("the damaged member's check of itself gave %v", err)
+	must(t, damaged.hashes.checkOwn(t.Context()))
+	got, err := damaged.KV().Range(t.Context(), &pb.RangeRequest{Key: []byte("key"), Serializable: true})
+	if must(t, err); string(got.Kvs[0].Value) != "value" {
+		t.Errorf("after its check the damaged member reads %v", got)
 	}
-	waitFor(t, "an alarm", func() bool { return len(sound.access.journal.View().Alarms) > 0 })
-	if got := sound.access.journal.View().Alarms; !slices.Equal(got, []journal.Alarm{{Member: 3, Type: pb.AlarmType_CORRUPT}}) {
+	if err := <-damaged.Failed(); !errors.Is(err, ErrRefill) {
+		t.Errorf("it failed with %v", err)
+	}
+	if got := sound.access.journal.View().Alarms; len(got) > 0 {
 		t.Errorf("got the alarms %v", got)
 	}
-	must(t, sound.hashes.checkOwn(t.Context()))
 }

@@ -28,6 +28,12 @@ type greeting struct {
 	Applied raftimpl.Index
 	Members []journal.Member
 	Lineage uint64
+	Member  raftimpl.NodeID
+}
+
+// latestOf returns the one that has applied most, if there is any.
+func latestOf(greetings []greeting) greeting {
+	return slices.MaxFunc(append(greetings, greeting{}), func(a, b greeting) int { return cmp.Compare(a.Applied, b.Applied) })
 }
 
 // identify returns whose the directory is, and gives a new one to this member.
@@ -52,9 +58,13 @@ func identify(ctx context.Context, dir *datadir.Dir, c Config) (datadir.Identity
 // it has lost its votes and acknowledgements, and could undo a commit.
 func newIdentity(ctx context.Context, c Config) (datadir.Identity, error) {
 	id := datadir.Identity{Cluster: c.Cluster, Node: c.Self, Name: c.Name, Peers: c.InitialCluster}
-	greetings := slices.DeleteFunc(askPeers(ctx, c), func(g greeting) bool { return !c.Existing && g.Cluster != c.Cluster })
+	wait := greetingWaitNew
+	if c.Existing {
+		wait = greetingWaitExisting
+	}
+	greetings := slices.DeleteFunc(askPeers(ctx, c.PeerDial, urlsExcept(c.InitialCluster, c.Self), wait), func(g greeting) bool { return !c.Existing && g.Cluster != c.Cluster })
 	// Only the latest counts: an older one may list the member that this one replaces, at the same URLs.
-	latest := slices.MaxFunc(append(greetings, greeting{}), func(a, b greeting) int { return cmp.Compare(a.Applied, b.Applied) })
+	latest := latestOf(greetings)
 	i := slices.IndexFunc(latest.Members, func(m journal.Member) bool { return sameURLs(m.PeerURLs, c.PeerURLs) })
 	switch {
 	case i >= 0 && len(latest.Members[i].ClientURLs) > 0:
@@ -62,9 +72,7 @@ func newIdentity(ctx context.Context, c Config) (datadir.Identity, error) {
 			"start it with its own data directory, or remove it and add it anew", latest.Members[i].ID, c.DataDir)
 	case i >= 0 && (c.Existing || latest.Members[i].ID != c.Self):
 		id = datadir.Identity{Cluster: latest.Cluster, Lineage: latest.Lineage, Node: latest.Members[i].ID, Name: c.Name, Joined: true}
-		for _, m := range latest.Members {
-			id.Peers = append(id.Peers, datadir.Peer{ID: m.ID, Name: m.Name, URLs: m.PeerURLs})
-		}
+		id.Peers = peersOf(latest.Members)
 	case c.Existing && ctx.Err() == nil:
 		return id, errors.New("--initial-cluster-state is existing, but no running member in --initial-cluster " +
 			"lists this one's --initial-advertise-peer-urls: run etcdctl member add, start the others, or correct the flags")
@@ -85,30 +93,30 @@ func sameURLs(a, b []string) bool {
 	return slices.Equal(slices.Sorted(slices.Values(a)), slices.Sorted(slices.Values(b)))
 }
 
-func askPeers(ctx context.Context, c Config) (greetings []greeting) {
-	wait := greetingWaitNew
-	if c.Existing {
-		wait = greetingWaitExisting
+func urlsExcept(peers []datadir.Peer, self raftimpl.NodeID) (urls []string) {
+	for _, p := range peers {
+		if p.ID != self {
+			urls = append(urls, p.URLs...)
+		}
 	}
+	return slices.Compact(slices.Sorted(slices.Values(urls)))
+}
+
+func askPeers(ctx context.Context, dial peer.Dialer, urls []string, wait time.Duration) (greetings []greeting) {
 	ctx, cancel := context.WithTimeout(ctx, wait)
 	defer cancel()
 
 	var mu sync.Mutex
 	var asking sync.WaitGroup
-	for _, p := range c.InitialCluster {
-		if p.ID == c.Self {
-			continue
-		}
-		for _, url := range p.URLs {
-			asking.Go(func() {
-				var g greeting
-				if answer, err := peer.Ask(ctx, c.PeerDial, url, nil); err == nil && json.Unmarshal(answer, &g) == nil {
-					mu.Lock()
-					defer mu.Unlock()
-					greetings = append(greetings, g)
-				}
-			})
-		}
+	for _, url := range urls {
+		asking.Go(func() {
+			var g greeting
+			if answer, err := peer.Ask(ctx, dial, url, nil); err == nil && json.Unmarshal(answer, &g) == nil {
+				mu.Lock()
+				defer mu.Unlock()
+				greetings = append(greetings, g)
+			}
+		})
 	}
 	asking.Wait()
 	return greetings

@@ -4,7 +4,6 @@
 package etcdserver
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"log/slog"
@@ -54,7 +53,7 @@ type Config struct {
 	MaxLearners    int
 	// InitialCorruptCheck compares this member's keys with the others' before it is ready.
 	InitialCorruptCheck bool
-	// CorruptCheckInterval, if positive, is how often the leader compares all members' keys.
+	// CorruptCheckInterval, if positive, replaces the usual pause between two checks of the store.
 	CorruptCheckInterval time.Duration
 	// ForceNewCluster makes this member a cluster of its own before it starts.
 	ForceNewCluster bool
@@ -99,7 +98,7 @@ func Start(ctx context.Context, c Config) (m *Member, err error) {
 	}
 	core, err := m.openCore(c)
 	if err != nil {
-		return nil, cmp.Or(err, m.Close())
+		return nil, m.abandon(err)
 	}
 	m.access = access{core, m.stopping.Done()}
 	m.kv, m.leases, m.cluster = KV{m.access}, Leases{m.access}, Cluster{m.access, c.QuotaBytes}
@@ -107,7 +106,7 @@ func Start(ctx context.Context, c Config) (m *Member, err error) {
 	m.auth = Auth{m.access, auth.NewPasswords(c.Auth, c.Logger)}
 	m.regions = Regions{m.access, m.identity.Lineage}
 	if m.space, err = newSpace(m.process, m.access, c); err != nil {
-		return nil, cmp.Or(err, m.Close())
+		return nil, m.abandon(err)
 	}
 	m.backups = newBackups(m.access, c.DataDir, m.space)
 	m.transport.Serve(channelSteering, m.regions.serve)
@@ -129,9 +128,6 @@ func (m *Member) becomeReady(c Config) {
 		}
 	}
 	close(m.ready)
-	if c.CorruptCheckInterval > 0 {
-		m.hashes.patrol(m.stopping, c.CorruptCheckInterval)
-	}
 }
 
 func (m *Member) openCore(c Config) (*core, error) {
@@ -155,12 +151,13 @@ func (m *Member) openCore(c Config) (*core, error) {
 	return openCore(m.stopping, m.env, coreConfig{
 		cluster: m.identity.Cluster, boot: m.boot, journal: config, peers: peers,
 		quotaBytes: c.QuotaBytes, maxLearners: c.MaxLearners, placement: c.Placement, meet: m.meet, tokens: tokens,
+		scrubInterval: c.CorruptCheckInterval,
 	})
 }
 
 func (m *Member) greet(context.Context, []byte) ([]byte, error) {
 	view := m.access.journal.View()
-	return json.Marshal(greeting{m.identity.Cluster, view.Applied.Index, view.Members, m.identity.Lineage})
+	return json.Marshal(greeting{m.identity.Cluster, view.Applied.Index, view.Members, m.identity.Lineage, m.identity.Node})
 }
 
 // Ready is closed once the member has joined a quorum and caught up with it.

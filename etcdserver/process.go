@@ -1,7 +1,6 @@
 package etcdserver
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -10,6 +9,7 @@ import (
 	"os"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/hmetcd/hmetcd/etcdserver/datadir"
@@ -26,6 +26,7 @@ import (
 
 // process is the real loop, disks and network beneath a node.
 type process struct {
+	config    Config
 	dir       *datadir.Dir
 	identity  datadir.Identity
 	boot      journal.Boot
@@ -34,13 +35,17 @@ type process struct {
 	engine    *engine.Badger
 	meters    *meters
 	env       multiregion.Env
+	// known are the cluster's nodes. They belong to the loop.
+	known []datadir.Peer
 
 	stopping context.Context
 	stop     context.CancelFunc
 	// chores are goroutines that end with stopping.
 	chores sync.WaitGroup
 	failed chan error
-	close  func() error
+	// cause is the first failure.
+	cause atomic.Pointer[error]
+	close func() error
 }
 
 type greeter = func(ctx context.Context, request []byte) ([]byte, error)
@@ -50,7 +55,7 @@ func openProcess(c Config, identify func(*datadir.Dir) (datadir.Identity, error)
 	if err != nil {
 		return nil, err
 	}
-	p := &process{dir: dir, loop: loop.NewReal(), meters: newMeters(), failed: make(chan error, 1)}
+	p := &process{config: c, dir: dir, loop: loop.NewReal(), meters: newMeters(), failed: make(chan error, 1)}
 	p.stopping, p.stop = context.WithCancel(context.Background())
 	p.close = sync.OnceValue(p.release)
 	if err = prepareDirectory(dir, c); err == nil {
@@ -60,7 +65,7 @@ func openProcess(c Config, identify func(*datadir.Dir) (datadir.Identity, error)
 		err = p.open(c, greet)
 	}
 	if err != nil {
-		return nil, cmp.Or(err, p.Close())
+		return nil, p.abandon(err)
 	}
 	return p, nil
 }
@@ -78,6 +83,7 @@ func (p *process) open(c Config, greet greeter) error {
 		Logger:          c.Logger,
 		Fail:            p.fail,
 		ElectionTimeout: c.ElectionTimeout,
+		Refilled:        p.identity.Refilled,
 	}
 	if err := p.openHost(c); err != nil {
 		return err
@@ -133,7 +139,9 @@ func hostConfig(env multiregion.Env, wal disk.Dir, c Config) host.Config {
 // meet is called on the loop, or before it runs.
 func (p *process) meet(nodes []multiregion.Address) {
 	urls := map[raftimpl.NodeID][]string{}
+	p.known = p.known[:0]
 	for _, n := range nodes {
+		p.known = append(p.known, datadir.Peer{ID: n.ID, URLs: n.PeerURLs})
 		if n.ID != p.identity.Node {
 			urls[n.ID] = n.PeerURLs
 		}
@@ -164,11 +172,12 @@ func (p *process) run() {
 }
 
 func (p *process) fail(err error) {
-	select {
-	case p.failed <- withDiskAdvice(err):
-	default:
+	if p.cause.CompareAndSwap(nil, &err) {
+		p.failed <- withDiskAdvice(err)
 	}
-	p.stop()
+	if !errors.Is(err, ErrRefill) {
+		p.stop()
+	}
 }
 
 // Failed yields the error after which the node cannot go on, and must be closed.
@@ -189,6 +198,9 @@ func (p *process) release() (err error) {
 	}
 	if p.engine != nil {
 		err = errors.Join(err, p.engine.Close())
+	}
+	if cause := p.cause.Load(); err == nil && cause != nil && errors.Is(*cause, ErrDamaged) {
+		err = p.refill(*cause)
 	}
 	return errors.Join(err, p.dir.Close())
 }

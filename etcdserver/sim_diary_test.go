@@ -40,6 +40,8 @@ const (
 	logSwallowed       = "a snapshot swallowed a replica"
 	logJournalSnapshot = "installed a journal snapshot"
 	logCheckpoint      = "trimmed the journal"
+	logDamaged         = "a replica is damaged"
+	logScrubbed        = "checked the store"
 	logLeader          = "the journal's leader changed"
 )
 
@@ -51,6 +53,8 @@ type diary struct {
 	entries []logEntry
 	// ambush, if set, sees each entry within the step that logs it.
 	ambush func(logEntry)
+	// mayBeCorrupt allows alarms, and errors in the log of a node that is not damaged.
+	mayBeCorrupt bool
 }
 
 type logEntry struct {
@@ -121,7 +125,7 @@ func (d diarist) Handle(_ context.Context, r slog.Record) error {
 	if tracing {
 		fmt.Printf("%12v %.4v %s %v\n", w.sim.Now().Sub(w.began), n.id, r.Message, attrs)
 	}
-	if r.Level >= slog.LevelError {
+	if r.Level >= slog.LevelError && n.rot == nil && !w.mayBeCorrupt {
 		w.fatalf("node %v logged: %s %v", n.id, r.Message, attrs)
 	}
 	w.reached[r.Message]++

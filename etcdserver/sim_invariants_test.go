@@ -55,12 +55,15 @@ func (w *world) inspect(n *simNode) {
 	})
 	for _, rp := range reports {
 		if old, seen := h.states[regionAt{rp.ID, rp.Applied}]; seen {
-			if !sameState(old, rp) {
+			if n.rot == nil && !sameState(old, rp) {
 				w.fatalf("replicas of region %d differ after entry %d: %+v %+v and %+v %+v", rp.ID, rp.Applied, old, old.Region, rp, rp.Region)
 			}
 			continue
 		}
-		h.states[regionAt{rp.ID, rp.Applied}] = rp
+		// A damaged replica cannot measure itself.
+		if n.rot == nil {
+			h.states[regionAt{rp.ID, rp.Applied}] = rp
+		}
 		if i := slices.IndexFunc(h.newest, func(old multiregion.Report) bool { return old.ID == rp.ID }); i < 0 {
 			h.newest = append(h.newest, rp)
 		} else if h.newest[i].Applied < rp.Applied {

@@ -122,6 +122,14 @@ func (w *world) promoteSome() {
 
 func (w *world) removeSomeMember() {
 	remove := &pb.MemberRemoveRequest{ID: uint64(pick(w.rand, w.model.members...).ID)}
+	if id := raftimpl.NodeID(remove.ID); w.doomed != nil {
+		if len(slices.DeleteFunc(slices.Clone(w.model.members), func(m journal.Member) bool {
+			return m.ID == id || w.doomed[m.ID] || m.Learner || m.Stage != multiregion.Settled
+		})) < 3 {
+			return
+		}
+		w.doomed[id] = true
+	}
 	w.anyMember(func(n *simNode) { n.submit(&request{body: remove}) })
 }
 

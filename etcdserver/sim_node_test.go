@@ -36,6 +36,9 @@ type simNode struct {
 
 	wal, checkpoints *disk.Memory
 	engine           *engine.Memory
+	// rot is nil unless the engine is damaged.
+	rot      *rot
+	refilled bool
 
 	*run // nil while the node is down
 }
@@ -85,7 +88,7 @@ func (n *simNode) open(r *run) (err error) {
 	r.env = multiregion.Env{
 		Self: n.id, Loop: r.loop, Network: tappedNetwork{w.net.Join(n.id, r.loop), n, r},
 		Rand:   rand.New(rand.NewPCG(w.rand.Uint64(), 0)),
-		Logger: slog.New(diarist{n}), Fail: n.fail, ElectionTimeout: simElection,
+		Logger: slog.New(diarist{n}), Fail: n.fail, ElectionTimeout: simElection, Refilled: n.refilled,
 	}
 	config := hostConfig(r.env, n.wal, Config{Heartbeat: simHeartbeat, ElectionTimeout: simElection, CatchUpEntries: w.catchUpEntries})
 	config.WALOptions = wal.Options{SegmentBytes: 64 << 10}
@@ -95,7 +98,7 @@ func (n *simNode) open(r *run) (err error) {
 	if r.env.Host, err = host.Open(config); err != nil {
 		return err
 	}
-	if r.env.Store, err = mvcc.OpenStore(failingEngine{n.engine, r}); err != nil {
+	if r.env.Store, err = mvcc.OpenStore(rottingEngine{failingEngine{n.engine, r}, n}); err != nil {
 		return err
 	}
 	r.env.Keeper = mvcc.NewKeeper(r.env.Store, r.loop, n.fail)
@@ -107,10 +110,10 @@ func (n *simNode) open(r *run) (err error) {
 		r.env.Host.SetNodes(r.known)
 	}
 	if n.isStore {
-		r.regions, err = openStoreNode(r.env, meet)
+		r.regions, err = openStoreNode(context.Background(), r.env, simScrub, meet)
 		return err
 	}
-	c := coreConfig{cluster: 1, boot: n.boot, placement: w.placement, maxLearners: simMaxLearners, peers: n.peers, meet: meet}
+	c := coreConfig{cluster: 1, boot: n.boot, placement: w.placement, maxLearners: simMaxLearners, peers: n.peers, meet: meet, scrubInterval: simScrub}
 	c.journal = journal.Config{Dir: n.checkpoints, CheckpointEntries: w.checkpointEntries}
 	if n.peers == nil {
 		c.journal.Founders = w.founders()
@@ -138,6 +141,8 @@ func (n *simNode) fail(err error) {
 		n.removed = true
 		n.w.reached["removed member stopped"]++
 		n.w.sim.After(0, n.crash)
+	case errors.Is(err, ErrRefill) && n.rot != nil:
+		n.refill()
 	case r != nil && (r.diskFails || errors.Is(err, errPowerCut)):
 		n.w.reached["power cut within a job"]++
 		n.w.sim.After(0, func() {

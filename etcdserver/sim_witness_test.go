@@ -101,6 +101,10 @@ func (m *model) take(rec *journal.Record) {
 		m.takeMember(e)
 	case journal.RemoveMember:
 		m.takeRemoval(e.ID)
+	case journal.SetAlarm:
+		if !m.w.mayBeCorrupt {
+			m.w.fatalf("an alarm was raised: %+v", e)
+		}
 	case journal.Discard:
 		m.w.reached["floor moved"]++
 	}

@@ -19,6 +19,7 @@ import (
 const (
 	simHeartbeat = 30 * time.Millisecond
 	simElection  = 10 * simHeartbeat
+	simScrub     = 5 * time.Second
 	// eventually is simulated time, so it does not depend on the machine's speed.
 	eventually = 200 * time.Second
 )
@@ -57,6 +58,8 @@ type world struct {
 	stormy bool
 	// gentle keeps faults from unseating the journal's leader.
 	gentle bool
+	// doomed, if set, has the members whose removal was asked for, which leaves three voters.
+	doomed map[raftimpl.NodeID]bool
 	trace  uint64 // a digest of all traffic and its timing
 }
 

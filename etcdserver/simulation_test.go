@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/hmetcd/hmetcd/multiregion"
+	"github.com/hmetcd/hmetcd/raftimpl"
 	"github.com/hmetcd/hmetcd/raftimpl/peer"
 )
 
@@ -30,6 +31,7 @@ var mustReach = []string{
 	logRefused, logInstalled, logSwallowed, logJournalSnapshot, logCheckpoint, logLeader,
 	"response", "retry answered from the history", "linearizable read", "read of the past", "read put off", "event replayed",
 	"member added, learner: true", "member added, learner: false", "learner promoted", "member removed", "removed member stopped",
+	logDamaged, logScrubbed, "refill",
 	"lease expired", "compaction", "floor moved",
 	"power cut", "power cut everywhere", "power cut within a job", "isolation", "partition", "one-way partition",
 	"one group's messages lost", "stale message", "slow disk", "frozen process", "handover",
@@ -161,6 +163,10 @@ func simulate(t *testing.T, seed uint64) *world {
 		w.gentle = false
 	}
 	w.repeatSome(faults)
+	if replicas := w.placement.Replicas; seed%3 == 0 && w.members >= 3 && (replicas == 0 || replicas >= 3) {
+		w.doomed = map[raftimpl.NodeID]bool{}
+		w.repeat(activity{2 * time.Second, (*world).rotSome}, 1)
+	}
 	if seed%2 == 1 {
 		for _, a := range memberChanges {
 			w.repeat(a, pick(r, 1, 1, 2, 10))

@@ -1,12 +1,12 @@
 package etcdserver
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"slices"
 	"sync/atomic"
+	"time"
 
 	"github.com/hmetcd/hmetcd/etcdserver/datadir"
 	"github.com/hmetcd/hmetcd/multiregion"
@@ -23,7 +23,7 @@ type Store struct {
 
 // StartStore opens the data directory and waits to hear from the cluster. It
 // calls join only for a new directory. Of c it uses the directory, the peer
-// listeners, the timing of Raft and the logger.
+// listeners, the timing of Raft and of checks, and the logger.
 func StartStore(ctx context.Context, c Config, join func(context.Context) (datadir.Identity, error)) (s *Store, err error) {
 	identify := func(dir *datadir.Dir) (id datadir.Identity, err error) {
 		id, found := dir.Identity()
@@ -46,7 +46,7 @@ func StartStore(ctx context.Context, c Config, join func(context.Context) (datad
 		return nil, err
 	}
 	var known atomic.Pointer[[]multiregion.Address]
-	s.regions, err = openStoreNode(s.env, func(nodes []multiregion.Address) {
+	s.regions, err = openStoreNode(s.stopping, s.env, c.CorruptCheckInterval, func(nodes []multiregion.Address) {
 		known.Store(&nodes)
 		s.meet(nodes)
 	})
@@ -54,14 +54,14 @@ func StartStore(ctx context.Context, c Config, join func(context.Context) (datad
 		_, err = s.startSteward(storeDisk{nodeDisk{s.process, s.regions}, &known})
 	}
 	if err != nil {
-		return nil, cmp.Or(err, s.Close())
+		return nil, s.abandon(err)
 	}
 	s.run()
 	return s, nil
 }
 
 // openStoreNode is all of a store that lives on its loop. The simulator runs it as it is.
-func openStoreNode(env multiregion.Env, meet func([]multiregion.Address)) (*multiregion.Node, error) {
+func openStoreNode(stopping context.Context, env multiregion.Env, scrubInterval time.Duration, meet func([]multiregion.Address)) (*multiregion.Node, error) {
 	node, err := multiregion.OpenNode(env, nil, func(nodes []multiregion.Address) {
 		if !slices.ContainsFunc(nodes, func(a multiregion.Address) bool { return a.ID == env.Self }) {
 			env.Fail(ErrStoreRemoved)
@@ -71,6 +71,7 @@ func openStoreNode(env multiregion.Env, meet func([]multiregion.Address)) (*mult
 	if err != nil {
 		return nil, err
 	}
+	node.StartScrubbing(stopping, scrubInterval, nil)
 	return node, node.EraseOrphans(0)
 }
 

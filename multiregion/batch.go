@@ -2,6 +2,7 @@ package multiregion
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -66,7 +67,7 @@ func (b *batch) apply(r *replica, at raftimpl.Position) {
 				n, _ = slices.BinarySearchFunc(rest, end, func(w mvcc.Write, key []byte) int { return bytes.Compare(w.Key, key) })
 			}
 			var err error
-			if next.pieces[i], err = old.take(store, rest[:n], b.to); err != nil {
+			if next.pieces[i], err = old.take(r.node, rest[:n], b.to); err != nil {
 				return 0, fmt.Errorf("region %d: %w", next.ID, err)
 			}
 			rest = rest[n:]
@@ -84,7 +85,8 @@ func (b *batch) leavesGap(s *state) bool {
 
 // take stores the writes that the piece does not hold yet, compacts if to asks
 // for it, and returns the piece that results.
-func (p piece) take(store *mvcc.Store, writes []mvcc.Write, to Mark) (*piece, error) {
+func (p piece) take(n *Node, writes []mvcc.Write, to Mark) (*piece, error) {
+	store := n.env.Store
 	writes = slices.DeleteFunc(writes, func(w mvcc.Write) bool { return w.Modified <= p.Through })
 	if len(writes) > 0 {
 		var added mvcc.Usage
@@ -103,12 +105,16 @@ func (p piece) take(store *mvcc.Store, writes []mvcc.Write, to Mark) (*piece, er
 	p.Mark = p.raised(to)
 	p.counter.Note(writes, p.Through)
 
-	if p.usage.Garbage == 0 || p.usage.Garbage > p.Compacted {
+	if p.usage.Garbage == 0 || p.usage.Garbage > p.Compacted || n.healthOf(&p) == damaged {
 		return &p, nil
 	}
 	usage, err := store.Measure(p.Extent, p.Compacted, p.Through)
 	if err == nil && usage.Keys != p.usage.Keys {
-		err = fmt.Errorf("the store has %d keys where the log put %d: it is damaged", usage.Keys, p.usage.Keys)
+		err = fmt.Errorf("found %d keys where the log put %d: %w", usage.Keys, p.usage.Keys, mvcc.ErrDamaged)
+	}
+	if errors.Is(err, mvcc.ErrDamaged) {
+		n.wound(p.Extent, err)
+		return &p, nil
 	}
 	p.usage = usage
 	return &p, err

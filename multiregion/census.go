@@ -31,6 +31,7 @@ type nodeRecord struct {
 	live     bool
 	leaving  bool
 	orders   []order
+	condition
 
 	// The planner counts these, as if the moves under way were done.
 	bytes             int64
@@ -38,7 +39,9 @@ type nodeRecord struct {
 }
 
 // takesReplicas reports whether a new replica may go to the node.
-func (n *nodeRecord) takesReplicas() bool { return n.live && n.stage == storeStarted && !n.leaving }
+func (n *nodeRecord) takesReplicas() bool {
+	return n.live && n.stage == storeStarted && !n.leaving && n.ailment == ailmentNone
+}
 
 // takesVoters reports whether a vote or a leadership may.
 func (n *nodeRecord) takesVoters() bool { return n.takesReplicas() && !n.learner }
@@ -91,7 +94,7 @@ func (n *nodeRecord) take(a answer) bool {
 	} else if n.reports == nil || a.serial != n.seen+1 {
 		return false
 	}
-	n.seen, n.leaving = a.serial, a.leaving
+	n.seen, n.leaving, n.condition = a.serial, a.leaving, a.condition
 	for _, rp := range a.reports {
 		if rp.Serial == 0 {
 			delete(n.reports, rp.ID)

@@ -17,6 +17,9 @@ var ErrUnavailable = errors.New("no replica can serve the read")
 // view of the journal has a newer revision, or else shows the compaction.
 var errDiscarded = fmt.Errorf("%w: %w", ErrUnavailable, mvcc.ErrCompacted)
 
+// errUnsound says that a replica is less to be trusted than the read asks.
+var errUnsound = fmt.Errorf("%w: its store is damaged", ErrUnavailable)
+
 // read is a request to one replica. It needs no epoch and no leader: a key's
 // versions are the same in whichever replica has come far enough.
 type read struct {
@@ -24,15 +27,19 @@ type read struct {
 	at   mvcc.Revision
 	// need is the revision that the replica must have reached. The reader's tail has the rest.
 	need mvcc.Revision
+	// accepts is the worst that the replica may be.
+	accepts health
 }
 
 // pieceFor returns the local piece that can serve the start of a read.
-func (n *Node) pieceFor(key []byte, at, need mvcc.Revision) (*piece, error) {
-	switch _, p := n.local.Load().At(key); {
-	case p == nil || p.Through < min(need, at):
+func (n *Node) pieceFor(rd read) (*piece, error) {
+	switch _, p := n.local.Load().At(rd.span.Start); {
+	case p == nil || p.Through < min(rd.need, rd.at):
 		return nil, ErrUnavailable
-	case at < p.Floor:
+	case rd.at < p.Floor:
 		return nil, errDiscarded
+	case n.healthOf(p) > rd.accepts:
+		return nil, errUnsound
 	default:
 		return p, nil
 	}
@@ -41,30 +48,37 @@ func (n *Node) pieceFor(key []byte, at, need mvcc.Revision) (*piece, error) {
 // confirm follows each read of p, which takes no lock: the data was whole if
 // it is still in use and still reaches down to at.
 func (n *Node) confirm(p *piece, span mvcc.Span, at mvcc.Revision, err error) error {
-	if _, now := n.local.Load().At(span.Start); now == p {
-		return err
-	}
-	for _, now := range n.local.Load().Within(span) {
-		if now == nil || now.Generation != p.Generation || at < now.Floor {
-			return ErrUnavailable
+	if _, now := n.local.Load().At(span.Start); now != p {
+		for _, now := range n.local.Load().Within(span) {
+			if now == nil || now.Generation != p.Generation || at < now.Floor {
+				return ErrUnavailable
+			}
 		}
+	}
+	if errors.Is(err, mvcc.ErrDamaged) {
+		n.wound(p.Extent, err)
+		return errUnsound
 	}
 	return err
 }
 
-// stillHolds reports whether the pieces' data has not been given up.
+// stillHolds reports whether the pieces' data has been neither given up nor found damaged.
 func (n *Node) stillHolds(pieces []*piece) bool {
-	return !slices.ContainsFunc(pieces, func(p *piece) bool { return n.confirm(p, p.Span, math.MaxInt64, nil) != nil })
+	return !slices.ContainsFunc(pieces, func(p *piece) bool {
+		return n.confirm(p, p.Span, math.MaxInt64, nil) != nil || n.healthOf(p) == damaged
+	})
 }
 
-func (n *Node) get(key []byte, at, need mvcc.Revision) (mvcc.KeyValue, bool, error) {
-	p, err := n.pieceFor(key, at, need)
+// get reads the first key of the span, and looks at no more of it.
+func (n *Node) get(rd read) (mvcc.KeyValue, bool, error) {
+	p, err := n.pieceFor(rd)
 	if err != nil {
 		return mvcc.KeyValue{}, false, err
 	}
-	kv, found, err := n.env.Store.Get(p.Generation, key, at)
-	if _, now := n.local.Load().At(key); now != p {
-		err = n.confirm(p, mvcc.SpanOf(key, nil), at, err)
+	key := rd.span.Start
+	kv, found, err := n.env.Store.Get(p.Generation, key, rd.at)
+	if _, now := n.local.Load().At(key); now != p || err != nil {
+		err = n.confirm(p, mvcc.SpanOf(key, nil), rd.at, err)
 	}
 	return kv, found, err
 }
@@ -78,12 +92,13 @@ func (n *Node) scan(p *piece, rd read, detail mvcc.Detail, visit func(mvcc.KeyVa
 
 // count counts as much of the span as one piece holds.
 func (n *Node) count(rd read) (mvcc.Tally, error) {
-	p, err := n.pieceFor(rd.span.Start, rd.at, rd.need)
+	p, err := n.pieceFor(rd)
 	if err != nil {
 		return mvcc.Tally{}, err
 	}
 	tally := mvcc.Tally{Span: rd.span.Intersect(p.Span), Keys: p.usage.Keys, AsOf: min(rd.at, p.Through)}
-	if tally.AsOf == p.Through && tally.Span.Equal(p.Span) {
+	// A damaged piece that has split does not know its halves' totals.
+	if tally.AsOf == p.Through && tally.Span.Equal(p.Span) && n.healthOf(p) != damaged {
 		return tally, nil
 	}
 	tally.Keys, err = p.counter.Count(tally.Span, tally.AsOf)

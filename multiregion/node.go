@@ -28,6 +28,8 @@ type Env struct {
 	// Fail stops the node, which cannot go on safely.
 	Fail            func(error)
 	ElectionTimeout time.Duration
+	// Refilled says that the store was once emptied, and the WAL kept.
+	Refilled bool
 }
 
 // abandonedAfter is how long a replica with no state stays without hearing from a leader.
@@ -45,6 +47,8 @@ type Node struct {
 	local    atomic.Pointer[mvcc.SpanMap[*piece]]
 	silent   silence
 	reporter reporter
+	scrubber scrubber
+	wounds   wounds
 	driven   Operations
 }
 
@@ -60,6 +64,7 @@ func OpenNode(env Env, founders []raftimpl.NodeID, meet func([]Address)) (*Node,
 	}
 	n.silent.nodes = map[raftimpl.NodeID]bool{}
 	n.reporter = reporter{node: n, meet: meet, changed: map[RegionID]bool{}, serial: env.Rand.Uint64()}
+	n.scrubber = scrubber{node: n, condition: condition{refilled: env.Refilled}}
 	n.local.Store(new(mvcc.NewSpanMap[*piece](nil)))
 	states, err := n.restore()
 	if err != nil {
@@ -80,10 +85,14 @@ func OpenNode(env Env, founders []raftimpl.NodeID, meet func([]Address)) (*Node,
 	for _, log := range env.Host.Logs() {
 		n.summon(log.Group, log.Serial)
 	}
-	env.Host.OnUnknown(n.summon)
+	// Without its tombstones a node cannot tell a stale message, which would revive a replica that has forgotten its vote.
+	if !env.Refilled {
+		env.Host.OnUnknown(n.summon)
+	}
 	env.Network.Handle(channelCommand, n.handleCommand)
 	env.Network.Handle(channelPoll, n.reporter.handlePoll)
 	env.Network.Serve(channelRead, n.serveRead)
+	env.Network.Serve(channelDigest, n.serveDigest)
 	return n, nil
 }
 

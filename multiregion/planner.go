@@ -29,6 +29,7 @@ type planner struct {
 	// room is how many more of each kind of operation may start.
 	room            map[RegionState]int
 	leadersBalanced time.Time
+	healAfter       time.Time
 }
 
 func (p *planner) plan(ledger *Ledger, now time.Time) {
@@ -48,6 +49,7 @@ func (p *planner) plan(ledger *Ledger, now time.Time) {
 	})
 	p.countLoads(p.regions)
 
+	p.heal(whole)
 	p.repair()
 	p.splitLarge()
 	p.mergeSmall()

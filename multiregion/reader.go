@@ -29,11 +29,11 @@ type regionReader struct {
 
 func (r *regionReader) Get(key []byte, at mvcc.Revision) (mvcc.KeyValue, bool, error) {
 	_, need := r.ledger.dropped.At(key)
-	kv, found, err := r.node.get(key, at, need)
+	kv, found, err := r.node.get(read{span: mvcc.Span{Start: key}, at: at, need: need})
 	if !worthAskingOthers(err) {
 		return kv, found, err
 	}
-	p, err := r.askReplicas(remoteRead{read: read{mvcc.SpanOf(key, nil), at, need}, detail: mvcc.WithValues, limit: 1})
+	p, err := r.askReplicas(remoteRead{read: read{span: mvcc.SpanOf(key, nil), at: at, need: need}, detail: mvcc.WithValues, limit: 1})
 	if err != nil || len(p.kvs) == 0 {
 		return mvcc.KeyValue{}, false, err
 	}
@@ -45,7 +45,7 @@ func (r *regionReader) Get(key []byte, at mvcc.Revision) (mvcc.KeyValue, bool, e
 func (r *regionReader) inParts(span mvcc.Span, at mvcc.Revision, step func(read) (mvcc.Span, bool, error)) error {
 	for part, need := range r.ledger.dropped.Within(span) {
 		for more := true; more; {
-			covered, wanted, err := step(read{part, at, need})
+			covered, wanted, err := step(read{span: part, at: at, need: need})
 			if err != nil || !wanted {
 				return err
 			}
@@ -58,7 +58,7 @@ func (r *regionReader) inParts(span mvcc.Span, at mvcc.Revision, step func(read)
 func (r *regionReader) Scan(span mvcc.Span, at mvcc.Revision, detail mvcc.Detail, visit func(mvcc.KeyValue) bool) error {
 	wanted, limit := true, firstPageKeys
 	return r.inParts(span, at, func(rd read) (mvcc.Span, bool, error) {
-		local, err := r.node.pieceFor(rd.span.Start, rd.at, rd.need)
+		local, err := r.node.pieceFor(rd)
 		if err == nil {
 			covered, err := r.node.scan(local, rd, detail, func(kv mvcc.KeyValue) bool {
 				wanted = visit(kv)

@@ -25,6 +25,7 @@ const (
 	channelRead    = peer.FirstUserChannel + 2
 	channelPoll    = peer.FirstUserChannel + 3 | peer.Bulk
 	channelReport  = peer.FirstUserChannel + 4 | peer.Bulk
+	channelDigest  = peer.FirstUserChannel + 5
 
 	// FirstUserChannel is the lowest that this package leaves to others.
 	FirstUserChannel = peer.FirstUserChannel + 8

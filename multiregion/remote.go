@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"sync"
 
@@ -36,40 +37,60 @@ const (
 	answerPage byte = iota
 	answerCompacted
 	answerUnavailable
+	answerUnsound
 )
 
+// askReplicas settles for less than a sound replica only when each has said that it is none.
 func (r *regionReader) askReplicas(rd remoteRead) (page, error) {
 	if r.ctx == nil {
 		return page{}, ErrUnavailable
+	}
+	for rd.accepts = sound; rd.accepts <= damaged; rd.accepts++ {
+		if p, err := r.askEach(rd); !errors.Is(err, errUnsound) {
+			return p, err
+		}
+	}
+	return page{}, fmt.Errorf("no replica of the keys from %.80q can be read: %w", rd.span.Start, mvcc.ErrDamaged)
+}
+
+func (r *regionReader) askEach(rd remoteRead) (page, error) {
+	_, region := r.ledger.directory.At(rd.span.Start)
+	failure := errUnsound
+	for _, replica := range r.node.silent.last(region.Replicas()) {
+		p, err := r.ask(replica.Node, rd)
+		if !worthAskingOthers(err) {
+			return p, err
+		}
+		if !errors.Is(err, errUnsound) {
+			failure = ErrUnavailable
+		}
+	}
+	return page{}, failure
+}
+
+func (r *regionReader) ask(node raftimpl.NodeID, rd remoteRead) (page, error) {
+	n := r.node
+	if node == n.env.Self {
+		return n.readPage(rd)
 	}
 	var request wire.Writer
 	rd.span.Encode(&request)
 	rd.at.Encode(&request)
 	rd.need.Encode(&request)
+	request.Byte(byte(rd.accepts))
 	request.Bool(bool(rd.detail))
 	request.Uint(uint64(rd.limit))
 
-	n := r.node
-	_, region := r.ledger.directory.At(rd.span.Start)
-	for _, replica := range n.silent.last(region.Replicas()) {
-		if replica.Node == n.env.Self {
-			continue
-		}
-		ctx, cancel := context.WithTimeout(r.ctx, 2*n.env.ElectionTimeout)
-		answer, err := n.env.Network.Call(ctx, replica.Node, channelRead, request)
-		cancel()
-		if r.ctx.Err() != nil {
-			break
-		}
-		n.silent.note(replica.Node, err != nil)
-		if err != nil {
-			continue
-		}
-		if p, err := decodePage(answer, rd.span); !worthAskingOthers(err) {
-			return p, err
-		}
+	ctx, cancel := context.WithTimeout(r.ctx, 2*n.env.ElectionTimeout)
+	defer cancel()
+	answer, err := n.env.Network.Call(ctx, node, channelRead, request)
+	if r.ctx.Err() == nil {
+		n.silent.note(node, err != nil)
 	}
-	return page{}, ErrUnavailable
+	if err != nil {
+		return page{}, ErrUnavailable
+	}
+	return decodePage(answer, rd.span)
 }
 
 func worthAskingOthers(err error) bool {
@@ -83,6 +104,8 @@ func decodePage(answer []byte, asked mvcc.Span) (p page, err error) {
 		return p, errDiscarded
 	case answerUnavailable:
 		return p, ErrUnavailable
+	case answerUnsound:
+		return p, errUnsound
 	}
 	p.tally = mvcc.Tally{Span: mvcc.Span{Start: asked.Start, End: r.Bytes()}, Keys: r.Int(), AsOf: mvcc.DecodeRevision(r)}
 	for r.More() {
@@ -97,7 +120,7 @@ func decodePage(answer []byte, asked mvcc.Span) (p page, err error) {
 func (n *Node) serveRead(_ context.Context, request []byte) ([]byte, error) {
 	r := wire.NewReader(request)
 	rd := remoteRead{
-		read:   read{mvcc.DecodeSpan(r), mvcc.DecodeRevision(r), mvcc.DecodeRevision(r)},
+		read:   read{mvcc.DecodeSpan(r), mvcc.DecodeRevision(r), mvcc.DecodeRevision(r), health(r.Byte())},
 		detail: mvcc.Detail(r.Bool()),
 		limit:  int(min(r.Uint(), maxPageKeys)),
 	}
@@ -110,6 +133,8 @@ func (n *Node) serveRead(_ context.Context, request []byte) ([]byte, error) {
 	switch p, err := n.readPage(rd); {
 	case errors.Is(err, mvcc.ErrCompacted):
 		return []byte{answerCompacted}, nil
+	case errors.Is(err, errUnsound):
+		return []byte{answerUnsound}, nil
 	case errors.Is(err, ErrUnavailable):
 		return []byte{answerUnavailable}, nil
 	case err != nil:
@@ -132,13 +157,13 @@ func (n *Node) readPage(rd remoteRead) (p page, err error) {
 		return p, err
 	}
 	if rd.span.Single() {
-		kv, found, err := n.get(rd.span.Start, rd.at, rd.need)
+		kv, found, err := n.get(rd.read)
 		if p.tally.Span = rd.span; found {
 			p.kvs = append(p.kvs, kv)
 		}
 		return p, err
 	}
-	local, err := n.pieceFor(rd.span.Start, rd.at, rd.need)
+	local, err := n.pieceFor(rd.read)
 	if err != nil {
 		return p, err
 	}

@@ -40,6 +40,7 @@ type Report struct {
 	Frozen      bool
 	// Durable says that a restart would find the replica as it was after its last split, or later.
 	Durable bool
+	Damaged bool
 }
 
 func (rp Report) encode(w *wire.Writer) {
@@ -55,13 +56,14 @@ func (rp Report) encode(w *wire.Writer) {
 	w.Bool(rp.Leads)
 	w.Bool(rp.Frozen)
 	w.Bool(rp.Durable)
+	w.Bool(rp.Damaged)
 }
 
 func decodeReport(r *wire.Reader) Report {
 	rp := Report{ID: RegionID(r.Uint()), Serial: raftimpl.Serial(r.Uint())}
 	if r.Bool() {
 		rp.Region, rp.Applied, rp.Bytes, rp.Keys = decodeDescriptor(r), raftimpl.Index(r.Uint()), r.Int(), r.Int()
-		rp.Leads, rp.Frozen, rp.Durable = r.Bool(), r.Bool(), r.Bool()
+		rp.Leads, rp.Frozen, rp.Durable, rp.Damaged = r.Bool(), r.Bool(), r.Bool(), r.Bool()
 	}
 	return rp
 }
@@ -79,7 +81,7 @@ func (n *Node) reports(ids []RegionID) []Report {
 		if rp.Serial = r.serial; r.state != nil {
 			usage := r.state.usage()
 			rp.Region, rp.Applied, rp.Bytes, rp.Keys = r.state.Descriptor, r.state.applied.Index, usage.Bytes, usage.Keys
-			rp.Leads, rp.Frozen, rp.Durable = r.leads(), r.state.frozen, r.isDurable()
+			rp.Leads, rp.Frozen, rp.Durable, rp.Damaged = r.leads(), r.state.frozen, r.isDurable(), n.isDamaged(r.state)
 		}
 	}
 	return reports
@@ -108,6 +110,7 @@ type answer struct {
 	serial  uint64
 	whole   bool
 	leaving bool
+	condition
 	reports []Report
 }
 
@@ -115,17 +118,18 @@ func (a answer) encode() (w wire.Writer) {
 	w.Uint(a.serial)
 	w.Bool(a.whole)
 	w.Bool(a.leaving)
+	a.condition.encode(&w)
 	encodeList(&w, a.reports, Report.encode)
 	return w
 }
 
 func decodeAnswer(payload []byte) (answer, error) {
 	r := wire.NewReader(payload)
-	return answer{r.Uint(), r.Bool(), r.Bool(), decodeList(r, decodeReport)}, r.Finish()
+	return answer{r.Uint(), r.Bool(), r.Bool(), decodeCondition(r), decodeList(r, decodeReport)}, r.Finish()
 }
 
 // order is for one replica. Each rests on what the journal has committed, and
-// so is safe however late it comes.
+// so is safe however late it comes, but for the last two kinds.
 type order struct {
 	kind   orderKind
 	region RegionID
@@ -148,6 +152,10 @@ const (
 	orderMerged
 	// orderMergedElsewhere destroys a replica of such a region that nothing here needs.
 	orderMergedElsewhere
+	// orderSummon starts a replica on a refilled node.
+	orderSummon
+	// orderRefill is for the whole node.
+	orderRefill
 )
 
 func (o order) encode(w *wire.Writer) {
@@ -187,10 +195,12 @@ func (rp *reporter) handlePoll(from raftimpl.NodeID, payload []byte) {
 		rp.meet(p.nodes)
 	}
 	for _, o := range p.orders {
-		n.obey(o)
+		if o.kind < orderSummon || p.seen == rp.serial {
+			n.obey(o)
+		}
 	}
 
-	a := answer{serial: rp.serial + 1, whole: p.seen != rp.serial, leaving: rp.leaving}
+	a := answer{serial: rp.serial + 1, whole: p.seen != rp.serial, leaving: rp.leaving, condition: n.scrubber.report()}
 	if a.whole {
 		a.reports = n.Reports()
 	} else {
@@ -203,6 +213,13 @@ func (rp *reporter) handlePoll(from raftimpl.NodeID, payload []byte) {
 }
 
 func (n *Node) obey(o order) {
+	switch ailment := &n.scrubber.condition.ailment; {
+	case o.kind == orderSummon:
+		n.summon(raftimpl.GroupID(o.region), o.serial)
+	case o.kind == orderRefill && (*ailment == ailmentFound || *ailment == ailmentAssessed):
+		*ailment = ailmentRefilling
+		n.env.Fail(ErrRefill)
+	}
 	r := n.replicas[o.region]
 	if r == nil || r.serial != o.serial || r.stopped {
 		return

@@ -40,6 +40,10 @@ type Journal interface {
 	// left. They are repeated until Members shows their effect.
 	Joined(Member)
 	Drained(raftimpl.NodeID)
+	// Corrupt raises that alarm for a node, unless it is raised.
+	Corrupt(raftimpl.NodeID)
+	// HandOver starts to give the journal's lead to another member.
+	HandOver(to raftimpl.NodeID)
 }
 
 // Shipper sends the tail to the regions, for one term of the journal's leader.

@@ -18,6 +18,7 @@ const chunkBytes = 1 << 20
 func (r *replica) OpenSnapshot() host.SnapshotSource {
 	s := r.state
 	source := &snapshotSource{node: r.node, state: s, release: r.node.env.Keeper.Hold(s.floor())}
+	source.assessed = r.node.scrubber.condition.ailment == ailmentAssessed
 	for _, p := range s.pieces {
 		source.exports = append(source.exports, r.node.env.Store.Export(p.Extent, p.Floor, p.Through))
 	}
@@ -29,6 +30,8 @@ type snapshotSource struct {
 	state   *state
 	exports []*mvcc.Export // those not finished
 	release func()
+	// assessed says that damage elsewhere in the store is known to have spared the replica.
+	assessed bool
 }
 
 func (s *snapshotSource) Header() []byte { return s.state.record().Value }
@@ -45,8 +48,11 @@ func (s *snapshotSource) Next() ([]byte, error) {
 			s.exports = s.exports[1:]
 		}
 	}
+	if err := s.node.env.Store.Damage(); err != nil && !s.assessed {
+		return nil, err
+	}
 	if !s.node.stillHolds(s.state.pieces) {
-		return nil, errors.New("the replica was replaced while its snapshot was being read")
+		return nil, errors.New("the replica was replaced, or found damaged, while its snapshot was being read")
 	}
 	if len(chunk) == 0 {
 		return nil, io.EOF

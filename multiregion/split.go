@@ -2,6 +2,7 @@ package multiregion
 
 import (
 	"bytes"
+	"errors"
 	"slices"
 
 	"github.com/hmetcd/hmetcd/mvcc"
@@ -55,7 +56,9 @@ func (r *replica) findMiddle() {
 	s, env := r.state, r.node.env
 	var key []byte
 	env.Keeper.Run("finding a region's middle", func() (err error) {
-		key, err = s.middle(env.Store)
+		if key, err = s.middle(env.Store); errors.Is(err, mvcc.ErrDamaged) {
+			key, err = nil, nil
+		}
 		return err
 	}, func() {
 		waiting := r.survey
@@ -115,7 +118,7 @@ func (c split) apply(r *replica, at raftimpl.Position) {
 		t.flushed = func() { child.flushed(Origin.Index, releaseFloor) }
 	}
 	r.commit(t, func() (engine.Ticket, error) {
-		if err := dividePieces(n.env.Store, left, right); err != nil {
+		if err := n.dividePieces(left, right); err != nil {
 			return 0, err
 		}
 		if child == nil {
@@ -126,8 +129,8 @@ func (c split) apply(r *replica, at raftimpl.Position) {
 }
 
 // dividePieces deals out the pieces, which both halves start with all of.
-func dividePieces(store *mvcc.Store, left, right *state) (err error) {
-	key := right.Span.Start
+func (n *Node) dividePieces(left, right *state) (err error) {
+	store, key := n.env.Store, right.Span.Start
 	i := slices.IndexFunc(left.pieces, func(p *piece) bool { return p.Span.Contains(key) })
 	left.pieces, right.pieces = slices.Clone(left.pieces[:i]), slices.Clone(right.pieces[i:])
 	whole := right.pieces[0]
@@ -137,7 +140,10 @@ func dividePieces(store *mvcc.Store, left, right *state) (err error) {
 	low, high := *whole, *whole
 	low.Span.End, high.Span.Start = key, key
 	low.counter, high.counter = store.NewCounter(whole.Generation, whole.Through), store.NewCounter(whole.Generation, whole.Through)
-	low.usage, err = store.Measure(low.Extent, low.Compacted, low.Through)
+	if low.usage, err = store.Measure(low.Extent, low.Compacted, low.Through); errors.Is(err, mvcc.ErrDamaged) {
+		n.wound(whole.Extent, err)
+		err = nil
+	}
 	// The upper half keeps the whole's Garbage, which at worst costs one needless measuring.
 	high.usage.Bytes -= low.usage.Bytes
 	high.usage.Keys -= low.usage.Keys

@@ -149,7 +149,7 @@ func TestCountsThatStartEverLowerMakeNeitherManyBlocksNorAHugeOne(t *testing.T) 
 func TestCounterCountsWhileWritesAreNoted(t *testing.T) {
 	const keys = 6 * blockKeys
 	r, c := rand.New(rand.NewPCG(1, 0)), newCounted(t, keys)
-	c.store.engine = c.spy.Engine
+	c.store.engine.Engine = c.spy.Engine
 	c.set(0, keys, true)
 	c.note()
 	pinned := c.head()

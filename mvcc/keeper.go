@@ -1,6 +1,7 @@
 package mvcc
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -156,6 +157,10 @@ func (k *Keeper) eraseSome() {
 		resume, err = k.store.engine.Erase(e.rest.keys(), erasedPerJob)
 		if err == nil && resume == nil && e.whole {
 			err = k.store.Retire(e.rest.Generation)
+		}
+		// What cannot be read cannot be erased. It goes when the whole store does.
+		if errors.Is(err, ErrDamaged) {
+			return nil
 		}
 		return err
 	}, func() {

@@ -46,7 +46,7 @@ func NumberedName(prefix string, n uint64) string {
 // Store is a node's engine, divided into generations and records. Its methods
 // block, and any goroutine may call them.
 type Store struct {
-	engine engine.Engine
+	engine *watchedEngine
 
 	mu             sync.Mutex // orders the writes of lastGeneration
 	lastGeneration Generation
@@ -54,7 +54,7 @@ type Store struct {
 
 // OpenStore finishes any change of several records that a crash cut short.
 func OpenStore(e engine.Engine) (*Store, error) {
-	s := &Store{engine: e, lastGeneration: FirstGeneration}
+	s := &Store{engine: watch(e), lastGeneration: FirstGeneration}
 	intents, err := s.Records(intentPrefix)
 	if err != nil {
 		return nil, err

@@ -2,6 +2,7 @@ package mvcc
 
 import (
 	"bytes"
+	"hash/crc32"
 
 	"github.com/hmetcd/hmetcd/raftimpl/wire"
 )
@@ -58,36 +59,60 @@ func (s *Store) Measure(x Extent, compacted, through Revision) (total Usage, err
 // visit returns false. A key's bytes last for its visit only.
 func (s *Store) MeasureKeys(x Extent, compacted, through Revision, visit func(key []byte, u Usage) bool) error {
 	var (
-		key      []byte
-		usage    Usage
-		replaced Revision // when the next version of key to be seen was replaced
-		wanted   = true
+		key    []byte
+		usage  Usage
+		wanted = true
 	)
-	finishKey := func() {
-		if usage.Bytes > 0 {
-			wanted = visit(key, usage)
-		}
-	}
-	err := versions(s.engine.History, x, through, func(kv KeyValue) bool {
+	err := s.keptVersions(x, compacted, through, func(kv *KeyValue, version Usage) bool {
 		if !bytes.Equal(kv.Key, key) {
-			finishKey()
-			key, usage, replaced = append(key[:0], kv.Key...), Usage{}, 0
+			wanted = len(key) == 0 || visit(key, usage)
+			key, usage = append(key[:0], kv.Key...), Usage{}
+		}
+		usage.Add(version)
+		return wanted
+	})
+	if err == nil && wanted && len(key) > 0 {
+		visit(key, usage)
+	}
+	return err
+}
+
+// Checksum stands for a set of versions. That of two sets together is the sum of theirs.
+type Checksum uint64
+
+var castagnoli = crc32.MakeTable(crc32.Castagnoli)
+
+// Digest is Measure with a checksum of the same versions.
+func (s *Store) Digest(x Extent, compacted, through Revision) (total Usage, sum Checksum, err error) {
+	var w wire.Writer
+	err = s.keptVersions(x, compacted, through, func(kv *KeyValue, version Usage) bool {
+		w = w[:0]
+		kv.Encode(&w)
+		sum += Checksum(crc32.Checksum(w, castagnoli))
+		total.Add(version)
+		return true
+	})
+	return total, sum, err
+}
+
+// keptVersions visits those that a compaction leaves, whatever the engine has discarded of the rest.
+func (s *Store) keptVersions(x Extent, compacted, through Revision, visit func(*KeyValue, Usage) bool) error {
+	var (
+		key      []byte
+		replaced Revision // when the next version of key to be seen was replaced
+		kv       KeyValue
+	)
+	return versions(s.engine.History, x, through, func(next KeyValue) bool {
+		if kv = next; !bytes.Equal(kv.Key, key) {
+			key, replaced = append(key[:0], kv.Key...), 0
 		}
 		version := Usage{Bytes: kv.Size(), Garbage: replaced}
-		if kv.Deleted() {
+		if replaced = kv.Modified; kv.Deleted() {
 			version.Garbage = kv.Modified
 		}
 		if version.Garbage == 0 {
 			version.Keys = 1
 		}
-		if version.Garbage == 0 || version.Garbage > compacted {
-			usage.Add(version)
-		}
-		replaced = kv.Modified
-		return wanted
+		return version.Garbage != 0 && version.Garbage <= compacted || visit(&kv, version)
 	})
-	if err == nil && wanted {
-		finishKey()
-	}
-	return err
 }

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"io"
 	"log/slog"
 	"os"
@@ -13,6 +14,7 @@ import (
 	"google.golang.org/grpc/grpclog"
 
 	"github.com/hmetcd/hmetcd/compat/config"
+	"github.com/hmetcd/hmetcd/compat/embed"
 	"github.com/hmetcd/hmetcd/compat/logging"
 )
 
@@ -21,7 +23,9 @@ type node interface {
 	Run(ctx context.Context, ready func()) error
 }
 
-func serve(c *config.Config, start func(context.Context, *slog.Logger) (node, error)) error {
+type starter func(context.Context, *slog.Logger) (node, error)
+
+func serve(c *config.Config, start starter) error {
 	defer runtime.KeepAlive(ballast())
 	ctx := untilSignal()
 	log, err := logging.Open(c.Log, c.LogLevel)
@@ -33,11 +37,24 @@ func serve(c *config.Config, start func(context.Context, *slog.Logger) (node, er
 	}
 	grpclog.SetLoggerV2(grpclog.NewLoggerV2(io.Discard, io.Discard, slog.NewLogLogger(log.Handler(), slog.LevelError).Writer()))
 
+	for {
+		switch err := runOnce(ctx, c, log, start); {
+		case !errors.Is(err, embed.ErrStartAgain):
+			return err
+		case c.ForceNewCluster:
+			return errors.New("this member's store was damaged: start it again, without --force-new-cluster")
+		}
+	}
+}
+
+func runOnce(ctx context.Context, c *config.Config, log *slog.Logger, start starter) error {
 	server, err := start(ctx, log)
 	switch {
 	case err == nil:
 	case ctx.Err() != nil:
 		return nil
+	case errors.Is(err, embed.ErrStartAgain):
+		return err
 	default:
 		// The caller says why on stderr, where the log's reader may not look.
 		if !c.Log.OnStderr() {
@@ -45,7 +62,10 @@ func serve(c *config.Config, start func(context.Context, *slog.Logger) (node, er
 		}
 		return err
 	}
-	if err := server.Run(ctx, func() { notifyReady(log) }); err != nil {
+	switch err := server.Run(ctx, func() { notifyReady(log) }); {
+	case errors.Is(err, embed.ErrStartAgain):
+		return err
+	case err != nil:
 		log.Log(ctx, logging.LevelFatal, "stopped by a failure", "error", err)
 		return errLogged
 	}

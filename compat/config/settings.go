@@ -82,6 +82,7 @@ func (d *draft) nodeSettings() []setting {
 		{"election-timeout", "1000", "`milliseconds` without a leader before an election", number(&d.ElectionTimeout, millis)},
 		{"socket-reuse-port", "false", "set SO_REUSEPORT on the listeners", boolean(&d.SocketReusePort)},
 		{"socket-reuse-address", "false", "set SO_REUSEADDR on the listeners, which they have anyway", boolean(&d.SocketReuseAddress)},
+		{"corrupt-check-time", "0s", "`duration` between two checks of this node's store, beside the other replicas; 0 for 12h", period(&d.CorruptCheckInterval, duration)},
 	}
 }
 
@@ -96,8 +97,7 @@ func (d *draft) clusterSettings() []setting {
 		{"max-learners", "1", "most `learners` in the cluster", number(&d.MaxLearners, between(0, math.MaxInt))},
 		{"force-new-cluster", "false", "make this member a cluster of its own, after the others are lost", boolean(&d.ForceNewCluster)},
 		{featureGates, "", "`gates` as Name=true,...; InitialCorruptCheck compares this member's keys with the others' before it serves", value{gates, d.setGates}},
-		{"corrupt-check-time", "0s", "`duration` between the leader's comparisons of all members' keys; 0 for none", period(&d.CorruptCheckInterval, duration)},
-		{"compact-hash-check-time", "1m0s", "the same `duration`, if the CompactHashCheck gate is on", period(&d.compactHashInterval, atLeast(time.Millisecond))},
+		{"compact-hash-check-time", "1m0s", "the `duration` that replaces --corrupt-check-time, if it is shorter and the CompactHashCheck gate is on", period(&d.compactHashInterval, atLeast(time.Millisecond))},
 		{"snapshot-count", strconv.Itoa(defaultSnapshotCount), "log `entries` between snapshots", number(&d.SnapshotCount, between(0, math.MaxInt))},
 		{"snapshot-catchup-entries", strconv.Itoa(defaultCatchUpEntries), "log `entries` kept behind a snapshot for slow followers",
 			number(&d.CatchUpEntries, between(0, math.MaxInt))},

@@ -4,7 +4,6 @@
 package embed
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"log/slog"
@@ -21,6 +20,9 @@ const (
 	handOverTimeout = 3 * time.Second
 	drainTimeout    = 5 * time.Second
 )
+
+// ErrStartAgain comes from a Start or a Run that has given up a damaged store.
+var ErrStartAgain = etcdserver.ErrStartAgain
 
 // Server is a started member that is not serving clients yet.
 type Server struct {
@@ -96,7 +98,7 @@ func (s *Server) Run(ctx context.Context, ready func()) error {
 		s.log.Warn(etcdserver.ErrRemoved.Error(), "data-dir", s.config.DataDir)
 		err = nil
 	}
-	return cmp.Or(err, s.member.Close())
+	return errors.Join(err, s.member.Close())
 }
 
 func (s *Server) serve(ctx context.Context, services *services, ready func()) (err error) {
@@ -108,7 +110,9 @@ func (s *Server) serve(ctx context.Context, services *services, ready func()) (e
 			ready()
 			continue
 		case err = <-s.member.Failed():
-			return err
+			if !errors.Is(err, etcdserver.ErrRefill) {
+				return err
+			}
 		case err = <-services.failed:
 		case <-ctx.Done():
 		}

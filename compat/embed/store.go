@@ -50,6 +50,8 @@ func StartStore(ctx context.Context, c *config.Store, log *slog.Logger) (_ *Stor
 			ElectionTimeout: c.ElectionTimeout,
 			CatchUpEntries:  c.CatchUpEntries,
 			Logger:          log,
+
+			CorruptCheckInterval: c.CorruptCheckInterval,
 		}, s.join)
 	}
 	if err != nil {
@@ -132,6 +134,9 @@ func (s *Store) Run(ctx context.Context, ready func()) error {
 	var err error
 	select {
 	case err = <-s.store.Failed():
+		if errors.Is(err, etcdserver.ErrRefill) {
+			handOver(ctx, s.log, s.store.HandOver)
+		}
 	case err = <-removed:
 	case <-ctx.Done():
 		handOver(ctx, s.log, s.store.HandOver)
@@ -140,7 +145,7 @@ func (s *Store) Run(ctx context.Context, ready func()) error {
 		s.log.Warn(etcdserver.ErrStoreRemoved.Error(), "data-dir", s.config.DataDir)
 		err = nil
 	}
-	return cmp.Or(err, s.store.Close())
+	return errors.Join(err, s.store.Close())
 }
 
 // wasRemoved asks until a member answers. No node calls on a store that was

@@ -25,6 +25,7 @@ var statuses = []struct{ cause, status error }{
 	{etcdserver.ErrLeaseTTLTooLarge, rpctypes.ErrGRPCLeaseTTLTooLarge},
 	{etcdserver.ErrNoSpace, rpctypes.ErrGRPCNoSpace},
 	{etcdserver.ErrCorrupt, rpctypes.ErrGRPCCorrupt},
+	{etcdserver.ErrDamaged, rpctypes.ErrGRPCCorrupt},
 	{etcdserver.ErrTooManyRequests, rpctypes.ErrGRPCRequestTooManyRequests},
 	{etcdserver.ErrTooLarge, rpctypes.ErrGRPCRequestTooLarge},
 	{etcdserver.ErrTimeout, rpctypes.ErrGRPCTimeout},

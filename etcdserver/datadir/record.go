@@ -26,7 +26,9 @@ type Identity struct {
 	Store bool
 	// Joined marks a member that takes its first state from the others.
 	Joined bool
-	// Peers is the cluster as first configured.
+	// Refilled marks a node whose store was once emptied for its damage.
+	Refilled bool
+	// Peers is the cluster as first configured, or as it was when the node was emptied.
 	Peers []Peer
 }
 
@@ -51,7 +53,8 @@ type record struct {
 	WALDir string `json:"wal-dir,omitempty"`
 	Forced bool   `json:"forced,omitempty"`
 	// Rebuilt says that the rebuilt folders count, and may not be in place yet.
-	Rebuilt bool `json:"rebuilt,omitempty"`
+	Rebuilt  bool `json:"rebuilt,omitempty"`
+	Refilled bool `json:"refilled,omitempty"`
 }
 
 type peerRecord struct {
@@ -72,7 +75,7 @@ func (id *hexID) UnmarshalText(text []byte) error {
 }
 
 func newRecord(id Identity) *record {
-	r := &record{Cluster: hexID(id.Cluster), Lineage: hexID(id.Lineage), ID: hexID(id.Node), Name: id.Name, Store: id.Store, Joined: id.Joined}
+	r := &record{Cluster: hexID(id.Cluster), Lineage: hexID(id.Lineage), ID: hexID(id.Node), Name: id.Name, Store: id.Store, Joined: id.Joined, Refilled: id.Refilled}
 	for _, p := range id.Peers {
 		r.Peers = append(r.Peers, peerRecord{ID: hexID(p.ID), Name: p.Name, URLs: slices.Clone(p.URLs)})
 	}
@@ -80,7 +83,7 @@ func newRecord(id Identity) *record {
 }
 
 func (r *record) identity() Identity {
-	id := Identity{Cluster: uint64(r.Cluster), Lineage: uint64(r.Lineage), Node: raftimpl.NodeID(r.ID), Name: r.Name, Store: r.Store, Joined: r.Joined}
+	id := Identity{Cluster: uint64(r.Cluster), Lineage: uint64(r.Lineage), Node: raftimpl.NodeID(r.ID), Name: r.Name, Store: r.Store, Joined: r.Joined, Refilled: r.Refilled}
 	for _, p := range r.Peers {
 		id.Peers = append(id.Peers, Peer{ID: raftimpl.NodeID(p.ID), Name: p.Name, URLs: slices.Clone(p.URLs)})
 	}

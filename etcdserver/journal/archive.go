@@ -2,6 +2,7 @@ package journal
 
 import (
 	"errors"
+	"fmt"
 
 	"github.com/hmetcd/hmetcd/multiregion"
 	"github.com/hmetcd/hmetcd/mvcc"
@@ -73,7 +74,7 @@ func cover(store *mvcc.Store, index raftimpl.Index) (engine.Ticket, error) {
 func checkCovered(store *mvcc.Store, index raftimpl.Index) error {
 	records, err := store.Records(coveredRecord)
 	if err == nil && (len(records) == 0 || raftimpl.Index(wire.NewReader(records[0].Value).Uint()) < index) {
-		return errors.New("the store's files are missing or older than the journal's checkpoint: restore this member from a healthy one")
+		return fmt.Errorf("the store's files are missing or older than the journal's checkpoint: %w", mvcc.ErrDamaged)
 	}
 	return err
 }
@@ -102,7 +103,13 @@ func (a *archive) keepIndex(pagesAreFull bool, floor mvcc.Revision) {
 	}
 	if index := a.index; floor > a.trimmed {
 		a.trimmed = floor
-		a.run("trimming the change index", func() error { return index.Trim(floor) }, func() {})
+		a.run("trimming the change index", func() error {
+			// Pages that cannot be read go when the whole store does.
+			if err := index.Trim(floor); !errors.Is(err, mvcc.ErrDamaged) {
+				return err
+			}
+			return nil
+		}, func() {})
 	}
 }
 

@@ -44,7 +44,7 @@ func readCheckpoint(dir disk.Dir) (img image, index mvcc.Generation, err error) 
 	}
 	end := len(data) - crc32.Size
 	if end < 0 || crc32.Checksum(data[:end], castagnoli) != binary.BigEndian.Uint32(data[end:]) {
-		return img, 0, fmt.Errorf("%s is damaged: restore this member from a healthy one", dir.Path(checkpointName))
+		return img, 0, fmt.Errorf("%s has a wrong checksum: %w", dir.Path(checkpointName), mvcc.ErrDamaged)
 	}
 	r := wire.NewReader(data[:end])
 	img, index = newImage(nil), mvcc.Generation(r.Uint())
@@ -55,4 +55,13 @@ func readCheckpoint(dir disk.Dir) (img image, index mvcc.Generation, err error) 
 		return img, 0, fmt.Errorf("%s: %w", dir.Path(checkpointName), err)
 	}
 	return img, index, nil
+}
+
+// StoredMembers returns those of the last checkpoint, or none if it cannot be read.
+func StoredMembers(dir disk.Dir) []Member {
+	img, generation, err := readCheckpoint(dir)
+	if err != nil || generation == 0 {
+		return nil
+	}
+	return img.state.Members
 }

@@ -130,12 +130,17 @@ func (f *fetcher) run(tasks []*task, jobs *int, alone bool) {
 
 func (f *fetcher) finish(t *task, err error, alone bool) {
 	passing := errors.Is(err, multiregion.ErrUnavailable) || errors.Is(err, mvcc.ErrCompacted)
+	_, compacts := t.body.(*pb.CompactionRequest)
 	switch {
 	case err == nil:
 		f.s.enqueue(t)
 	case !alone && (passing || errors.Is(err, errSlow)):
 		f.slow = append(f.slow, t)
-	case passing:
+	case errors.Is(err, mvcc.ErrDamaged) && !compacts:
+		t.refusal = journal.ErrCorrupt
+		f.s.enqueue(t)
+	case passing, errors.Is(err, mvcc.ErrDamaged):
+		// A compaction waits for a leader whose change index is whole.
 		f.s.park(t)
 	default:
 		f.s.Env.Fail(err)

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"math"
 	"path/filepath"
 	"sync"
 	"sync/atomic"
@@ -29,6 +30,8 @@ type Badger struct {
 	dir    string
 	logger *badgerLogger
 	health *health
+	damage error
+	pardon func()
 
 	// Every call holds inUse for reading, and Close takes it for good: Badger
 	// unmaps its files under any reader that is left.
@@ -74,7 +77,11 @@ func openBadger(files disk.Dir, logger *slog.Logger, adjust func(*badger.Options
 			wardens.Delete(b.manifestPath())
 		}
 	}()
-	if w.tables, err = prepareDirectory(files); err != nil {
+	check, crashing := tableCheck{budget: quickCheckBytes}, strikes{b.dir}.count() == maxStrikes
+	if crashing {
+		check.budget = math.MaxInt64
+	}
+	if w.tables, err = prepareDirectory(files, &check); err != nil {
 		return nil, err
 	}
 	if w.manifest, err = writeManifest(b.manifestPath(), w.tables); err != nil {
@@ -83,11 +90,14 @@ func openBadger(files disk.Dir, logger *slog.Logger, adjust func(*badger.Options
 	b.logger = &badgerLogger{logger: logger, warden: w}
 	o := badgerOptions(b.dir, b.logger)
 	adjust(&o)
+	if b.damage = check.badBlock; b.damage != nil && crashing {
+		neverCompact(&o)
+	}
 	db, err := badger.OpenManaged(o)
 	if err != nil {
 		return nil, oneLine(err)
 	}
-	b.db = db
+	b.db, b.pardon = db, strikes{b.dir}.add()
 	b.logger.opened.Store(true)
 	b.Discard(0)
 	flushed := newestMarker(db)
@@ -100,6 +110,8 @@ func openBadger(files disk.Dir, logger *slog.Logger, adjust func(*badger.Options
 }
 
 func (b *Badger) manifestPath() string { return filepath.Join(b.dir, badger.ManifestFilename) }
+
+func neverCompact(o *badger.Options) { o.NumCompactors, o.NumLevelZeroTablesStall = 0, math.MaxInt32 }
 
 func badgerOptions(dir string, logger badger.Logger) badger.Options {
 	o := badger.DefaultOptions(dir)
@@ -147,6 +159,7 @@ func (b *Badger) Close() error {
 	b.closeOnce.Do(func() {
 		b.close()
 		b.inUse.Lock()
+		b.pardon()
 		if err = b.health.failure(); err != nil {
 			return
 		}

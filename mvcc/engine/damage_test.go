@@ -118,3 +118,57 @@ func TestOpenRefusesDamage(t *testing.T) {
 		}
 	}
 }
+
+func verifyAll(b *Badger) (err error) {
+	for part, first := Part(0), true; err == nil && (first || part != 0); first = false {
+		part, _, err = b.Verify(part)
+	}
+	return err
+}
+
+func TestVerifyNoticesAFlipAnywhere(t *testing.T) {
+	dir, path, table := tableWith(t, sequenceEntry(0), sequenceEntry(2), Entry{Key: []byte("gone"), Version: 5, Deleted: true})
+	b := open(t, dir)
+	check(t, errors.Join(b.Damage(), verifyAll(b)))
+	missed := 0
+	for offset := range table {
+		flip(t, path, table, offset)
+		if !errors.Is(verifyAll(b), ErrDamaged) {
+			missed++
+		}
+		flip(t, path, table, offset)
+	}
+	if missed > 0 {
+		t.Errorf("missed %d flips in %d bytes", missed, len(table))
+	}
+}
+
+func TestVerifyNoticesWhatACompactionHasCopied(t *testing.T) {
+	dir, path, table := tableWith(t, Entry{Key: []byte("the key"), Version: 5, Value: []byte("the value")})
+	flip(t, path, table, bytes.Index(table, []byte("the value")))
+	b := open(t, dir)
+	if !errors.Is(b.Damage(), ErrDamaged) {
+		t.Errorf("the open found %v", b.Damage())
+	}
+	check(t, errors.Join(b.Reclaim(t.Context()), b.Close()))
+	b = open(t, dir)
+	if check(t, b.Damage()); !errors.Is(verifyAll(b), ErrDamaged) {
+		t.Errorf("the pass found %v", verifyAll(b))
+	}
+}
+
+func TestACrashLoopOverDamageTurnsCompactionsOff(t *testing.T) {
+	dir, path, table := tableWith(t, sequenceEntry(0))
+	flip(t, path, table, 0)
+	for range maxStrikes {
+		t.Cleanup(strikes{dir}.add())
+	}
+	b := open(t, dir)
+	write(t, b, sequenceEntry(1))
+	if err := b.Reclaim(t.Context()); !errors.Is(err, ErrDamaged) {
+		t.Errorf("reclaiming returned %v", err)
+	}
+	if check(t, b.Close()); (strikes{dir}).count() != 0 {
+		t.Error("a clean stop left the strikes")
+	}
+}

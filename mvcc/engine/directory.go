@@ -5,8 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"github.com/dgraph-io/badger/v4/table"
 	"github.com/dgraph-io/ristretto/v2/z"
@@ -16,12 +18,12 @@ import (
 
 // prepareDirectory leaves only what can be trusted after a power cut. The
 // value log holds nothing of ours, and a torn one would stop Badger from opening.
-func prepareDirectory(dir disk.Dir) (roster, error) {
+func prepareDirectory(dir disk.Dir, check *tableCheck) (roster, error) {
 	tables, err := loadRoster(dir)
 	if err != nil {
 		return nil, err
 	}
-	if err := checkTables(dir.Path(""), tables); err != nil {
+	if err := check.run(dir.Path(""), tables); err != nil {
 		return nil, err
 	}
 	names, err := dir.List()
@@ -43,30 +45,44 @@ func prepareDirectory(dir disk.Dir) (roster, error) {
 	return tables, tables.save(dir)
 }
 
-// checkTables finds the damage that Badger would not report: over a bad footer
+// tableCheck finds the damage that Badger would not report: over a bad footer
 // it panics on a goroutine of its own.
-func checkTables(dir string, tables roster) error {
-	for id := range tables {
-		if err := checkTable(dir, id); err != nil {
+type tableCheck struct {
+	// budget is how many more bytes of blocks are to be checked too, the newest first.
+	budget int64
+	// badBlock is damage with which Badger can still open.
+	badBlock error
+}
+
+// quickCheckBytes take well under a second.
+const quickCheckBytes = 256 << 20
+
+func (c *tableCheck) run(dir string, tables roster) error {
+	for _, id := range slices.Backward(slices.Sorted(maps.Keys(tables))) {
+		if err := c.table(dir, id); err != nil {
 			return fmt.Errorf("table %s: %w", table.IDToFilename(id), err)
 		}
 	}
 	return nil
 }
 
-func checkTable(dir string, id uint64) (err error) {
+func (c *tableCheck) table(dir string, id uint64) (err error) {
 	path := table.NewFilename(id, dir)
-	if _, err := os.Stat(path); errors.Is(err, fs.ErrNotExist) {
-		return fmt.Errorf("it is missing: %w", ErrDamaged)
+	if info, err := os.Stat(path); errors.Is(err, fs.ErrNotExist) || err == nil && info.Size() == 0 {
+		return fmt.Errorf("it is missing or empty: %w", ErrDamaged)
 	}
 	mapped, err := z.OpenMmapFile(path, os.O_RDONLY, 0)
 	if err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, mapped.Close(-1)) }()
-	defer catchDamage(&err)
-	if _, err := table.OpenInMemoryTable(mapped.Data, id, &table.Options{}); err != nil {
-		return fmt.Errorf("%w: %w", err, ErrDamaged)
+	t, err := openTable(id, mapped.Data)
+	if err != nil || c.budget <= 0 || c.badBlock != nil {
+		return err
+	}
+	c.budget -= t.Size()
+	if err := verifyBlocks(t); err != nil {
+		c.badBlock = fmt.Errorf("table %s: %w", table.IDToFilename(id), err)
 	}
 	return nil
 }

@@ -38,6 +38,9 @@ type Range struct {
 // restarts for the writes that survived.
 type Ticket uint64
 
+// Part names a few megabytes of what an engine has stored.
+type Part uint64
+
 // Engine is safe for any goroutine. Every method but Discard may block.
 //
 // A crash keeps a prefix of all entries ever written, in the order written,
@@ -68,6 +71,12 @@ type Engine interface {
 	// Erase frees up to limit versions of r, which is never read or written
 	// again, and returns the key to go on from, or nil when r is done.
 	Erase(r Range, limit int) (resume []byte, err error)
+
+	// Damage is what the open found wrong with stored bytes that it could do without.
+	Damage() error
+	// Verify checks every byte of the part that follows another, whether or not
+	// any read would still see it. Zero comes before the first and after the last.
+	Verify(after Part) (checked Part, bytes int64, err error)
 
 	// Close flushes and releases the engine.
 	Close() error

@@ -7,7 +7,7 @@ import (
 
 var (
 	// ErrDamaged is in every error that stored bytes caused.
-	ErrDamaged = errors.New("the data is damaged; check the disk, then replace this node or restore it from a snapshot")
+	ErrDamaged = errors.New("the stored data is damaged")
 	// ErrNoRoom refuses a write that the disk could not take.
 	ErrNoRoom = errors.New("the disk is full; free some space on it, or enlarge it")
 	// ErrFailed is in every error once a file could not be written. What was flushed is intact.

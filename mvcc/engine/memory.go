@@ -237,3 +237,9 @@ func (m *Memory) Erase(r Range, limit int) (resume []byte, err error) {
 	}
 	return resume, nil
 }
+
+// Damage implements Engine.
+func (*Memory) Damage() error { return nil }
+
+// Verify implements Engine. Memory has no bytes that could rot.
+func (*Memory) Verify(Part) (Part, int64, error) { return 0, 0, nil }

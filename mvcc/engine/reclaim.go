@@ -29,6 +29,9 @@ func (b *Badger) Reclaim(ctx context.Context) error {
 		return ErrClosed
 	}
 	defer b.inUse.RUnlock()
+	if b.db.Opts().NumCompactors == 0 {
+		return fmt.Errorf("compactions are off: %w", b.damage)
+	}
 	b.reclaiming.Lock()
 	defer b.reclaiming.Unlock()
 	if err := b.touchTables(); err != nil {

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"io/fs"
 	"log/slog"
-	"math"
 	"os"
 	"path/filepath"
 
@@ -25,7 +24,7 @@ func OpenShadow(dir, scratch string, logger *slog.Logger) (*Badger, error) {
 	if err != nil {
 		return nil, err
 	}
-	b, err := openBadger(files, logger, func(o *badger.Options) { o.NumCompactors, o.NumLevelZeroTablesStall = 0, math.MaxInt32 })
+	b, err := openBadger(files, logger, neverCompact)
 	if err != nil {
 		return nil, fmt.Errorf("opening the store in %s: %w", dir, err)
 	}

@@ -1,0 +1,24 @@
+package journal
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/hmetcd/hmetcd/mvcc"
+)
+
+// HasState implements multiregion.JournalCopy.
+func (j *Journal) HasState() bool { return len(j.View().Members) > 0 }
+
+// VerifyIndex implements multiregion.JournalCopy.
+func (j *Journal) VerifyIndex() error {
+	before := j.View()
+	err := before.Index.Read(before.Compacted, func(c mvcc.IndexedChange) bool { return c.Revision < before.Revision })
+	if after := j.View(); after.Index != before.Index || after.Floor > max(before.Compacted, 0) {
+		return j.VerifyIndex()
+	}
+	if errors.Is(err, mvcc.ErrCompacted) {
+		return fmt.Errorf("the change index lacks a page: %w", mvcc.ErrDamaged)
+	}
+	return err
+}

@@ -1,0 +1,92 @@
+package etcdserver
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/hmetcd/hmetcd/etcdserver/datadir"
+	"github.com/hmetcd/hmetcd/etcdserver/journal"
+	"github.com/hmetcd/hmetcd/multiregion"
+	"github.com/hmetcd/hmetcd/raftimpl/disk"
+)
+
+var (
+	// ErrRefill is the one failure that leaves a node running, so that it can hand over before it is closed.
+	ErrRefill = multiregion.ErrRefill
+	// ErrStartAgain comes from the Start or Close of a node that has stopped for its damage, and will now start.
+	ErrStartAgain = errors.New("the node is to be started again")
+)
+
+// refill empties the store of a node that damage has stopped. The WAL has its
+// votes and acknowledgements, so it stays the same member, and its replicas ask
+// for snapshots. Only the driver knows that the others have everything; a node
+// that could not wait for its order keeps the damaged files.
+func (p *process) refill(cause error) error {
+	id, ordered := p.identity, errors.Is(cause, ErrRefill)
+	id.Refilled = true
+	if !id.Store {
+		members, err := p.findOthers(ordered)
+		if err != nil && ordered {
+			p.env.Logger.Warn("put off refilling this node", "cause", err)
+			return ErrStartAgain
+		}
+		if err != nil {
+			return err
+		}
+		id.Joined, id.Peers = true, peersOf(members)
+	}
+	if err := p.dir.Empty(id, !ordered); err != nil {
+		return fmt.Errorf("emptying the damaged store: %w", err)
+	}
+	if !ordered {
+		p.env.Logger.Error("kept the damaged files; delete them once the cluster is healthy", "folder", p.dir.Damaged(), "cause", cause)
+	}
+	p.env.Logger.Warn("emptied this node's damaged store, to refill it from the others")
+	return ErrStartAgain
+}
+
+// findOthers returns the members, if enough of them run to do without this one.
+func (p *process) findOthers(ordered bool) ([]journal.Member, error) {
+	id, wait := p.identity, greetingWaitExisting
+	if ordered {
+		wait = greetingWaitNew
+	}
+	known := slices.Concat(id.Peers, p.config.InitialCluster, p.known)
+	if dir, err := disk.OpenDir(p.dir.Journal()); err == nil {
+		known = append(known, peersOf(journal.StoredMembers(dir))...)
+	}
+	greetings := slices.DeleteFunc(askPeers(context.Background(), p.config.PeerDial, urlsExcept(known, id.Node), wait), func(g greeting) bool {
+		return g.Cluster != id.Cluster || g.Lineage != id.Lineage || g.Member == id.Node || len(g.Members) == 0
+	})
+	members := latestOf(greetings).Members
+	others, running := 0, 0
+	for _, m := range members {
+		if m.ID != id.Node && !m.Learner {
+			if others++; slices.ContainsFunc(greetings, func(g greeting) bool { return g.Member == m.ID }) {
+				running++
+			}
+		}
+	}
+	if running == 0 || running < min(others, majority(others+1)) {
+		return nil, errors.New("too few other members are running to refill this one: start them, or restore the cluster from a snapshot")
+	}
+	return members, nil
+}
+
+func peersOf(members []journal.Member) (peers []datadir.Peer) {
+	for _, m := range members {
+		peers = append(peers, datadir.Peer{ID: m.ID, Name: m.Name, URLs: m.PeerURLs})
+	}
+	return peers
+}
+
+// abandon closes a node that could not start.
+func (p *process) abandon(cause error) error {
+	p.fail(cause)
+	if err := p.Close(); errors.Is(cause, ErrDamaged) {
+		return errors.Join(cause, err)
+	}
+	return cause
+}

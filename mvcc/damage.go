@@ -1,0 +1,65 @@
+package mvcc
+
+import (
+	"errors"
+	"sync/atomic"
+
+	"github.com/hmetcd/hmetcd/mvcc/engine"
+)
+
+// ErrDamaged is in every error that a store's own bytes caused.
+var ErrDamaged = engine.ErrDamaged
+
+// Damage is the first that anyone has met in the store since it opened, or nil. It never blocks.
+func (s *Store) Damage() error {
+	if first := s.engine.damage.Load(); first != nil {
+		return *first
+	}
+	return nil
+}
+
+// NoteDamage tells the store of damage that its engine cannot see, such as a missing record.
+func (s *Store) NoteDamage(err error) { _ = s.engine.note(err) }
+
+// Verify is the engine's.
+func (s *Store) Verify(after engine.Part) (engine.Part, int64, error) {
+	part, bytes, err := s.engine.Verify(after)
+	return part, bytes, s.engine.note(err)
+}
+
+// watchedEngine remembers damage, so that it counts whichever caller meets it.
+type watchedEngine struct {
+	engine.Engine
+	damage atomic.Pointer[error]
+}
+
+func watch(e engine.Engine) *watchedEngine {
+	w := &watchedEngine{Engine: e}
+	_ = w.note(e.Damage())
+	return w
+}
+
+func (w *watchedEngine) note(err error) error {
+	if errors.Is(err, ErrDamaged) {
+		w.damage.CompareAndSwap(nil, new(err))
+	}
+	return err
+}
+
+func (w *watchedEngine) Get(space engine.Space, key []byte, at engine.Version) (engine.Entry, bool, error) {
+	e, found, err := w.Engine.Get(space, key, at)
+	return e, found, w.note(err)
+}
+
+func (w *watchedEngine) Scan(r engine.Range, at engine.Version, visit func(engine.Entry) bool) error {
+	return w.note(w.Engine.Scan(r, at, visit))
+}
+
+func (w *watchedEngine) History(r engine.Range, at engine.Version, visit func(engine.Entry) bool) error {
+	return w.note(w.Engine.History(r, at, visit))
+}
+
+func (w *watchedEngine) Erase(r engine.Range, limit int) ([]byte, error) {
+	resume, err := w.Engine.Erase(r, limit)
+	return resume, w.note(err)
+}
