@@ -27,6 +27,7 @@ const (
 // Badger is the Engine on disk. docs/storage.md explains the hazards that shape it.
 type Badger struct {
 	db     *badger.DB
+	files  disk.Dir
 	dir    string
 	logger *badgerLogger
 	health *health
@@ -65,7 +66,7 @@ func OpenBadger(dir string, logger *slog.Logger) (b *Badger, err error) {
 
 // openBadger keeps the roster through files. Badger goes to the same directory by its path.
 func openBadger(files disk.Dir, logger *slog.Logger, adjust func(*badger.Options)) (_ *Badger, err error) {
-	b := &Badger{dir: files.Path("")}
+	b := &Badger{files: files, dir: files.Path("")}
 	b.closing, b.close = context.WithCancel(context.Background())
 	b.health = newHealth(b.closing, b.dir)
 	w := &warden{dir: files, health: b.health, begun: map[compactor]*compaction{}}

@@ -4,10 +4,8 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"slices"
 	"syscall"
 
-	"github.com/dgraph-io/badger/v4"
 	"github.com/dgraph-io/badger/v4/table"
 	"github.com/dgraph-io/badger/v4/y"
 )
@@ -22,10 +20,15 @@ func (b *Badger) Verify(after Part) (Part, int64, error) {
 		return 0, 0, ErrClosed
 	}
 	defer b.inUse.RUnlock()
+	// Badger's own list would read each table's index, unchecked.
+	tables, err := loadRoster(b.files)
+	if err != nil {
+		return 0, 0, err
+	}
 	var id uint64
-	for _, t := range b.db.Tables() {
-		if after == 0 || t.ID < uint64(after) {
-			id = max(id, t.ID)
+	for listed := range tables {
+		if after == 0 || listed < uint64(after) {
+			id = max(id, listed)
 		}
 	}
 	if id == 0 {
@@ -38,11 +41,15 @@ func (b *Badger) Verify(after Part) (Part, int64, error) {
 	} else if err == nil {
 		err = verifyRecords(id, data)
 	}
-	// Badger empties a table that it has no more use for.
-	if err == nil || !slices.ContainsFunc(b.db.Tables(), func(t badger.TableInfo) bool { return t.ID == id }) {
-		return Part(id), int64(len(data)), nil
+	if err != nil {
+		// Badger empties a table that it has no more use for.
+		tables, rosterErr := loadRoster(b.files)
+		if _, listed := tables[id]; listed {
+			return Part(id), int64(len(data)), fmt.Errorf("table %s: %w", table.IDToFilename(id), err)
+		}
+		err = rosterErr
 	}
-	return Part(id), int64(len(data)), fmt.Errorf("table %s: %w", table.IDToFilename(id), err)
+	return Part(id), int64(len(data)), err
 }
 
 // verifyRecords checks our checksums as well as Badger's, because a compaction
