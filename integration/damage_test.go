@@ -165,8 +165,10 @@ func TestASoleMemberRaisesCorruptAndKeepsItsFiles(t *testing.T) {
 	harness.Check(t, "finding a table", err)
 	harness.Check(t, "cutting it short", os.Truncate(path, int64(len(table)-1)))
 	refused := m.Attempt()
-	refused.AwaitOutput(filepath.Base(path))
 	wantEqual(t, "exit status", refused.Wait(), 1)
+	if said := refused.Stderr.String(); !strings.Contains(said, filepath.Base(path)) {
+		t.Errorf("the refusal does not name the table: %s", said)
+	}
 	_, _, err = tableWith(m, preciousValue(8))
 	harness.Check(t, "finding the table again", err)
 }

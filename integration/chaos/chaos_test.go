@@ -221,6 +221,7 @@ func TestChaos(t *testing.T) {
 		r.playRound(func() {
 			r.replace()
 			r.killAll()
+			r.rot()
 		})
 	}
 	if finish(); t.Failed() {

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"os"
+	"path/filepath"
 	"slices"
 	"testing"
 	"time"
@@ -100,6 +102,32 @@ func (n *nemesis) killAll() {
 	n.note("kill all")
 	n.cluster.KillAll()
 	n.cluster.StartAll()
+}
+
+// rot flips any one byte of a member's tables, and waits until that is put right.
+func (n *nemesis) rot() {
+	const emptied = "emptied this node's damaged store, to refill it from the others"
+	m := n.cluster.Member(n.rand.IntN(len(n.cluster.Members)))
+	// After a clean stop every table is whole, and in use.
+	restart := n.terminate(m)
+	tables, err := filepath.Glob(filepath.Join(m.Dir, "badger", "*.sst"))
+	harness.Check(n.t, "listing the tables", err)
+	path := tables[n.rand.IntN(len(tables))]
+	data, err := os.ReadFile(path)
+	harness.Check(n.t, "reading a table", err)
+	offset := n.rand.IntN(len(data))
+	data[offset] ^= 0xff
+	harness.Check(n.t, "writing a table", os.WriteFile(path, data, 0o600))
+	n.note("flip byte %d of %d in %s on %s", offset, len(data), filepath.Base(path), m.Name)
+
+	before := m.Logged(emptied)
+	restart()
+	harness.Eventually(n.t, m.Name+" to be refilled", func() error {
+		if time.Sleep(electionTimeout / 2); m.Logged(emptied) == before {
+			return errors.New("it keeps its store")
+		}
+		return nil
+	})
 }
 
 // insist repeats a change of members until it succeeds, or fails because an earlier attempt did.
