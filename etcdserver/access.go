@@ -1,6 +1,7 @@
 package etcdserver
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -8,6 +9,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/hmetcd/hmetcd/etcdserver/auth"
+	"github.com/hmetcd/hmetcd/etcdserver/budget"
 	"github.com/hmetcd/hmetcd/etcdserver/journal"
 	"github.com/hmetcd/hmetcd/etcdserver/sequencer"
 	"github.com/hmetcd/hmetcd/multiregion"
@@ -97,18 +99,22 @@ func (a access) view(ctx context.Context, serializable bool) (*journal.View, err
 }
 
 // readKeys runs read on the keys of a view. While no replica can serve it, as
-// when they are all catching up, it runs again on the latest view. That may have
-// keys from after a revocation, so need is asked in each. It is nil for a read
-// whose revision is fixed, and has been allowed.
+// when they are all catching up, it runs again on the latest view. So it does
+// after waiting for the budget, since an old view keeps an old tail alive. That
+// may have keys from after a revocation, so need is asked in each. It is nil
+// for a read whose revision is fixed, and has been allowed.
 func (a access) readKeys(ctx context.Context, view *journal.View, need func(auth.Rights) error, read func(mvcc.Snapshot) error) error {
+	claim := budget.From(ctx)
 	return a.persist(ctx, func() (bool, error) {
-		if need != nil {
-			if _, err := a.judge(ctx, view, need); err != nil {
-				return true, err
+		err := claim.Run(ctx, func() error {
+			v := cmp.Or(view, a.journal.View())
+			if view = nil; need != nil {
+				if _, err := a.judge(ctx, v, need); err != nil {
+					return err
+				}
 			}
-		}
-		err := read(mvcc.Snapshot{Reader: a.regions.Reader(ctx, view.Ledger, view.Revision), Revision: view.Revision, Compacted: view.Compacted})
-		view = a.journal.View()
+			return read(mvcc.Snapshot{Reader: a.regions.Reader(ctx, v.Ledger, v.Revision), Revision: v.Revision, Compacted: v.Compacted, Meter: claim})
+		})
 		return !errors.Is(err, multiregion.ErrUnavailable), err
 	})
 }

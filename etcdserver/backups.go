@@ -7,6 +7,7 @@ import (
 	"sync"
 
 	"github.com/hmetcd/hmetcd/etcdserver/backup"
+	"github.com/hmetcd/hmetcd/etcdserver/budget"
 	"github.com/hmetcd/hmetcd/etcdserver/journal"
 	"github.com/hmetcd/hmetcd/multiregion"
 	"github.com/hmetcd/hmetcd/mvcc"
@@ -129,7 +130,7 @@ func (c *cut) survivors(ctx context.Context, visit func(*mvcc.KeyValue) error) (
 // changes visits the versions from the compaction point on, which the change index has in order.
 func (c *cut) changes(ctx context.Context, visit func(*mvcc.KeyValue) error) error {
 	for next := max(c.contents.Compacted, mvcc.FirstRevision+1); next <= c.contents.Revision; {
-		events, through, err := indexedEvents(c.backups.access.journal.View().Index, mvcc.Span{}, next, c.contents.Revision)
+		events, through, err := indexedEvents(budget.From(ctx), c.backups.access.journal.View().Index, mvcc.Span{}, next, c.contents.Revision)
 		if errors.Is(err, mvcc.ErrCompacted) || (err == nil && through < next) {
 			err = errors.New("this member fell behind the cluster while it took the snapshot; try again")
 		}

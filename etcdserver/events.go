@@ -2,10 +2,12 @@ package etcdserver
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 
+	"github.com/hmetcd/hmetcd/etcdserver/budget"
 	"github.com/hmetcd/hmetcd/etcdserver/journal"
 	"github.com/hmetcd/hmetcd/multiregion"
 	"github.com/hmetcd/hmetcd/mvcc"
@@ -16,6 +18,12 @@ const (
 	batchEvents  = 1000
 	batchBytes   = 1 << 20
 	batchSkipped = 100_000 // keys of the change index outside the watch
+)
+
+// What the budget counts for an event beside its key and value, and for passing over a key.
+const (
+	eventBytes   = 256
+	skippedBytes = 16
 )
 
 // errHistoryMoved says that a snapshot or a trim overtook a read. The next view tells what is left.
@@ -32,9 +40,10 @@ func (s eventStore) Events(ctx context.Context, span mvcc.Span, from, upTo mvcc.
 	if from < view.Compacted {
 		return nil, 0, mvcc.ErrCompacted
 	}
-	events, through, err := indexedEvents(view.Index, span, from, upTo)
+	claim := budget.From(ctx)
+	events, through, err := indexedEvents(claim, view.Index, span, from, upTo)
 	if err == nil {
-		events, through, err = withValues(s.regions.Reader(ctx, view.Ledger, view.Revision), events, through)
+		events, through, err = withValues(claim, s.regions.Reader(ctx, view.Ledger, view.Revision), events, through)
 	}
 	if errors.Is(err, mvcc.ErrCompacted) || (err == nil && through < from) {
 		err = errHistoryMoved
@@ -43,18 +52,23 @@ func (s eventStore) Events(ctx context.Context, span mvcc.Span, from, upTo mvcc.
 }
 
 // indexedEvents returns events with keys and revisions only. A put has version 1.
-func indexedEvents(index *mvcc.ChangeIndex, span mvcc.Span, from, upTo mvcc.Revision) (events []mvcc.KeyValue, through mvcc.Revision, err error) {
+func indexedEvents(meter mvcc.Meter, index *mvcc.ChangeIndex, span mvcc.Span, from, upTo mvcc.Revision) (events []mvcc.KeyValue, through mvcc.Revision, err error) {
 	through = max(from-1, mvcc.FirstRevision)
 	skipped := 0
+	var refusal error
 	err = index.Read(from, func(c mvcc.IndexedChange) bool {
 		if c.Revision > upTo {
 			return false
 		}
 		c.Keys(func(key []byte, deleted bool) {
-			if !span.Contains(key) {
-				skipped++
+			if refusal != nil {
 				return
 			}
+			if !span.Contains(key) {
+				skipped, refusal = skipped+1, meter.Use(skippedBytes, 0)
+				return
+			}
+			refusal = meter.Use(skippedBytes, eventBytes+int64(len(key)))
 			event := mvcc.KeyValue{Key: bytes.Clone(key), Modified: c.Revision}
 			if !deleted {
 				event.Version = 1
@@ -62,12 +76,12 @@ func indexedEvents(index *mvcc.ChangeIndex, span mvcc.Span, from, upTo mvcc.Revi
 			events = append(events, event)
 		})
 		through = c.Revision
-		return len(events) < batchEvents && skipped < batchSkipped
+		return refusal == nil && len(events) < batchEvents && skipped < batchSkipped
 	})
-	return events, through, err
+	return events, through, cmp.Or(refusal, err)
 }
 
-func withValues(keys mvcc.Reader, events []mvcc.KeyValue, through mvcc.Revision) ([]mvcc.KeyValue, mvcc.Revision, error) {
+func withValues(meter mvcc.Meter, keys mvcc.Reader, events []mvcc.KeyValue, through mvcc.Revision) ([]mvcc.KeyValue, mvcc.Revision, error) {
 	var size int64
 	for i, event := range events {
 		if size >= batchBytes && event.Modified != events[i-1].Modified {
@@ -80,6 +94,9 @@ func withValues(keys mvcc.Reader, events []mvcc.KeyValue, through mvcc.Revision)
 			}
 			if !found || kv.Modified != event.Modified {
 				return nil, 0, fmt.Errorf("the store lacks a version that revision %d wrote", event.Modified)
+			}
+			if err := meter.Use(kv.Size(), int64(len(kv.Value))); err != nil {
+				return nil, 0, err
 			}
 			events[i] = kv
 		}

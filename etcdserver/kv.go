@@ -7,6 +7,7 @@ import (
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 
 	"github.com/hmetcd/hmetcd/etcdserver/auth"
+	"github.com/hmetcd/hmetcd/etcdserver/budget"
 	"github.com/hmetcd/hmetcd/mvcc"
 )
 
@@ -33,14 +34,17 @@ func (kv *KV) Range(ctx context.Context, req *pb.RangeRequest) (resp *pb.RangeRe
 
 // RangeStream sends a range in chunks, of which the last has the header, count and more.
 func (kv *KV) RangeStream(ctx context.Context, req *pb.RangeRequest, send func(*pb.RangeResponse) error) error {
+	defer budget.From(ctx).Release()
 	view, err := kv.access.view(ctx, req.Serializable)
 	// The first chunk fixes the revision.
 	for stream, need := mvcc.NewRangeStream(req), mayRange(req); err == nil; view, need = kv.access.journal.View(), nil {
-		var chunk *pb.RangeResponse
-		err = kv.access.readKeys(ctx, view, need, func(keys mvcc.Snapshot) error {
-			chunk, err = stream.Next(keys)
-			return err
-		})
+		chunk := stream.NextHeld()
+		if chunk == nil {
+			err = kv.access.readKeys(ctx, view, need, func(keys mvcc.Snapshot) error {
+				chunk, err = stream.Next(keys)
+				return err
+			})
+		}
 		if err != nil {
 			break
 		}
@@ -114,11 +118,19 @@ func (kv *KV) write(ctx context.Context, req *pb.TxnRequest) (resp *pb.TxnRespon
 	if err != nil {
 		return nil, err
 	}
+	budget.From(ctx).Commit()
 	err = kv.access.readKeys(ctx, view, nil, func(keys mvcc.Snapshot) error {
-		keys.Revision = outcome.Revision
-		resp, err = keys.Respond(req, outcome.Branches)
+		if keys.Revision = outcome.Revision; outcome.Changed {
+			resp, err = keys.Respond(req, outcome.Branches)
+		} else {
+			resp, err = keys.RespondUnchanged(req, outcome.Branches)
+		}
 		return err
 	})
+	// "Too many requests" would say that the write did not happen.
+	if errors.Is(err, budget.ErrBusy) {
+		err = ErrTimeout
+	}
 	if err != nil {
 		return nil, err
 	}

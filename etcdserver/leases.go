@@ -10,8 +10,16 @@ import (
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 
 	"github.com/hmetcd/hmetcd/etcdserver/auth"
+	"github.com/hmetcd/hmetcd/etcdserver/budget"
+	"github.com/hmetcd/hmetcd/etcdserver/lease"
 	"github.com/hmetcd/hmetcd/mvcc"
 	"github.com/hmetcd/hmetcd/raftimpl/wire"
+)
+
+// What a response takes for a lease's key, beside its bytes, and for a lease in the list.
+const (
+	listedKeyBytes   = 32
+	listedLeaseBytes = 128
 )
 
 // Leases is etcd's Lease service.
@@ -67,14 +75,29 @@ func (l *Leases) TimeToLive(ctx context.Context, req *pb.LeaseTimeToLiveRequest)
 		}
 		remaining, err := l.remainingOnLeader(ctx, id)
 		resp.TTL, resp.GrantedTTL = int64(remaining/time.Second), lease.TTL
-		if err == nil && req.Keys {
-			for k := range view.Leases.Keys(id) {
-				resp.Keys = append(resp.Keys, k.Key)
-			}
+		if err != nil || !req.Keys {
+			return err == nil, nil
 		}
-		return err == nil, nil
+		resp.Keys, err = keysOfLease(ctx, view.Leases, lease)
+		return true, err
 	})
 	return resp, err
+}
+
+func keysOfLease(ctx context.Context, table *lease.Table, l lease.Lease) (keys [][]byte, err error) {
+	claim := budget.From(ctx)
+	size := l.Revocation + int64(l.Keys)*(listedKeyBytes-mvcc.DeletionMemory(nil))
+	err = claim.Run(ctx, func() error {
+		if err := claim.Use(size, size); err != nil {
+			return err
+		}
+		keys = make([][]byte, 0, l.Keys)
+		for k := range table.Keys(l.ID) {
+			keys = append(keys, k.Key)
+		}
+		return nil
+	})
+	return keys, err
 }
 
 // remainingOnLeader asks the member that will expire the lease. This member's
@@ -113,11 +136,31 @@ func (l *Leases) List(ctx context.Context, _ *pb.LeaseLeasesRequest) (*pb.LeaseL
 		return nil, err
 	}
 	resp := &pb.LeaseLeasesResponse{Header: l.access.header(view.Revision)}
-	now, remaining := l.access.env.Loop.Now(), map[int64]time.Duration{}
-	for lease := range view.Leases.All() {
-		resp.Leases = append(resp.Leases, &pb.LeaseStatus{ID: int64(lease.ID)})
-		remaining[int64(lease.ID)], _ = l.access.timers.Remaining(now, lease.ID)
+	claim, table := budget.From(ctx), view.Leases
+	size := int64(table.Len()) * listedLeaseBytes
+	return resp, claim.Run(ctx, func() error {
+		err := claim.Use(size, size)
+		if err == nil {
+			resp.Leases = l.byDeadline(table)
+		}
+		return err
+	})
+}
+
+func (l *Leases) byDeadline(table *lease.Table) []*pb.LeaseStatus {
+	type timed struct {
+		id        mvcc.LeaseID
+		remaining time.Duration
 	}
-	slices.SortStableFunc(resp.Leases, func(a, b *pb.LeaseStatus) int { return cmp.Compare(remaining[a.ID], remaining[b.ID]) })
-	return resp, nil
+	now, all := l.access.env.Loop.Now(), make([]timed, 0, table.Len())
+	for each := range table.All() {
+		remaining, _ := l.access.timers.Remaining(now, each.ID)
+		all = append(all, timed{each.ID, remaining})
+	}
+	slices.SortFunc(all, func(a, b timed) int { return cmp.Or(cmp.Compare(a.remaining, b.remaining), cmp.Compare(a.id, b.id)) })
+	statuses := make([]*pb.LeaseStatus, len(all))
+	for i, each := range all {
+		statuses[i] = &pb.LeaseStatus{ID: int64(each.id)}
+	}
+	return statuses
 }

@@ -12,9 +12,9 @@ func (s Snapshot) holds(compares []*pb.Compare) (bool, error) {
 	for _, c := range compares {
 		// A missing key has zero for its numbers, but no value at all.
 		ok := c.Target != pb.Compare_VALUE && satisfies(&KeyValue{}, c)
-		err := each(s.Reader, SpanOf(c.Key, c.RangeEnd), s.Revision, detailFor(c), func(kv KeyValue) bool {
+		err := s.visit(SpanOf(c.Key, c.RangeEnd), s.Revision, detailFor(c), func(kv KeyValue) (int64, bool) {
 			ok = satisfies(&kv, c)
-			return ok
+			return 0, ok
 		})
 		if err != nil || !ok {
 			return false, err

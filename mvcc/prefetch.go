@@ -2,7 +2,9 @@ package mvcc
 
 import (
 	"bytes"
+	"errors"
 	"slices"
+	"sort"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 )
@@ -82,19 +84,31 @@ func (set ReadSet) Overlaps(span Span) bool {
 	return slices.ContainsFunc(set, func(s readSpan) bool { return s.Overlaps(span) })
 }
 
-// Fetch reads the set at a revision.
-func (set ReadSet) Fetch(r Reader, at Revision) (*Fetched, error) {
+// ErrFetchTooLarge says that a set's keys take more memory than a fetch was allowed.
+var ErrFetchTooLarge = errors.New("the request reads too much")
+
+// Fetch reads the set at a revision, into at most limit bytes.
+func (set ReadSet) Fetch(r Reader, at Revision, limit int64) (*Fetched, error) {
 	f := &Fetched{}
 	for _, s := range set {
 		err := each(r, s.Span, at, s.detail, func(kv KeyValue) bool {
 			if !s.detail && len(kv.Value) > 0 {
 				kv.omitted, kv.Value = int64(len(kv.Value)), nil
+				// The key shares its memory with the value.
+				if s.Single() {
+					kv.Key = s.Start
+				} else {
+					kv.Key = bytes.Clone(kv.Key)
+				}
 			}
-			f.kvs = append(f.kvs, kv)
-			return true
+			f.kvs, f.memory = append(f.kvs, kv), f.memory+memory(kv.Key, kv.Value)
+			return f.memory <= limit
 		})
 		if err != nil {
 			return nil, err
+		}
+		if f.memory > limit {
+			return nil, ErrFetchTooLarge
 		}
 	}
 	return f, nil
@@ -102,10 +116,37 @@ func (set ReadSet) Fetch(r Reader, at Revision) (*Fetched, error) {
 
 // Fetched is a ReadSet in memory. It is a Reader of those keys at the revision
 // that they were fetched at, whichever revision is asked for.
-type Fetched struct{ kvs []KeyValue }
+type Fetched struct {
+	kvs    []KeyValue
+	memory int64
+}
 
 // Len is the number of keys found.
 func (f *Fetched) Len() int { return len(f.kvs) }
+
+// Memory estimates the bytes that the keys take.
+func (f *Fetched) Memory() int64 { return f.memory }
+
+// Steps is about the most work that evaluating txn on these keys takes: one for
+// each key, operation and compare, and one for each key that a compare visits.
+func (f *Fetched) Steps(txn *pb.TxnRequest) int {
+	steps := len(f.kvs) + f.compareSteps(txn)
+	for op := range Operations(txn) {
+		steps += 1 + f.compareSteps(op.GetRequestTxn())
+	}
+	return steps
+}
+
+func (f *Fetched) compareSteps(txn *pb.TxnRequest) (steps int) {
+	for _, c := range txn.GetCompare() {
+		if steps++; len(c.RangeEnd) > 0 {
+			span := SpanOf(c.Key, c.RangeEnd)
+			first, _ := f.find(span.Start)
+			steps += sort.Search(len(f.kvs)-first, func(i int) bool { return !span.endsAfter(f.kvs[first+i].Key) })
+		}
+	}
+	return steps
+}
 
 func (f *Fetched) find(key []byte) (int, bool) {
 	return slices.BinarySearchFunc(f.kvs, key, func(kv KeyValue, key []byte) int { return bytes.Compare(kv.Key, key) })

@@ -25,12 +25,13 @@ func (s Snapshot) Range(req *pb.RangeRequest) (*pb.RangeResponse, error) {
 	picked := selection{order: sortOrder(req), limit: req.Limit}
 	var rest *Span // what an early stop left uncounted
 	sortsByValue := req.SortTarget == pb.RangeRequest_VALUE
-	err = each(s.Reader, span, at, Detail(!req.KeysOnly || sortsByValue), func(kv KeyValue) bool {
+	err = s.visit(span, at, Detail(!req.KeysOnly || sortsByValue), func(kv KeyValue) (int64, bool) {
 		resp.Count++
+		before := picked.bytes
 		if passesFilters(req, &kv) && !picked.offer(kv.Proto()) {
 			rest = new(span.After(kv.Key))
 		}
-		return rest == nil
+		return picked.bytes - before, rest == nil
 	})
 	if err == nil && rest != nil {
 		var unseen int64
@@ -76,7 +77,7 @@ func sortOrder(req *pb.RangeRequest) func(a, b *mvccpb.KeyValue) int {
 	if target == pb.RangeRequest_KEY && !descending {
 		return nil
 	}
-	return func(a, b *mvccpb.KeyValue) int {
+	byTarget := func(a, b *mvccpb.KeyValue) int {
 		if descending {
 			a, b = b, a
 		}
@@ -93,6 +94,12 @@ func sortOrder(req *pb.RangeRequest) func(a, b *mvccpb.KeyValue) int {
 			return bytes.Compare(a.Key, b.Key)
 		}
 	}
+	return func(a, b *mvccpb.KeyValue) int {
+		if order := byTarget(a, b); order != 0 {
+			return order
+		}
+		return bytes.Compare(a.Key, b.Key)
+	}
 }
 
 // selection keeps the first limit versions in some order, in memory that grows
@@ -101,12 +108,13 @@ type selection struct {
 	order func(a, b *mvccpb.KeyValue) int
 	limit int64 // none if not positive
 	kvs   []*mvccpb.KeyValue
+	bytes int64 // of kvs
 	cut   bool
 }
 
 // offer reports whether a later key could still be selected.
 func (s *selection) offer(kv *mvccpb.KeyValue) bool {
-	s.kvs = append(s.kvs, kv)
+	s.kvs, s.bytes = append(s.kvs, kv), s.bytes+memory(kv.Key, kv.Value)
 	held := int64(len(s.kvs))
 	switch {
 	case s.limit <= 0:
@@ -120,9 +128,12 @@ func (s *selection) offer(kv *mvccpb.KeyValue) bool {
 
 func (s *selection) trim() {
 	if s.order != nil {
-		slices.SortStableFunc(s.kvs, s.order)
+		slices.SortFunc(s.kvs, s.order)
 	}
 	if s.limit > 0 && int64(len(s.kvs)) > s.limit {
+		for _, kv := range s.kvs[s.limit:] {
+			s.bytes -= memory(kv.Key, kv.Value)
+		}
 		s.kvs, s.cut = slices.Delete(s.kvs, int(s.limit), len(s.kvs)), true
 	}
 }

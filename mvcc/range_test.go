@@ -112,7 +112,7 @@ func TestRangeWithEveryOption(t *testing.T) {
 	eachSeed(t, 40, func(t *testing.T, r *rand.Rand) {
 		h := randomHistory(r, 40)
 		head := between(r, 20, h.head())
-		s := Snapshot{h.reader(t, r), head, between(r, NeverCompacted, head)}
+		s := Snapshot{Reader: h.reader(t, r), Revision: head, Compacted: between(r, NeverCompacted, head)}
 		for range 150 {
 			req := randomRange(r, head)
 			got, err := s.Range(req)
@@ -162,7 +162,7 @@ func TestRangeStreamAddsUpToTheRangeAtItsFirstRevision(t *testing.T) {
 			req.MinModRevision, req.MaxModRevision, req.MinCreateRevision, req.MaxCreateRevision = 0, 0, 0, 0
 			want, wantErr := h.answer(req, head, 3)
 			got, stream := &pb.RangeResponse{}, NewRangeStream(req)
-			for s := (Snapshot{reader, head, 3}); got.Header == nil; {
+			for s := (Snapshot{Reader: reader, Revision: head, Compacted: 3}); got.Header == nil; {
 				chunk, err := stream.Next(s)
 				if errors.Is(err, errInjected) {
 					continue
@@ -194,10 +194,10 @@ func TestRangeStreamEndsWhenItsRevisionIsCompacted(t *testing.T) {
 	h := bulkyHistory(r)
 	req := &pb.RangeRequest{Key: []byte{0}, RangeEnd: []byte{0}}
 	stream, reader := NewRangeStream(req), h.reader(t, r)
-	_, err := stream.Next(Snapshot{reader, h.head(), NeverCompacted})
+	_, err := stream.Next(Snapshot{Reader: reader, Revision: h.head(), Compacted: NeverCompacted})
 	check(t, err)
-	_, err = stream.Next(Snapshot{reader, h.head() + 1, h.head()})
+	_, err = stream.Next(Snapshot{Reader: reader, Revision: h.head() + 1, Compacted: h.head()})
 	check(t, err)
-	_, err = stream.Next(Snapshot{reader, h.head() + 1, h.head() + 1})
+	_, err = stream.Next(Snapshot{Reader: reader, Revision: h.head() + 1, Compacted: h.head() + 1})
 	sameError(t, req, err, ErrCompacted)
 }

@@ -122,6 +122,8 @@ type Snapshot struct {
 	Reader    Reader
 	Revision  Revision
 	Compacted Revision
+	// Meter, if not nil, is told what reading and answering take.
+	Meter Meter
 }
 
 // resolve turns the revision that a request names into the one to read.

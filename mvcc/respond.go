@@ -8,12 +8,21 @@ import (
 // snapshot and took these branches. It reads only what the response shows, so
 // a plain put reads nothing. Headers hold only a revision.
 func (s Snapshot) Respond(txn *pb.TxnRequest, branches Branches) (*pb.TxnResponse, error) {
+	return response{Snapshot: s, branches: branches}.build(txn)
+}
+
+// RespondUnchanged is Respond for a Txn that is known to have changed nothing.
+// Its deletes read nothing, where they might have stepped over countless deleted keys.
+func (s Snapshot) RespondUnchanged(txn *pb.TxnRequest, branches Branches) (*pb.TxnResponse, error) {
+	return response{Snapshot: s, branches: branches, unchanged: true}.build(txn)
+}
+
+func (r response) build(txn *pb.TxnRequest) (*pb.TxnResponse, error) {
 	// Evaluation has checked the ranges, against the compaction point of its time.
-	s.Compacted = NeverCompacted
-	r := response{Snapshot: s, next: s.Revision + 1, branches: branches}
-	if readsOwnWrites(txn) {
+	r.Compacted, r.next = NeverCompacted, r.Revision+1
+	if !r.unchanged && readsOwnWrites(txn) {
 		r.own = NewTail()
-		r.Reader = &Overlay{Tail: r.own, Base: s.Reader, BaseAt: s.Revision}
+		r.Reader = &Overlay{Tail: r.own, Base: r.Reader, BaseAt: r.Revision}
 	}
 	resp, err := r.txn(txn)
 	if err != nil {
@@ -47,9 +56,10 @@ func readsOwnWrites(txn *pb.TxnRequest) bool {
 // response is a Txn being answered. Its Snapshot moves to next with the first write.
 type response struct {
 	Snapshot
-	next     Revision
-	branches Branches // those still to take
-	own      *Tail    // the writes so far, if a later operation may see them
+	next      Revision
+	branches  Branches // those still to take
+	own       *Tail    // the writes so far, if a later operation may see them
+	unchanged bool
 }
 
 func (r *response) txn(txn *pb.TxnRequest) (*pb.TxnResponse, error) {
@@ -58,7 +68,10 @@ func (r *response) txn(txn *pb.TxnRequest) (*pb.TxnResponse, error) {
 	ops := branch(txn, resp.Succeeded)
 	resp.Responses = make([]*pb.ResponseOp, len(ops))
 	for i, op := range ops {
-		var err error
+		err := r.use(operationScanned, operationHeld)
+		if err != nil {
+			return nil, err
+		}
 		if resp.Responses[i], err = r.operation(op); err != nil {
 			return nil, err
 		}
@@ -95,6 +108,9 @@ func (r *response) put(req *pb.PutRequest) (*pb.PutResponse, error) {
 		}
 		if found && req.PrevKv {
 			resp.PrevKv = prev.Proto()
+			if err := r.use(prev.Size(), prev.Size()); err != nil {
+				return nil, err
+			}
 		}
 		if r.own != nil {
 			r.own.Add(new(put(req, &prev, r.next)))
@@ -106,18 +122,25 @@ func (r *response) put(req *pb.PutRequest) (*pb.PutResponse, error) {
 }
 
 func (r *response) deleteRange(req *pb.DeleteRangeRequest) (resp *pb.DeleteRangeResponse, err error) {
-	resp = &pb.DeleteRangeResponse{}
+	if resp = new(pb.DeleteRangeResponse); r.unchanged {
+		resp.Header = r.header()
+		return resp, nil
+	}
 	span := SpanOf(req.Key, req.RangeEnd)
 	var deleted [][]byte
 	if req.PrevKv || r.own != nil {
-		err = each(r.Reader, span, r.Revision, Detail(req.PrevKv), func(kv KeyValue) bool {
-			deleted = append(deleted, kv.Key)
-			if req.PrevKv {
-				resp.PrevKvs = append(resp.PrevKvs, kv.Proto())
+		err = r.visit(span, r.Revision, Detail(req.PrevKv), func(kv KeyValue) (held int64, _ bool) {
+			if resp.Deleted++; r.own != nil {
+				deleted, held = append(deleted, kv.Key), DeletionMemory(kv.Key)
 			}
-			return true
+			if req.PrevKv {
+				resp.PrevKvs, held = append(resp.PrevKvs, kv.Proto()), held+memory(kv.Key, kv.Value)
+			}
+			return held, true
 		})
-		resp.Deleted = int64(len(deleted))
+		if err != nil {
+			return nil, err
+		}
 	} else {
 		resp.Deleted, err = count(r.Reader, span, r.Revision)
 	}

@@ -2,7 +2,6 @@ package mvcc
 
 import (
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
-	"go.etcd.io/etcd/api/v3/mvccpb"
 )
 
 // chunkBytes is about the size of one message of a RangeStream.
@@ -45,11 +44,11 @@ func (rs *RangeStream) Next(s Snapshot) (*pb.RangeResponse, error) {
 	chunk := &pb.RangeResponse{}
 	sent, size := rs.sent, int64(0)
 	var unsent *Span
-	err := each(s.Reader, rs.rest, rs.at, Detail(!rs.req.KeysOnly), func(kv KeyValue) bool {
+	err := s.visit(rs.rest, rs.at, Detail(!rs.req.KeysOnly), func(kv KeyValue) (int64, bool) {
 		chunk.More = rs.req.Limit > 0 && sent == rs.req.Limit
 		if chunk.More || size >= chunkBytes {
 			unsent = &Span{kv.Key, rs.rest.End}
-			return false
+			return 0, false
 		}
 		out := kv.Proto()
 		if rs.req.KeysOnly {
@@ -57,8 +56,9 @@ func (rs *RangeStream) Next(s Snapshot) (*pb.RangeResponse, error) {
 		}
 		chunk.Kvs = append(chunk.Kvs, out)
 		sent++
-		size += sizeInChunk(out)
-		return true
+		held := memory(out.Key, out.Value)
+		size += held
+		return held, true
 	})
 	if err == nil && chunk.More {
 		chunk.Count, err = count(s.Reader, *unsent, rs.at)
@@ -83,18 +83,20 @@ func (rs *RangeStream) nextSorted(s Snapshot) (*pb.RangeResponse, error) {
 		}
 		rs.sorted = whole
 	}
+	return rs.NextHeld(), nil
+}
+
+// NextHeld returns the next chunk of a range that Next had to read whole, in
+// order to sort it, or else nil. The meter was told of all of it then.
+func (rs *RangeStream) NextHeld() *pb.RangeResponse {
 	var size int64
-	for i, kv := range rs.sorted.Kvs {
+	for i, kv := range rs.sorted.GetKvs() {
 		if size >= chunkBytes {
 			chunk := &pb.RangeResponse{Kvs: rs.sorted.Kvs[:i]}
 			rs.sorted.Kvs = rs.sorted.Kvs[i:]
-			return chunk, nil
+			return chunk
 		}
-		size += sizeInChunk(kv)
+		size += memory(kv.Key, kv.Value)
 	}
-	return rs.sorted, nil
-}
-
-func sizeInChunk(kv *mvccpb.KeyValue) int64 {
-	return int64(len(kv.Key) + len(kv.Value) + writeOverhead)
+	return rs.sorted
 }

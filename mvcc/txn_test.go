@@ -192,11 +192,11 @@ func TestTxnsAreEvaluatedAndAnsweredAsIfRunInOnePass(t *testing.T) {
 		want.Header = model.header()
 
 		before, fetchedAt := h.reader(t, r), between(r, FirstRevision, head)
-		fetched, err := ReadSetOf(txn).Fetch(before, fetchedAt)
+		fetched, err := ReadSetOf(txn).Fetch(before, fetchedAt, 1<<30)
 		check(t, err)
 		prefetched := &Overlay{Tail: h.tailAbove(between(r, FirstRevision, fetchedAt)), Base: fetched, BaseAt: fetchedAt}
 		for _, reader := range []Reader{before, prefetched} {
-			branches, writes, err := Snapshot{reader, head, model.compacted}.Evaluate(txn, leaseExists)
+			branches, writes, err := Snapshot{Reader: reader, Revision: head, Compacted: model.compacted}.Evaluate(txn, leaseExists)
 			if sameError(t, txn, err, model.err); err == nil {
 				same(t, "branches of "+txn.String(), branches, model.branches)
 				same(t, "writes of "+txn.String(), writes, model.made)
@@ -208,7 +208,7 @@ func TestTxnsAreEvaluatedAndAnsweredAsIfRunInOnePass(t *testing.T) {
 
 		h.commit(model.keys, model.made)
 		h.churn(r, r.IntN(5))
-		for _, s := range []Snapshot{{before, head, model.compacted}, {h.reader(t, r), head, h.head()}} {
+		for _, s := range []Snapshot{{Reader: before, Revision: head, Compacted: model.compacted}, {Reader: h.reader(t, r), Revision: head, Compacted: h.head()}} {
 			got, err := s.Respond(txn, model.branches)
 			check(t, err)
 			sameProto(t, txn, got, want)
@@ -238,7 +238,7 @@ func TestAReadSetFetchesOnlyTheValuesThatAreNeeded(t *testing.T) {
 	txn := DeleteTxn(&pb.DeleteRangeRequest{Key: []byte("a"), RangeEnd: []byte("d")})
 	txn.Compare = []*pb.Compare{{Key: []byte("b"), Target: pb.Compare_VALUE}}
 	set := ReadSetOf(txn)
-	fetched, err := set.Fetch(&Overlay{Tail: tail, Base: &Fetched{}}, 2)
+	fetched, err := set.Fetch(&Overlay{Tail: tail, Base: &Fetched{}}, 2, 1<<30)
 	check(t, err)
 	var values []string
 	for _, kv := range fetched.kvs {

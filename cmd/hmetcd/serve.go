@@ -5,11 +5,13 @@ import (
 	"errors"
 	"io"
 	"log/slog"
+	"math"
 	"os"
 	"os/signal"
 	"runtime"
 	"syscall"
 
+	"github.com/KimMachineGun/automemlimit/memlimit"
 	"github.com/coreos/go-systemd/v22/daemon"
 	"google.golang.org/grpc/grpclog"
 
@@ -35,6 +37,7 @@ func serve(c *config.Config, start starter) error {
 	for _, n := range c.Notices {
 		log.Warn(n.Message, "setting", n.Setting, "reason", n.Reason)
 	}
+	limitMemory(log)
 	grpclog.SetLoggerV2(grpclog.NewLoggerV2(io.Discard, io.Discard, slog.NewLogLogger(log.Handler(), slog.LevelError).Writer()))
 
 	for {
@@ -92,6 +95,16 @@ func untilSignal() context.Context {
 		os.Exit(128 + int((<-signals).(syscall.Signal)))
 	}()
 	return ctx
+}
+
+// limitMemory tells the collector of a container's limit, unless GOMEMLIMIT is
+// set. Go would otherwise let the heap double past it. The budget follows too.
+func limitMemory(log *slog.Logger) {
+	if limit, err := memlimit.Set(); err != nil {
+		log.Debug("found no memory limit", "error", err)
+	} else if limit != math.MaxInt64 {
+		log.Info("keeping to a memory limit", "bytes", limit)
+	}
 }
 
 // ballast makes the collector wait for at least its size in garbage. The

@@ -46,12 +46,13 @@ func startServices(m *etcdserver.Member, p *ports.Ports, c *config.Config, log *
 		return nil, fmt.Errorf("connecting the gateway: %w", err)
 	}
 	meters := metrics.New(m, c.ExtensiveMetrics)
-	s.api = rpc.NewServer(rpc.MemberOf(m), c, append(meters.ServerOptions(), ports.Credentials())...)
+	member := rpc.MemberOf(m)
+	s.api = rpc.NewServer(member, c, append(meters.ServerOptions(rpc.Codec()), ports.Credentials())...)
 	kv, lease, watch := s.api.Local()
 	coordination.Register(s.api, coordination.API{KV: kv, Lease: lease, Watch: watch})
 	meters.Expect(s.api.Services())
 
-	site := &web.Site{Config: c, Log: log, Member: m.Vitals(), API: s.gateway, Metrics: meters}
+	site := &web.Site{Config: c, Log: log, Member: m.Vitals(), API: s.gateway, Lines: s.api.Lines(), Budget: member.Budget, Metrics: meters}
 	s.clients, s.monitoring = site.Clients(), site.Monitoring()
 	s.accept(s.monitoring.Serve, p.Metrics...)
 	return s, nil

@@ -10,7 +10,6 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/encoding"
-	"google.golang.org/grpc/encoding/proto"
 	"google.golang.org/grpc/mem"
 	"google.golang.org/grpc/status"
 )
@@ -45,7 +44,6 @@ func newCalls(add promauto.Factory, extensive bool) *calls {
 		received: counters("grpc_server_msg_received_total", "Messages received."),
 		sent:     counters("grpc_server_msg_sent_total", "Messages sent."),
 		codec: countingCodec{
-			CodecV2:  encoding.GetCodecV2(proto.Name),
 			received: add.NewCounter(prometheus.CounterOpts{Name: "etcd_network_client_grpc_received_bytes_total", Help: "Bytes of messages from clients."}),
 			sent:     add.NewCounter(prometheus.CounterOpts{Name: "etcd_network_client_grpc_sent_bytes_total", Help: "Bytes of messages to clients."}),
 		},
@@ -57,8 +55,9 @@ func newCalls(add promauto.Factory, extensive bool) *calls {
 	return c
 }
 
-// ServerOptions make a gRPC server count its calls. Expect must follow, before it serves.
-func (m *Metrics) ServerOptions() []grpc.ServerOption {
+// ServerOptions make a gRPC server count its calls, and the bytes that pass its codec. Expect must follow, before it serves.
+func (m *Metrics) ServerOptions(codec encoding.CodecV2) []grpc.ServerOption {
+	m.calls.codec.CodecV2 = codec
 	return []grpc.ServerOption{grpc.UnaryInterceptor(m.calls.unary), grpc.StreamInterceptor(m.calls.stream), grpc.ForceServerCodecV2(m.calls.codec)}
 }
 

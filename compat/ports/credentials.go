@@ -9,9 +9,23 @@ import (
 	"google.golang.org/grpc/credentials/insecure"
 )
 
-// Credentials shows a gRPC server's handlers the TLS state of the connections
-// from GRPC, as a credentials.TLSInfo. Connections without TLS pass as they are.
+// Credentials shows a gRPC server's handlers the connections from GRPC, each as a Link in its peer's AuthInfo.
 func Credentials() grpc.ServerOption { return grpc.Creds(shaken{insecure.NewCredentials()}) }
+
+// Link is a client's connection. Without TLS, its TLSInfo is empty.
+type Link struct {
+	credentials.TLSInfo
+	socket net.Conn
+}
+
+// HangUp resets the connection, which also frees what the kernel has yet to send.
+func (l Link) HangUp() {
+	// Both fail only if it is closed already.
+	if tcp, ok := l.socket.(*net.TCPConn); ok {
+		_ = tcp.SetLinger(0)
+	}
+	_ = l.socket.Close()
+}
 
 // shaken is credentials for connections whose handshake is over.
 type shaken struct {
@@ -21,12 +35,10 @@ type shaken struct {
 func (s shaken) Clone() credentials.TransportCredentials { return s }
 
 func (s shaken) ServerHandshake(conn net.Conn) (net.Conn, credentials.AuthInfo, error) {
-	secured, ok := conn.(*tls.Conn)
-	if !ok {
-		return s.TransportCredentials.ServerHandshake(conn)
+	link := Link{socket: conn}
+	link.SecurityLevel = credentials.NoSecurity
+	if secured, ok := conn.(*tls.Conn); ok {
+		link.socket, link.State, link.SecurityLevel = secured.NetConn(), secured.ConnectionState(), credentials.PrivacyAndIntegrity
 	}
-	return conn, credentials.TLSInfo{
-		State:          secured.ConnectionState(),
-		CommonAuthInfo: credentials.CommonAuthInfo{SecurityLevel: credentials.PrivacyAndIntegrity},
-	}, nil
+	return conn, link, nil
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/hmetcd/hmetcd/compat/certs"
 	"github.com/hmetcd/hmetcd/compat/config"
+	"github.com/hmetcd/hmetcd/etcdserver/budget"
 	"github.com/hmetcd/hmetcd/raftimpl/peer"
 )
 
@@ -31,7 +32,7 @@ type audience int
 
 const (
 	forClients audience = iota
-	// Monitors have the clients' TLS, but like peers are let in when descriptors run short.
+	// Monitors have the clients' TLS, but a few are let in when descriptors run short.
 	forMonitors
 	forPeers
 )
@@ -88,8 +89,9 @@ func (p *Ports) open(ctx context.Context, c *config.Config, log *slog.Logger, gr
 	}
 	clientLog := &rejections{log: log, message: "rejected connection on client endpoint"}
 	peerLog := &rejections{log: log, message: "rejected connection on peer endpoint"}
+	connections := &census{most: budget.ProcessLimits().Connections}
 	for _, s := range p.sockets {
-		if s.audience == forPeers {
+		if s.census = connections; s.audience == forPeers {
 			s.equip(peers, peerPatience, peerLog)
 		} else {
 			s.equip(clients, c.KeepaliveTimeout, clientLog)

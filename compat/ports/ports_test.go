@@ -171,7 +171,7 @@ func TestHandlersSeeTheVerifiedCertificate(t *testing.T) {
 
 	server := grpc.NewServer(Credentials(), grpc.UnaryInterceptor(func(ctx context.Context, r any, _ *grpc.UnaryServerInfo, h grpc.UnaryHandler) (any, error) {
 		from, _ := grpcpeer.FromContext(ctx)
-		if info, ok := from.AuthInfo.(credentials.TLSInfo); !ok || len(info.State.VerifiedChains) == 0 || !info.State.VerifiedChains[0][0].Equal(pair.Leaf) {
+		if info, ok := from.AuthInfo.(Link); !ok || len(info.State.VerifiedChains) == 0 || !info.State.VerifiedChains[0][0].Equal(pair.Leaf) {
 			return nil, fmt.Errorf("the handler saw %+v", from.AuthInfo)
 		}
 		return h(ctx, r)
@@ -260,6 +260,36 @@ func TestClientsAreKeptFromTheLastDescriptors(t *testing.T) {
 		must(t, syscall.Close(fd))
 	}
 	exchange(t, dial(t, p.GRPC[0]), "PRI *", "grpc *net.TCPConn")
+}
+
+func TestClientsHaveLessThanHalfOfTheDescriptors(t *testing.T) {
+	var limit syscall.Rlimit
+	must(t, syscall.Getrlimit(syscall.RLIMIT_NOFILE, &limit))
+	must(t, syscall.Setrlimit(syscall.RLIMIT_NOFILE, &syscall.Rlimit{Cur: 400, Max: limit.Max}))
+	defer func() { must(t, syscall.Setrlimit(syscall.RLIMIT_NOFILE, &limit)) }()
+	c := &census{most: 1000}
+	admitAll := func(who audience) (admitted []net.Conn) {
+		for {
+			conn, err := net.ListenUDP("udp", &net.UDPAddr{IP: net.IPv4(127, 0, 0, 1)})
+			must(t, err)
+			t.Cleanup(func() { _ = conn.Close() })
+			if !c.admit(conn, who) {
+				return admitted
+			}
+			admitted = append(admitted, conn)
+		}
+	}
+	clients, monitors := admitAll(forClients), admitAll(forMonitors)
+	if len(clients) != 120 || len(monitors) != monitorFiles {
+		t.Fatalf("admitted %d clients and %d monitors", len(clients), len(monitors))
+	}
+	for _, conn := range clients[:monitorFiles+5] {
+		must(t, conn.Close())
+	}
+	c.counted = time.Time{}
+	if n := len(admitAll(forClients)); n != 5 {
+		t.Errorf("admitted %d clients in the place of those that left", n)
+	}
 }
 
 func TestRejectionsDoNotFloodTheLog(t *testing.T) {

@@ -2,22 +2,70 @@ package ports
 
 import (
 	"errors"
+	"math"
 	"net"
+	"slices"
+	"sync"
 	"syscall"
+	"time"
 )
 
-// reservedFiles are kept from clients, for without files a member cannot write its log.
-const reservedFiles = 256
+const (
+	// reservedFiles are kept from clients whoever has the rest, for without files a member cannot write its log.
+	reservedFiles = 256
+	// Half of the descriptors are the engine's. The other half has these for peers, and these for monitors.
+	peerFiles, monitorFiles = 64, 16
+	// recountPause keeps a crowd that is turned away from costing a recount each.
+	recountPause = 20 * time.Millisecond
+)
 
-var errNoFiles = errors.New("too many open files; raise the limit, or have clients share connections")
+var errTooManyConnections = errors.New("too many connections; raise the limit on open files or on memory, or have clients share connections")
 
-// inReserve counts on the kernel's giving out the lowest descriptor that is
-// free. Counting connections instead would mean wrapping each of them.
-func inReserve(conn net.Conn) (in bool) {
+// census counts the connections of clients and monitors. It learns that one
+// has closed by asking it, since a wrapper would hide the socket from gRPC.
+type census struct {
+	// most is what the memory allows.
+	most int64
+
+	mu        sync.Mutex
+	admitted  []syscall.RawConn
+	stillOpen int // at the last count
+	counted   time.Time
+}
+
+// admit reports whether a connection may stay.
+func (c *census) admit(conn net.Conn, who audience) bool {
+	if who == forPeers {
+		return true
+	}
 	var limit syscall.Rlimit
 	sys, err := conn.(syscall.Conn).SyscallConn()
-	if err == nil && syscall.Getrlimit(syscall.RLIMIT_NOFILE, &limit) == nil {
-		_ = sys.Control(func(fd uintptr) { in = uint64(fd) >= limit.Cur-min(reservedFiles, limit.Cur/4) })
+	if err != nil || syscall.Getrlimit(syscall.RLIMIT_NOFILE, &limit) != nil {
+		return false
 	}
+	files := int64(min(limit.Cur, math.MaxInt32))
+	room := min(max(files/2-peerFiles-monitorFiles, files/8), c.most)
+	if who == forMonitors {
+		room += monitorFiles
+	} else if inReserve(sys, files) {
+		return false
+	}
+
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if n := len(c.admitted); n > 2*c.stillOpen || int64(n) >= room && time.Since(c.counted) > recountPause {
+		c.admitted = slices.DeleteFunc(c.admitted, func(sys syscall.RawConn) bool { return sys.Control(func(uintptr) {}) != nil })
+		c.stillOpen, c.counted = len(c.admitted), time.Now()
+	}
+	if int64(len(c.admitted)) >= room {
+		return false
+	}
+	c.admitted = append(c.admitted, sys)
+	return true
+}
+
+// inReserve counts on the kernel's giving out the lowest descriptor that is free.
+func inReserve(sys syscall.RawConn, files int64) (in bool) {
+	_ = sys.Control(func(fd uintptr) { in = int64(fd) >= files-min(reservedFiles, files/4) })
 	return in
 }

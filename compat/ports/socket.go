@@ -28,6 +28,7 @@ type socket struct {
 	// patience is how long data on a gRPC connection under TLS may go unacknowledged.
 	patience time.Duration
 	rejected *rejections
+	census   *census
 
 	open    context.Context
 	stop    context.CancelFunc
@@ -71,8 +72,8 @@ func (s *socket) accept() {
 		case err != nil:
 			s.rejected.note(s.listener.Addr(), err)
 			time.Sleep(acceptPause)
-		case s.audience == forClients && inReserve(conn):
-			s.rejected.note(conn.RemoteAddr(), errNoFiles)
+		case !s.census.admit(conn, s.audience):
+			s.rejected.note(conn.RemoteAddr(), errTooManyConnections)
 			_ = conn.Close()
 		default:
 			s.running.Go(func() { s.serve(conn) })

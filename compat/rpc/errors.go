@@ -10,6 +10,7 @@ import (
 
 	"github.com/hmetcd/hmetcd/etcdserver"
 	"github.com/hmetcd/hmetcd/etcdserver/auth"
+	"github.com/hmetcd/hmetcd/etcdserver/budget"
 	"github.com/hmetcd/hmetcd/multiregion"
 	"github.com/hmetcd/hmetcd/mvcc"
 )
@@ -27,6 +28,10 @@ var statuses = []struct{ cause, status error }{
 	{etcdserver.ErrCorrupt, rpctypes.ErrGRPCCorrupt},
 	{etcdserver.ErrDamaged, rpctypes.ErrGRPCCorrupt},
 	{etcdserver.ErrTooManyRequests, rpctypes.ErrGRPCRequestTooManyRequests},
+	{budget.ErrBusy, rpctypes.ErrGRPCRequestTooManyRequests},
+	// It begins as gRPC's refusal does, which is what etcd's clients get for a response over 2 GiB.
+	{budget.ErrTooLarge, status.Error(codes.ResourceExhausted,
+		"grpc: trying to send message larger than max (a quarter of the member's memory); read in pages, or give the member more")},
 	{etcdserver.ErrTooLarge, rpctypes.ErrGRPCRequestTooLarge},
 	{etcdserver.ErrTimeout, rpctypes.ErrGRPCTimeout},
 	{etcdserver.ErrStopped, rpctypes.ErrGRPCStopped},

@@ -17,6 +17,7 @@ import (
 
 	"github.com/hmetcd/hmetcd/compat/config"
 	"github.com/hmetcd/hmetcd/etcdserver/backup"
+	"github.com/hmetcd/hmetcd/etcdserver/budget"
 	"github.com/hmetcd/hmetcd/etcdserver/watch"
 	"github.com/hmetcd/hmetcd/raftimpl"
 )
@@ -155,7 +156,7 @@ func withRig(t *testing.T, settings map[string]string, test func(*testing.T, rig
 		c, err := config.Parse(settings)
 		wantStatus(t, err, nil)
 		f := &fake{leader: 1, changed: make(chan struct{}), handle: func(context.Context, proto.Message) error { return nil }}
-		r := rig{fake: f, server: NewServer(Member{ID: 1, KV: f, Leases: f, Cluster: f, Watches: f, Auth: f, Backups: f}, c), listener: bufconn.Listen(1 << 20)}
+		r := rig{fake: f, server: NewServer(Member{ID: 1, KV: f, Leases: f, Cluster: f, Watches: f, Auth: f, Backups: f, Budget: budget.New(budget.ProcessLimits())}, c), listener: bufconn.Listen(1 << 20)}
 		go func() { _ = r.server.Serve(r.listener) }()
 		defer r.server.Shutdown(t.Context())
 		r.conn, err = grpc.NewClient("passthrough:///memory", append(options,

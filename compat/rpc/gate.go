@@ -2,6 +2,7 @@ package rpc
 
 import (
 	"context"
+	"sync/atomic"
 	"time"
 	"unicode/utf8"
 
@@ -11,6 +12,7 @@ import (
 
 	"github.com/hmetcd/hmetcd/compat/check"
 	"github.com/hmetcd/hmetcd/compat/config"
+	"github.com/hmetcd/hmetcd/compat/relay"
 )
 
 // leaderlessElections is how many election timeouts an open stream that
@@ -24,6 +26,9 @@ type gate struct {
 	config *config.Config
 	// serving ends when the server starts to shut down.
 	serving context.Context
+
+	lines                   relay.Lines
+	streams, renewalStreams atomic.Int64
 }
 
 // read runs a call that changes nothing. fault is what package check made of

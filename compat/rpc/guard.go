@@ -6,11 +6,11 @@ import (
 
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	"google.golang.org/grpc"
-	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/peer"
 
 	"github.com/hmetcd/hmetcd/compat"
+	"github.com/hmetcd/hmetcd/compat/ports"
 	"github.com/hmetcd/hmetcd/etcdserver"
 	"github.com/hmetcd/hmetcd/etcdserver/auth"
 )
@@ -73,7 +73,7 @@ func credentialsOf(ctx context.Context) auth.Credentials {
 		if p.Addr != nil && p.Addr.Network() == pipeNetwork {
 			return auth.Credentials{HasCertificate: len(metadata.ValueFromIncomingContext(ctx, compat.CertifiedKey)) > 0}
 		}
-		tls, _ := p.AuthInfo.(credentials.TLSInfo)
+		tls, _ := p.AuthInfo.(ports.Link)
 		if chains := tls.State.VerifiedChains; len(chains) > 0 && len(metadata.ValueFromIncomingContext(ctx, relayedKey)) == 0 {
 			return auth.Credentials{CommonName: chains[0][0].Subject.CommonName, HasCertificate: true}
 		}

@@ -7,6 +7,7 @@ import (
 
 	"github.com/hmetcd/hmetcd/etcdserver"
 	"github.com/hmetcd/hmetcd/etcdserver/backup"
+	"github.com/hmetcd/hmetcd/etcdserver/budget"
 	"github.com/hmetcd/hmetcd/etcdserver/watch"
 	"github.com/hmetcd/hmetcd/multiregion"
 	"github.com/hmetcd/hmetcd/raftimpl"
@@ -26,6 +27,7 @@ type Member struct {
 	Backups    Backups
 	Space      Space
 	Auth       Auth
+	Budget     *budget.Budget
 }
 
 // MemberOf returns the parts of a running member.
@@ -33,6 +35,7 @@ func MemberOf(m *etcdserver.Member) Member {
 	return Member{
 		ID: uint64(m.Cluster().Self()), KV: m.KV(), Leases: m.Leases(), Cluster: m.Cluster(), Membership: m.Membership(), Hashes: m.Hashes(),
 		Watches: m.Watches(), Regions: m.Regions(), Backups: m.Backups(), Space: m.Space(), Auth: m.Auth(),
+		Budget: budget.New(budget.ProcessLimits()),
 	}
 }
 

@@ -53,8 +53,8 @@ type Server struct {
 func NewServer(m Member, c *config.Config, options ...grpc.ServerOption) *Server {
 	serving, endStreams := context.WithCancelCause(context.Background())
 	g := &gate{member: m, config: c, serving: serving}
-	s := &Server{grpc: grpc.NewServer(slices.Concat(serverOptions(c), options, g.guards())...), gate: g, health: health.NewServer(), endStreams: endStreams}
-	pb.RegisterKVServer(s.grpc, &kvService{gate: g})
+	s := &Server{grpc: grpc.NewServer(slices.Concat(serverOptions(c), options, g.guards(), g.budgets())...), gate: g, health: health.NewServer(), endStreams: endStreams}
+	s.grpc.RegisterService(g.kvDescription(), &kvService{gate: g})
 	pb.RegisterWatchServer(s.grpc, &watchService{gate: g})
 	pb.RegisterLeaseServer(s.grpc, &leaseService{gate: g})
 	pb.RegisterClusterServer(s.grpc, &clusterService{gate: g})
@@ -68,6 +68,8 @@ func NewServer(m Member, c *config.Config, options ...grpc.ServerOption) *Server
 func serverOptions(c *config.Config) []grpc.ServerOption {
 	options := []grpc.ServerOption{
 		grpc.MaxRecvMsgSize(c.MaxRequestBytes + messageSlack),
+		grpc.ForceServerCodecV2(Codec()),
+		grpc.MaxConcurrentStreams(c.MaxConcurrentStreams),
 		grpc.MaxSendMsgSize(math.MaxInt32),
 		grpc.NumStreamWorkers(streamWorkers),
 		grpc.StaticStreamWindowSize(streamWindow),

@@ -21,7 +21,10 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/hmetcd/hmetcd/compat"
-	"github.com/hmetcd/hmetcd/compat/config"
+	checks "github.com/hmetcd/hmetcd/compat/check"
+	"github.com/hmetcd/hmetcd/compat/relay"
+	"github.com/hmetcd/hmetcd/compat/rpc"
+	"github.com/hmetcd/hmetcd/etcdserver/budget"
 )
 
 const (
@@ -41,6 +44,8 @@ var anySize = grpc.MaxCallRecvMsgSize(math.MaxInt32)
 // because its generated handlers take any size and hang on a stream's bad JSON.
 type gateway struct {
 	api       grpc.ClientConnInterface
+	lines     *relay.Lines
+	budget    *budget.Budget
 	mux       *runtime.ServeMux
 	marshaler *marshaler
 	origins   allowList
@@ -48,8 +53,9 @@ type gateway struct {
 	limit int64
 }
 
-func newGateway(api grpc.ClientConnInterface, c *config.Config) *gateway {
-	g := &gateway{api: api, marshaler: newMarshaler(), origins: c.CORS, limit: jsonGrowth * (int64(c.MaxRequestBytes) + messageSlack)}
+func (s *Site) newGateway() *gateway {
+	c := s.Config
+	g := &gateway{api: s.API, lines: s.Lines, budget: s.Budget, marshaler: newMarshaler(), origins: c.CORS, limit: jsonGrowth * (int64(c.MaxRequestBytes) + messageSlack)}
 	g.mux = runtime.NewServeMux(runtime.WithMarshalerOption(runtime.MIMEWildcard, g.marshaler), runtime.WithDisableHTTPMethodOverride())
 	for path, to := range routes() {
 		serve := func(w http.ResponseWriter, r *http.Request, _ map[string]string) { g.serve(w, r, to) }
@@ -74,15 +80,17 @@ func (g *gateway) serve(w http.ResponseWriter, r *http.Request, to route) {
 		runtime.HTTPError(r.Context(), g.mux, g.marshaler, w, r, err)
 		return
 	}
-	ctx = vouch(ctx, r, to)
+	ctx, line := g.lines.Open(vouch(ctx, r, to), func() { _ = http.NewResponseController(w).SetWriteDeadline(time.Unix(1, 0)) })
+	defer line.Close()
+	out := &lineWriter{ResponseWriter: w, marshaler: g.marshaler, line: line}
 	var md runtime.ServerMetadata
 	switch {
 	case to.manyRequests:
-		err = g.converse(ctx, w, r, to)
+		err = g.converse(ctx, out, r, to)
 	case to.streamsResponse:
-		err = g.subscribe(ctx, w, r, to)
+		err = g.subscribe(ctx, out, r, to)
 	default:
-		err = g.call(ctx, w, r, to, &md)
+		err = g.call(ctx, out, r, to, &md)
 	}
 	if err != nil {
 		runtime.HTTPError(runtime.NewServerMetadataContext(ctx, md), g.mux, g.marshaler, w, r, err)
@@ -102,43 +110,60 @@ func vouch(ctx context.Context, r *http.Request, to route) context.Context {
 }
 
 // call, subscribe and converse return an error only if they have written nothing.
-func (g *gateway) call(ctx context.Context, w http.ResponseWriter, r *http.Request, to route, md *runtime.ServerMetadata) error {
-	request, err := g.onlyRequest(r, to)
+func (g *gateway) call(ctx context.Context, w *lineWriter, r *http.Request, to route, md *runtime.ServerMetadata) error {
+	request, claim, err := g.onlyRequest(r, to)
 	if err != nil {
 		return err
 	}
 	response := to.response.New().Interface()
-	if err := g.api.Invoke(ctx, to.method, request, response, anySize, grpc.Header(&md.HeaderMD), grpc.Trailer(&md.TrailerMD)); err != nil {
+	err = g.api.Invoke(ctx, to.method, request, response, anySize, grpc.Header(&md.HeaderMD), grpc.Trailer(&md.TrailerMD))
+	if claim.Release(); err != nil {
 		return err
 	}
+	w.expect(response)
 	runtime.ForwardResponseMessage(runtime.NewServerMetadataContext(ctx, *md), g.mux, g.marshaler, w, r, response)
 	return nil
 }
 
 // onlyRequest reads the body's first value. An empty body is an empty request.
-func (g *gateway) onlyRequest(r *http.Request, to route) (proto.Message, error) {
+// The caller releases the claim on the request's memory.
+func (g *gateway) onlyRequest(r *http.Request, to route) (request proto.Message, claim *budget.Claim, err error) {
 	if r.ContentLength > g.limit {
-		return nil, tooLarge(g.limit)
+		return nil, nil, tooLarge(g.limit)
 	}
-	request := to.request.New().Interface()
-	if err := newDecoder(r.Body, g.limit).next(request); err != nil && !errors.Is(err, io.EOF) {
-		return nil, err
+	text, err := newDecoder(r.Body, g.limit).nextText()
+	if errors.Is(err, io.EOF) {
+		text = emptyJSON
+	} else if err != nil {
+		return nil, nil, err
 	}
 	// The server notices that a client has left, as one that waits for a lock may, only once the body is read.
 	if socket, ok := r.Body.(*socketBody); ok {
 		socket.ignoreRest()
 	} else if _, err := io.CopyN(io.Discard, r.Body, g.limit); err == nil {
-		return nil, tooLarge(g.limit)
+		return nil, nil, tooLarge(g.limit)
 	}
-	return request, nil
+	// Bytes are in base64, so each brace of a Txn opens a part or half of one.
+	if to.method == pb.KV_Txn_FullMethodName {
+		if claim, err = g.budget.ForRequest(r.Context(), checks.PartBytes*int64(bytes.Count(text, []byte("{")))); err != nil {
+			return nil, nil, rpc.RequestRefusal(err)
+		}
+	}
+	request = to.request.New().Interface()
+	if err := unmarshal(text, request); err != nil {
+		claim.Release()
+		return nil, nil, err
+	}
+	return request, claim, nil
 }
 
 // subscribe serves one request that has many responses.
-func (g *gateway) subscribe(ctx context.Context, w http.ResponseWriter, r *http.Request, to route) error {
-	request, err := g.onlyRequest(r, to)
+func (g *gateway) subscribe(ctx context.Context, w *lineWriter, r *http.Request, to route) error {
+	request, claim, err := g.onlyRequest(r, to)
 	if err != nil {
 		return err
 	}
+	defer claim.Release()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	stream, err := g.api.NewStream(ctx, &grpc.StreamDesc{ServerStreams: true}, to.method, anySize)
@@ -152,7 +177,7 @@ func (g *gateway) subscribe(ctx context.Context, w http.ResponseWriter, r *http.
 }
 
 // converse serves a stream in both directions.
-func (g *gateway) converse(ctx context.Context, w http.ResponseWriter, r *http.Request, to route) error {
+func (g *gateway) converse(ctx context.Context, w *lineWriter, r *http.Request, to route) error {
 	body, interrupt, err := g.streamBody(w, r)
 	if err != nil {
 		return err
@@ -216,7 +241,7 @@ func send(stream grpc.ClientStream, requests *decoder, to route) error {
 }
 
 // relay writes a stream's responses, and the error that ends it.
-func (g *gateway) relay(ctx context.Context, w http.ResponseWriter, r *http.Request, to route, stream grpc.ClientStream) {
+func (g *gateway) relay(ctx context.Context, w *lineWriter, r *http.Request, to route, stream grpc.ClientStream) {
 	header, _ := stream.Header() // Its error is RecvMsg's too.
 	runtime.ForwardResponseStream(runtime.NewServerMetadataContext(ctx, runtime.ServerMetadata{HeaderMD: header}), g.mux, g.marshaler, w, r, func() (proto.Message, error) {
 		response := to.response.New().Interface()
@@ -225,6 +250,9 @@ func (g *gateway) relay(ctx context.Context, w http.ResponseWriter, r *http.Requ
 			if cause, ok := status.FromError(context.Cause(ctx)); ok && cause != nil {
 				err = cause.Err()
 			}
+		}
+		if err == nil {
+			w.expect(response)
 		}
 		return response, err
 	})

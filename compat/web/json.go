@@ -81,12 +81,24 @@ func (d *decoder) skipMark() error {
 
 // next fails with io.EOF after the last request, and otherwise with a status.
 func (d *decoder) next(request proto.Message) error {
-	d.end = d.values.InputOffset() + d.limit
-	var text json.RawMessage
-	err := d.values.Decode(&text)
-	if err == nil {
-		err = protojson.UnmarshalOptions{DiscardUnknown: true}.Unmarshal(text, request)
+	text, err := d.nextText()
+	if err != nil {
+		return err
 	}
+	return unmarshal(text, request)
+}
+
+func (d *decoder) nextText() (text json.RawMessage, err error) {
+	d.end = d.values.InputOffset() + d.limit
+	err = d.values.Decode(&text)
+	return text, asStatus(err)
+}
+
+func unmarshal(text []byte, request proto.Message) error {
+	return asStatus(protojson.UnmarshalOptions{DiscardUnknown: true}.Unmarshal(text, request))
+}
+
+func asStatus(err error) error {
 	if _, isStatus := status.FromError(err); isStatus || errors.Is(err, io.EOF) {
 		return err
 	}

@@ -3,6 +3,7 @@ package web
 import (
 	"bytes"
 	"context"
+	"errors"
 	"io"
 	"net/http"
 	"net/url"
@@ -21,6 +22,8 @@ const (
 
 	// farewellTimeout is how long a socket that we close waits for the client's close.
 	farewellTimeout = time.Second
+	// wholeMessageBytes is the size above which a message goes in several frames.
+	wholeMessageBytes = 256 << 10
 )
 
 // serveSocket runs a WebSocket as one POST: each message from the client is a
@@ -102,21 +105,43 @@ type socketResponse struct {
 	conn    *websocket.Conn
 	header  http.Header
 	pending []byte
+	// begun is the message in progress, if a part of it has been sent.
+	begun io.WriteCloser
 }
 
 func (s *socketResponse) Header() http.Header { return s.header }
 
 func (*socketResponse) WriteHeader(int) {}
 
-func (s *socketResponse) Write(p []byte) (int, error) {
+func (s *socketResponse) Write(p []byte) (n int, err error) {
+	// The last write always stays pending, since it may end with the line's end.
+	if len(s.pending) > wholeMessageBytes && len(p) > 0 {
+		if s.begun == nil {
+			if s.begun, err = s.conn.NextWriter(websocket.TextMessage); err != nil {
+				return 0, err
+			}
+		}
+		if _, err = s.begun.Write(s.pending); err != nil {
+			return 0, err
+		}
+		s.pending = s.pending[:0]
+	}
 	s.pending = append(s.pending, p...)
 	return len(p), nil
 }
 
+// SetWriteDeadline is how the gateway hangs up. The WebSocket would replace a deadline with its own.
+func (s *socketResponse) SetWriteDeadline(time.Time) error { return s.conn.Close() }
+
 // FlushError is what http.ResponseController calls.
 func (s *socketResponse) FlushError() error {
 	line := bytes.TrimSuffix(s.pending, []byte("\n"))
-	if s.pending = nil; len(line) == 0 {
+	begun := s.begun
+	if s.pending, s.begun = nil, nil; begun != nil {
+		_, err := begun.Write(line)
+		return errors.Join(err, begun.Close())
+	}
+	if len(line) == 0 {
 		return nil
 	}
 	return s.conn.WriteMessage(websocket.TextMessage, line)

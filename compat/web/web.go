@@ -16,6 +16,8 @@ import (
 
 	"github.com/hmetcd/hmetcd/compat"
 	"github.com/hmetcd/hmetcd/compat/config"
+	"github.com/hmetcd/hmetcd/compat/relay"
+	"github.com/hmetcd/hmetcd/etcdserver/budget"
 )
 
 // mutexSampling is how many contended locks make one sample of the mutex profile.
@@ -27,7 +29,10 @@ type Site struct {
 	Log    *slog.Logger
 	Member Member
 	// API is a connection to the member's gRPC server that carries no identity of its own.
-	API     grpc.ClientConnInterface
+	API grpc.ClientConnInterface
+	// Lines and Budget are those of the server behind API.
+	Lines   *relay.Lines
+	Budget  *budget.Budget
 	Metrics Metrics
 }
 
@@ -55,7 +60,7 @@ func (s *Site) clients() http.Handler {
 		handleProfiles(mux)
 	}
 	if s.Config.EnableGateway {
-		mux.Handle(gatewayPrefix, newGateway(s.API, s.Config))
+		mux.Handle(gatewayPrefix, s.newGateway())
 	}
 	return s.guard(mux)
 }

@@ -69,6 +69,9 @@ func (t *Table) Exists(id mvcc.LeaseID) bool {
 	return found
 }
 
+// Len is the number of leases.
+func (t *Table) Len() int { return t.leases.Len() }
+
 // All yields the leases by ascending ID.
 func (t *Table) All() iter.Seq[Lease] { return t.leases.Scan }
 

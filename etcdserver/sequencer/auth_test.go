@@ -80,7 +80,7 @@ func TestADeniedWriteReadsNothingAndIsNotDecidedUnread(t *testing.T) {
 	fetch := func(txn *pb.TxnRequest) *task {
 		write := g.fetchFor("ann", txn)
 		write.fetch = fetch{}
-		check(t, write.read(&journal.View{Summary: g.state.Summary, Leases: g.state.Leases}, g.keys(), true))
+		check(t, write.read(&journal.View{Summary: g.state.Summary, Leases: g.state.Leases}, g.keys(), true, maxChange))
 		return write
 	}
 	everything, own := fetch(remove("\x00", "\x00")), fetch(put("a", "", 0))

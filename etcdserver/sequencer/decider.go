@@ -49,7 +49,7 @@ func (d *decider) forget(through mvcc.Revision) {
 // keysOf estimates the work of deciding a task.
 func (d *decider) keysOf(t *task) int {
 	if t.keys != nil {
-		return t.keys.Len()
+		return t.steps
 	}
 	l, _ := d.state.Leases.Get(t.lease)
 	return l.Keys

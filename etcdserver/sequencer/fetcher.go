@@ -3,6 +3,7 @@ package sequencer
 import (
 	"errors"
 	"math"
+	"time"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 
@@ -16,8 +17,20 @@ import (
 const (
 	// maxBatchJobs is how many batches of single keys are read at once.
 	maxBatchJobs = 2
-	// maxSlowJobs bounds the fetches that scan, or wait for another node.
+	// maxScanJobs is few, since scans keep cores busy.
+	maxScanJobs = 4
+	// maxSlowJobs bounds the fetches that wait for another node.
 	maxSlowJobs = 256
+	// A fetch of more than lightBytes is bulky. Those go one at a time, each until its record is applied.
+	lightBytes    = 1 << 20
+	bulkyPatience = 20 * time.Second
+	// A batch leaves its other tasks to jobs of their own once it holds batchBytes, and so does one with more than batchReads.
+	batchBytes = 16 << 20
+	batchReads = 1024
+	// maxReadyBytes is the most that may be fetched and wait for a decision, before only batches go on.
+	maxReadyBytes = 64 << 20
+	// maxSteps bounds the work of one decision, during which nothing else is decided.
+	maxSteps = 1 << 24
 )
 
 // fetch is what a task read before the serial step.
@@ -25,6 +38,8 @@ type fetch struct {
 	reads mvcc.ReadSet
 	at    mvcc.Revision
 	keys  *mvcc.Fetched
+	// steps estimates the work of deciding a Txn.
+	steps int
 	// freed is the change index's Garbage at a compaction's revision, and freedBelow at the one before.
 	freed, freedBelow int64
 	// storeURLs are the peer URLs that no member may take.
@@ -37,6 +52,13 @@ type fetch struct {
 	refusal error
 }
 
+func (f *fetch) memory() int64 {
+	if f.keys == nil {
+		return 0
+	}
+	return f.keys.Memory()
+}
+
 // compactsUnfetched reports whether the task compacts at a revision that was
 // not committed when it was fetched, but exists by now.
 func (t *task) compactsUnfetched(head mvcc.Revision) bool {
@@ -44,13 +66,25 @@ func (t *task) compactsUnfetched(head mvcc.Revision) bool {
 	return ok && t.at < mvcc.Revision(req.Revision) && mvcc.Revision(req.Revision) <= head
 }
 
+// way is how tasks are fetched. A task goes from one to the next as it turns out to need more.
+type way int
+
+const (
+	inBatch way = iota
+	byScan
+	fromAnyNode
+	ways
+)
+
 // fetcher reads what tasks need, in jobs, so that the serial step waits for no
 // disk and a slow region delays only the tasks that touch it.
 type fetcher struct {
 	s *sequencer
 
-	quick, slow         []*task
-	batchJobs, slowJobs int
+	quick, scans, slow, bulky []*task
+	// bulkiest is the bulky task whose turn it is.
+	bulkiest *task
+	jobs     [ways]int
 	// pins counts the jobs by the revision they read at. The decider keeps its writes above the lowest.
 	pins      map[mvcc.Revision]int
 	startSoon func()
@@ -62,10 +96,16 @@ func newFetcher(s *sequencer) *fetcher {
 	return f
 }
 
+// oldest is the lowest revision at which a task that is still to be decided has read.
 func (f *fetcher) oldest() mvcc.Revision {
 	oldest := mvcc.Revision(math.MaxInt64)
 	for at := range f.pins {
 		oldest = min(oldest, at)
+	}
+	for _, t := range f.s.ready {
+		if t.keys != nil {
+			oldest = min(oldest, t.at)
+		}
 	}
 	return oldest
 }
@@ -87,54 +127,92 @@ func (f *fetcher) add(t *task) {
 }
 
 func (f *fetcher) start() {
-	if len(f.quick) > 0 && f.batchJobs < maxBatchJobs {
-		f.run(f.quick, &f.batchJobs, false)
+	if len(f.quick) > 0 && f.jobs[inBatch] < maxBatchJobs {
+		f.run(f.quick, inBatch)
 		f.quick = nil
 	}
-	for ; len(f.slow) > 0 && f.slowJobs < maxSlowJobs; f.slow = f.slow[1:] {
-		f.run([]*task{f.slow[0]}, &f.slowJobs, true)
+	for len(f.bulky) > 0 && f.s.Env.Loop.Now().Sub(f.bulky[0].arrived) > bulkyPatience {
+		f.s.refuse(f.bulky[0], journal.ErrTooManyRequests)
+		f.bulky[0], f.bulky = nil, f.bulky[1:]
+	}
+	if len(f.bulky) > 0 && f.bulkiest == nil {
+		f.bulkiest, f.bulky[0], f.bulky = f.bulky[0], nil, f.bulky[1:]
+		f.run([]*task{f.bulkiest}, fromAnyNode)
+	}
+	f.scans = f.startEach(f.scans, byScan, maxScanJobs)
+	f.slow = f.startEach(f.slow, fromAnyNode, maxSlowJobs)
+}
+
+// startEach gives tasks a job each, and returns those that must wait.
+func (f *fetcher) startEach(tasks []*task, w way, maxJobs int) []*task {
+	for len(tasks) > 0 && f.jobs[w] < maxJobs && f.s.readyBytes < maxReadyBytes {
+		f.run([]*task{tasks[0]}, w)
+		tasks[0], tasks = nil, tasks[1:]
+	}
+	return tasks
+}
+
+// release ends a task's turn, if it has one.
+func (f *fetcher) release(t *task) {
+	if f.bulkiest == t {
+		f.bulkiest = nil
+		f.startSoon()
 	}
 }
 
 // errSlow sends a task from a batch to a job of its own.
 var errSlow = errors.New("the fetch may take long")
 
-func (f *fetcher) run(tasks []*task, jobs *int, alone bool) {
+func (f *fetcher) run(tasks []*task, w way) {
 	s, view := f.s, f.s.Journal.View()
 	if s.stopped {
 		return
 	}
 	reader := s.Regions.LocalReader(view.Ledger, view.Revision)
-	if alone {
+	if w == fromAnyNode {
 		reader = s.Regions.Reader(s.Stopping, view.Ledger, view.Revision)
 	}
-	*jobs++
+	f.jobs[w]++
 	f.pins[view.Revision]++
 	errs := make([]error, len(tasks))
+	limit := int64(lightBytes)
+	if tasks[0] == f.bulkiest {
+		limit = maxChange
+	}
 	s.Env.Loop.Go(func() {
+		var held int64
 		for i, t := range tasks {
-			errs[i] = t.read(view, reader, alone)
+			if errs[i] = errSlow; held < batchBytes {
+				errs[i] = t.read(view, reader, w != inBatch, limit)
+				held += t.memory()
+			}
 		}
 	}, func() {
-		*jobs--
-		// The pin may go: the decider forgets only when no task is ready.
+		f.jobs[w]--
+		// The pin may go: a task that is ready holds the revision itself.
 		if f.pins[view.Revision]--; f.pins[view.Revision] == 0 {
 			delete(f.pins, view.Revision)
 		}
 		for i, t := range tasks {
-			f.finish(t, errs[i], alone)
+			f.finish(t, errs[i], w)
 		}
 		f.start()
 	})
 }
 
-func (f *fetcher) finish(t *task, err error, alone bool) {
+func (f *fetcher) finish(t *task, err error, w way) {
 	passing := errors.Is(err, multiregion.ErrUnavailable) || errors.Is(err, mvcc.ErrCompacted)
 	_, compacts := t.body.(*pb.CompactionRequest)
 	switch {
 	case err == nil:
 		f.s.enqueue(t)
-	case !alone && (passing || errors.Is(err, errSlow)):
+	case errors.Is(err, mvcc.ErrFetchTooLarge) && t != f.bulkiest:
+		f.bulky = append(f.bulky, t)
+	case errors.Is(err, mvcc.ErrFetchTooLarge):
+		f.s.refuse(t, journal.ErrTooLarge)
+	case errors.Is(err, errSlow):
+		f.scans = append(f.scans, t)
+	case passing && w != fromAnyNode:
 		f.slow = append(f.slow, t)
 	case errors.Is(err, mvcc.ErrDamaged) && !compacts:
 		t.refusal = journal.ErrCorrupt
@@ -148,7 +226,7 @@ func (f *fetcher) finish(t *task, err error, alone bool) {
 }
 
 // read runs in a job.
-func (t *task) read(view *journal.View, reader mvcc.Reader, alone bool) (err error) {
+func (t *task) read(view *journal.View, reader mvcc.Reader, alone bool, limit int64) (err error) {
 	t.at = view.Revision
 	switch body := t.body.(type) {
 	case *pb.TxnRequest:
@@ -157,10 +235,15 @@ func (t *task) read(view *journal.View, reader mvcc.Reader, alone bool) (err err
 			t.reads = nil
 			return nil
 		}
-		if t.reads = mvcc.ReadSetOf(body); !alone && !t.reads.Points() {
+		if t.reads = mvcc.ReadSetOf(body); !alone && (len(t.reads) > batchReads || !t.reads.Points()) {
 			return errSlow
 		}
-		t.keys, err = t.reads.Fetch(reader, t.at)
+		if t.keys, err = t.reads.Fetch(reader, t.at, limit); err != nil {
+			return err
+		}
+		if t.steps = t.keys.Steps(body); t.steps > maxSteps {
+			t.fetch = fetch{refusal: journal.ErrTooLarge}
+		}
 	case *pb.CompactionRequest:
 		if rev := mvcc.Revision(body.Revision); rev > max(view.Compacted, mvcc.FirstRevision) && rev <= t.at {
 			err = view.Index.Read(rev-1, func(c mvcc.IndexedChange) bool {

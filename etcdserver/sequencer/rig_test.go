@@ -56,7 +56,7 @@ func (g *rig) fetch(body proto.Message) *task {
 	t.at = g.state.Revision
 	switch body := body.(type) {
 	case *pb.TxnRequest:
-		check(g.t, t.read(&journal.View{Summary: g.state.Summary}, g.keys(), true))
+		check(g.t, t.read(&journal.View{Summary: g.state.Summary}, g.keys(), true, maxChange))
 	case *pb.LeaseRevokeRequest:
 		t.lease = mvcc.LeaseID(body.ID)
 	case *pb.CompactionRequest:

@@ -4,6 +4,8 @@ import (
 	"math/rand/v2"
 	"time"
 
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+
 	"github.com/hmetcd/hmetcd/etcdserver/journal"
 	"github.com/hmetcd/hmetcd/multiregion"
 	"github.com/hmetcd/hmetcd/mvcc"
@@ -19,6 +21,10 @@ const (
 	// largeKeys is the number of keys above which a decision is made in a job,
 	// so that heartbeats go on. Nothing else is decided meanwhile.
 	largeKeys = 10_000
+	// Such a change may fill its region's share of the tail alone, for seconds.
+	// So it leaves some slack, with which light writes pass a full tail.
+	slackPerKey = 32
+	maxSlack    = 32 << 20
 )
 
 // task is a request on its way through the sequencer, or a decision of the leader's own.
@@ -45,9 +51,10 @@ type sequencer struct {
 	stopped bool
 	floors  *floors
 
-	taken   map[journal.RequestID]*task // and not decided yet
-	fetcher *fetcher
-	ready   []*task
+	taken      map[journal.RequestID]*task // and not decided yet
+	fetcher    *fetcher
+	ready      []*task
+	readyBytes int64 // fetched for those
 	// parked are the tasks to be fetched again shortly.
 	parked []*task
 
@@ -56,7 +63,8 @@ type sequencer struct {
 	shipper *multiregion.Shipper
 	driver  *multiregion.Driver
 
-	deciding  bool // a job has the decider
+	deciding  bool  // a job has the decider
+	slack     int64 // bytes
 	log       *proposer
 	drainSoon func()
 }
@@ -122,6 +130,7 @@ func (s *sequencer) take(req request) {
 // park has a task that could not be read or admitted try again, for as long as
 // its sender goes on sending it. So the senders' bounds hold here too.
 func (s *sequencer) park(t *task) {
+	s.fetcher.release(t)
 	if s.Env.Loop.Now().Sub(t.repeated) > 2*longestResend(s.Env) {
 		delete(s.taken, t.id)
 		return
@@ -136,12 +145,16 @@ func (s *sequencer) holdBack(t *task, now time.Time) {
 		s.park(t)
 		return
 	}
-	t.fetch = fetch{refusal: journal.ErrTooManyRequests}
+	s.refuse(t, journal.ErrTooManyRequests)
+}
+
+func (s *sequencer) refuse(t *task, err error) {
+	t.fetch = fetch{refusal: err}
 	s.enqueue(t)
 }
 
 func (s *sequencer) enqueue(t *task) {
-	s.ready = append(s.ready, t)
+	s.ready, s.readyBytes = append(s.ready, t), s.readyBytes+t.memory()
 	s.drainSoon()
 }
 
@@ -163,13 +176,19 @@ func (s *sequencer) drain() {
 		return
 	}
 	now := s.Env.Loop.Now()
-	for len(s.ready) > 0 && !s.deciding {
+	for work := 0; len(s.ready) > 0 && !s.deciding; {
+		// Many decisions must not hold up heartbeats either.
+		if work > largeKeys {
+			s.drainSoon()
+			break
+		}
 		t := s.ready[0]
-		s.ready[0], s.ready = nil, s.ready[1:]
-		switch {
+		s.ready[0], s.ready, s.readyBytes = nil, s.ready[1:], s.readyBytes-t.memory()
+		keys := s.decider.keysOf(t)
+		switch work += keys; {
 		case !s.admits(t):
 			s.holdBack(t, now)
-		case s.decider.keysOf(t) <= largeKeys:
+		case keys <= largeKeys:
 			s.decided(t, s.decider.decide(t, now, &s.log.entry))
 		default:
 			s.decideInJob(t, now)
@@ -178,6 +197,9 @@ func (s *sequencer) drain() {
 	if !s.deciding {
 		s.decider.forget(min(s.Journal.View().Revision, s.fetcher.oldest()))
 		s.log.propose()
+	}
+	if len(s.fetcher.scans)+len(s.fetcher.slow) > 0 {
+		s.fetcher.startSoon()
 	}
 }
 
@@ -188,11 +210,19 @@ func (s *sequencer) admits(t *task) bool {
 	if t.compactsUnfetched(s.decider.state.Revision) || s.decider.allowsUnfetched(t) {
 		return false
 	}
-	return len(t.reads) == 0 || s.shipper.HasRoom(t.reads.Overlaps)
+	if len(t.reads) == 0 || s.shipper.HasRoom(t.reads.Overlaps) {
+		return true
+	}
+	cost := t.memory() + int64(t.steps)*mvcc.DeletionMemory(nil) + putBytes(t.body.(*pb.TxnRequest))
+	if cost > min(s.slack, lightBytes) {
+		return false
+	}
+	s.slack -= cost
+	return true
 }
 
 func (s *sequencer) decideInJob(t *task, now time.Time) {
-	s.deciding = true
+	s.deciding, s.slack = true, min(int64(s.decider.keysOf(t))*slackPerKey, maxSlack)
 	s.log.seal()
 	s.log.propose()
 	var entry wire.Writer
@@ -207,6 +237,13 @@ func (s *sequencer) decideInJob(t *task, now time.Time) {
 
 func (s *sequencer) decided(t *task, regroups bool) {
 	delete(s.taken, t.id)
+	if t == s.fetcher.bulkiest {
+		// The next may want the same keys, and finds them gone only in a view that has this record.
+		t.fetch, t.applied = fetch{}, func() { s.fetcher.release(t) }
+		if len(s.log.entry) == 0 {
+			s.fetcher.release(t)
+		}
+	}
 	s.log.added(t.applied, regroups)
 }
 

@@ -6,27 +6,40 @@ import (
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 
+	"github.com/hmetcd/hmetcd/etcdserver/budget"
 	"github.com/hmetcd/hmetcd/mvcc"
 )
 
-// retryPause is how long a watcher waits after the Store has failed it.
-const retryPause = 100 * time.Millisecond
+const (
+	// retryPause is how long a watcher waits after the Store has failed it.
+	retryPause = 100 * time.Millisecond
+	// previousOverhead is what a previous version takes beside its key and value.
+	previousOverhead = 160
+)
 
 // drain sends what is queued. Every watcher that still has a subscription
 // afterwards has been sent all of its events through the revision returned.
 func (s *stream) drain() mvcc.Revision {
-	deliveries, current := s.hub.take(&s.queue)
+	deliveries, more, current := s.hub.take(&s.queue)
+	for s.deliver(deliveries); more; s.deliver(deliveries) {
+		deliveries, more = s.hub.takeMore(&s.queue)
+	}
+	return current
+}
+
+// deliver does not wait for memory with events in its hands. The Store has them too.
+func (s *stream) deliver(deliveries []delivery) {
 	for i, d := range deliveries {
 		deliveries[i] = delivery{}
 		switch w := d.sub.watcher; {
 		case w.sub != d.sub:
-		case d.events == nil:
+		case d.events == nil || !s.claim.Reserve(d.bytes):
 			s.fallBehind(w, d.revision)
 		default:
 			s.sendEvents(w, d.revision, d.events)
+			s.claim.Release()
 		}
 	}
-	return current
 }
 
 // catchUpNext reads one batch for the watcher whose turn it is.
@@ -48,20 +61,49 @@ func (s *stream) catchUpNext() {
 	if w.sub, current = s.hub.subscribe(w, &s.queue); w.next > current {
 		return
 	}
-	writes, through, err := s.hub.config.Store.Events(s.ctx, w.span, w.next, current)
+	var events []*event
+	var through mvcc.Revision
+	defer s.claim.Release()
+	err := s.claim.Run(s.ctx, func() (err error) {
+		events, through, err = s.read(w, current)
+		return err
+	})
 	if err != nil {
 		s.interrupt(w, w.next, err)
-		return
-	}
-	var events []*event
-	for i := range writes {
-		if w.wants(&writes[i]) {
-			events = append(events, newEvent(writes[i]))
-		}
-	}
-	if s.sendEvents(w, current, events) && through < current {
+	} else if s.sendEvents(w, current, events) && through < current {
 		s.fallBehind(w, through+1)
 	}
+}
+
+// read returns w's next batch, which it cuts short if the previous values make it large.
+func (s *stream) read(w *watcher, upTo mvcc.Revision) (events []*event, through mvcc.Revision, err error) {
+	writes, through, err := s.hub.config.Store.Events(s.ctx, w.span, w.next, upTo)
+	if err != nil {
+		return nil, 0, err
+	}
+	var previousBytes int64
+	failed := false
+	for i := range writes {
+		write := &writes[i]
+		if (failed || previousBytes >= maxResponseBytes) && write.Modified != writes[i-1].Modified {
+			return events, write.Modified - 1, nil
+		}
+		if failed || !w.wants(write) {
+			continue
+		}
+		e := newEvent(*write)
+		events = append(events, e)
+		// The event keeps an error, for sendEvents to meet after the revisions before it.
+		p, err := e.proto(s.ctx, s.hub.config.Store, w)
+		if failed = err != nil; p.GetPrevKv() != nil {
+			size := int64(len(p.PrevKv.Key)+len(p.PrevKv.Value)) + previousOverhead
+			if err := s.claim.Use(size, size); err != nil {
+				return nil, 0, err
+			}
+			previousBytes += size
+		}
+	}
+	return events, through, nil
 }
 
 func (s *stream) unsubscribe(w *watcher) {
@@ -87,6 +129,12 @@ func (s *stream) interrupt(w *watcher, next mvcc.Revision, err error) {
 		_, compacted := s.hub.position()
 		w.ended = true
 		s.send(0, &pb.WatchResponse{WatchId: w.id, Canceled: true, CompactRevision: int64(max(compacted, next+1))})
+		return
+	}
+	if errors.Is(err, budget.ErrTooLarge) {
+		current, _ := s.hub.position()
+		w.ended = true
+		s.send(current, &pb.WatchResponse{WatchId: w.id, Canceled: true, CancelReason: reasonTooLarge})
 		return
 	}
 	w.next = next

@@ -23,7 +23,7 @@ import (
 type Store interface {
 	// Events returns, in order, the writes to keys in span of the whole
 	// revisions from..through, where through <= upTo is as far as a bounded batch
-	// got. It returns mvcc.ErrCompacted if from is below the compaction point.
+	// got, and reports them to the claim in ctx. It returns mvcc.ErrCompacted if from is below the compaction point.
 	Events(ctx context.Context, span mvcc.Span, from, upTo mvcc.Revision) (events []mvcc.KeyValue, through mvcc.Revision, err error)
 	// Previous returns key as it was just before rev, if it existed, or
 	// mvcc.ErrCompacted if that is no longer kept.
@@ -49,11 +49,14 @@ type Hub struct {
 	compacted mvcc.Revision
 	synced    index
 	matched   []*subscription // by the change being published
+	queues    map[*queue]struct{}
+	// queued counts the bytes ever put on queues, each event once. swept is its value at the last look for old ones.
+	queued, swept int64
 }
 
 // NewHub returns a Hub at mvcc.FirstRevision, with nothing compacted.
 func NewHub(config Config) *Hub {
-	return &Hub{config: config, current: mvcc.FirstRevision, compacted: mvcc.NeverCompacted}
+	return &Hub{config: config, current: mvcc.FirstRevision, compacted: mvcc.NeverCompacted, queues: map[*queue]struct{}{}}
 }
 
 // subscription is one unbroken spell of a watcher being synced. Its queue gets
@@ -65,7 +68,10 @@ type subscription struct {
 
 	// events are its share of the change being published, unless the queue had no room.
 	events     []*event
+	bytes      int64
 	overflowed bool
+	// shed says that its queue holds a notice in place of its events.
+	shed bool
 }
 
 // Publish announces the next revisions, which the Store must already be able to read.
@@ -85,15 +91,36 @@ func (h *Hub) Publish(changes []mvcc.Change) {
 }
 
 func (h *Hub) publish(change *mvcc.Change) {
-	for i := range change.Writes {
-		h.match(&change.Writes[i])
+	before := h.queued
+	for i := 0; i < len(change.Writes) && len(h.synced.all) > 0; i++ {
+		if h.match(&change.Writes[i]); h.queued-before > maxRevisionBytes {
+			for _, sub := range h.matched {
+				sub.overflowed = true
+			}
+			h.deliver()
+		}
 	}
+	h.deliver()
+	if h.queued-h.swept > windowBytes/4 {
+		h.swept = h.queued
+		for q := range h.queues {
+			if q.olderThan(h.queued - windowBytes) {
+				q.shed(&h.synced, h.queued)
+			}
+		}
+	}
+}
+
+func (h *Hub) deliver() {
 	for _, sub := range h.matched {
+		d := delivery{sub: sub, revision: h.current}
 		if sub.overflowed {
 			h.synced.remove(sub)
+		} else {
+			d.events, d.bytes = sub.events, sub.bytes
 		}
-		sub.queue.push(delivery{sub, change.Revision, sub.events})
-		sub.events = nil
+		sub.queue.push(d, h.queued)
+		sub.events, sub.bytes = nil, 0
 	}
 	clear(h.matched)
 	h.matched = h.matched[:0]
@@ -114,6 +141,7 @@ func (h *Hub) match(write *mvcc.Write) {
 		}
 		if alone == nil {
 			alone = []*event{detachedEvent(write.KeyValue)}
+			h.queued += write.Size() + write.ReplacedSize + eventOverhead
 		}
 		if sub.events == nil {
 			sub.events = alone // has no spare capacity, so an append copies it
@@ -121,6 +149,10 @@ func (h *Hub) match(write *mvcc.Write) {
 			sub.events = append(sub.events, alone[0])
 		}
 		sub.queue.charge(alone[0], write.Size()+write.ReplacedSize)
+		h.queued += referenceOverhead
+		if sub.bytes += write.Size() + referenceOverhead; sub.watcher.prevKV {
+			sub.bytes += write.ReplacedSize
+		}
 	})
 }
 
@@ -138,7 +170,7 @@ func (h *Hub) Reset(current, compacted mvcc.Revision) {
 	defer h.mu.Unlock()
 	if current != h.current {
 		for sub := range h.synced.all {
-			sub.queue.push(delivery{sub: sub, revision: max(sub.from, h.current+1)})
+			sub.queue.push(delivery{sub: sub, revision: max(sub.from, h.current+1)}, h.queued)
 		}
 		h.synced = index{}
 	}
@@ -166,9 +198,29 @@ func (h *Hub) unsubscribe(sub *subscription) {
 	h.synced.remove(sub)
 }
 
-// take empties q, which held all that there is for it through the revision returned.
-func (h *Hub) take(q *queue) ([]delivery, mvcc.Revision) {
+// open has the Hub look after a queue until forget is called.
+func (h *Hub) open(q *queue) (forget func()) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	return q.take(), h.current
+	h.queues[q] = struct{}{}
+	return func() {
+		h.mu.Lock()
+		defer h.mu.Unlock()
+		delete(h.queues, q)
+	}
+}
+
+// take starts to empty q, which holds all that there is for it through the revision returned. takeMore goes on.
+func (h *Hub) take(q *queue) (taken []delivery, more bool, through mvcc.Revision) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	q.begin()
+	taken, more = q.next()
+	return taken, more, h.current
+}
+
+func (h *Hub) takeMore(q *queue) (taken []delivery, more bool) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return q.next()
 }

@@ -12,6 +12,8 @@ import (
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+
+	"github.com/hmetcd/hmetcd/etcdserver/budget"
 )
 
 // etcd's values, which clients can see.
@@ -26,6 +28,8 @@ const (
 	reasonDuplicateID = "mvcc: duplicate watch ID provided on the WatchStream"
 )
 
+const reasonTooLarge = "hmetcd: the events of one revision would take more than a quarter of the member's memory"
+
 // Conn is the server's end of a Watch stream. Responses share their events, so Send must not change them.
 type Conn interface {
 	Send(*pb.WatchResponse) error
@@ -38,6 +42,8 @@ type Options struct {
 	FragmentBytes int
 	// ProgressInterval is at least 100 ms. Zero means ten minutes.
 	ProgressInterval time.Duration
+	// WatcherBytes, if positive, is the memory that the watchers of all streams may take.
+	WatcherBytes int64
 	// Permit, if not nil, is asked before each watcher is created. The client is given its error's text.
 	Permit func(ctx context.Context, key, rangeEnd []byte) error
 }
@@ -48,7 +54,7 @@ type Options struct {
 func (h *Hub) Serve(ctx context.Context, conn Conn, o Options) error {
 	ctx, fail := context.WithCancelCause(ctx)
 	s := &stream{
-		hub: h, conn: conn, options: o, ctx: ctx, fail: fail,
+		hub: h, conn: conn, options: o, ctx: ctx, fail: fail, claim: budget.From(ctx),
 		queue:    queue{ready: make(chan struct{}, 1)},
 		watchers: map[int64]*watcher{},
 	}
@@ -68,6 +74,8 @@ type stream struct {
 	ctx     context.Context
 	fail    context.CancelCauseFunc
 	queue   queue
+	// claim is the memory of the events that it is sending.
+	claim *budget.Claim
 
 	watchers map[int64]*watcher
 	nextID   int64
@@ -104,6 +112,7 @@ func (s *stream) run(requests <-chan *pb.WatchRequest) {
 	always := make(chan struct{})
 	close(always)
 	defer s.count(Totals{})
+	defer s.hub.open(&s.queue)()
 	for s.ctx.Err() == nil {
 		s.count(s.share())
 		var turn <-chan struct{}
@@ -126,6 +135,7 @@ func (s *stream) run(requests <-chan *pb.WatchRequest) {
 	}
 	for _, w := range s.watchers {
 		s.unsubscribe(w)
+		s.hub.totals.bytes.Add(-w.memory())
 	}
 }
 
@@ -160,6 +170,7 @@ func (s *stream) create(request *pb.WatchCreateRequest) {
 		s.nextID++
 	}
 	s.watchers[w.id] = w
+	s.hub.totals.bytes.Add(w.memory())
 	_, w.compactedAtStart = s.hub.position()
 	w.sub, current = s.hub.subscribe(w, &s.queue)
 	if w.start != 0 && w.start <= current {
@@ -178,6 +189,8 @@ func (s *stream) refusal(w *watcher, denial error) string {
 		return reasonEmptyRange
 	case w.id != automaticID && s.watchers[w.id] != nil:
 		return reasonDuplicateID
+	case s.options.WatcherBytes > 0 && s.hub.totals.bytes.Load()+w.memory() > s.options.WatcherBytes:
+		return rpctypes.ErrTooManyRequests.Error()
 	}
 	return ""
 }
@@ -191,6 +204,7 @@ func (s *stream) cancel(id int64) {
 	s.unsubscribe(w)
 	w.ended = true
 	delete(s.watchers, id)
+	s.hub.totals.bytes.Add(-w.memory())
 	s.send(current, &pb.WatchResponse{WatchId: id, Canceled: true})
 }
 

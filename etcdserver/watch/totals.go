@@ -9,7 +9,7 @@ type Totals struct {
 	Behind int64
 }
 
-type totals struct{ streams, watchers, behind atomic.Int64 }
+type totals struct{ streams, watchers, behind, bytes atomic.Int64 }
 
 // Totals may be called from any goroutine.
 func (h *Hub) Totals() Totals {

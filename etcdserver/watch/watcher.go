@@ -50,6 +50,9 @@ func newWatcher(request *pb.WatchCreateRequest) *watcher {
 	}
 }
 
+// memory estimates what it takes with its subscription and its place in the index, which copies the key.
+func (w *watcher) memory() int64 { return 512 + 2*int64(len(w.span.Start)+len(w.span.End)) }
+
 func (w *watcher) wants(kv *mvcc.KeyValue) bool {
 	if kv.Deleted() {
 		return !w.noDelete

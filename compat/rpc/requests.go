@@ -1,0 +1,69 @@
+package rpc
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/mem"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/hmetcd/hmetcd/compat/check"
+	"github.com/hmetcd/hmetcd/etcdserver/budget"
+)
+
+// kvDescription is the KV service, in which a Txn waits for room before it is
+// decoded. Decoding can make it a hundred times its size, and comes before any interceptor.
+func (g *gate) kvDescription() *grpc.ServiceDesc {
+	desc := pb.KV_ServiceDesc
+	desc.Methods = slices.Clone(desc.Methods)
+	method := &desc.Methods[slices.IndexFunc(desc.Methods, func(m grpc.MethodDesc) bool { return m.MethodName == "Txn" })]
+	handle := method.Handler
+	method.Handler = func(service any, ctx context.Context, decode func(any) error, intercept grpc.UnaryServerInterceptor) (any, error) { //nolint:revive // gRPC has the context second.
+		txn := &incomingTxn{ctx: ctx, gate: g}
+		defer func() { txn.claim.Release() }()
+		return handle(service, ctx, func(request any) error {
+			txn.request = request.(proto.Message)
+			err := decode(txn)
+			return cmp.Or(err, txn.refusal)
+		}, intercept)
+	}
+	return &desc
+}
+
+type incomingTxn struct {
+	ctx     context.Context
+	gate    *gate
+	request proto.Message
+	claim   *budget.Claim
+	// refusal is not decode's error, which gRPC would turn into Internal.
+	refusal error
+}
+
+func (t *incomingTxn) decode(data mem.BufferSlice) error {
+	whole := data.MaterializeToBuffer(mem.DefaultBufferPool())
+	defer whole.Free()
+	// The gateway has claimed for its own.
+	if size := check.DecodedSize(whole.ReadOnlyData()); size > budget.Small && t.gate.lineOf(t.ctx) == nil {
+		var err error
+		if t.claim, err = t.gate.member.Budget.ForRequest(t.ctx, size); err != nil {
+			t.refusal = RequestRefusal(err)
+		}
+	}
+	if t.refusal != nil {
+		return nil
+	}
+	return proto.Unmarshal(whole.ReadOnlyData(), t.request)
+}
+
+// RequestRefusal is the status for an error of budget.ForRequest.
+func RequestRefusal(err error) error {
+	if errors.Is(err, budget.ErrTooLarge) {
+		return rpctypes.ErrGRPCRequestTooLarge
+	}
+	return toStatus(err)
+}

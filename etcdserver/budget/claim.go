@@ -1,0 +1,254 @@
+package budget
+
+import (
+	"context"
+	"errors"
+	"time"
+)
+
+// errNoSeat makes a response drop what it has, and start again when it has a seat.
+var errNoSeat = errors.New("the lane has no free seat")
+
+// Claim is the memory of one call's message. One goroutine uses it at a time.
+// A nil Claim allows everything, for the member's own reads.
+type Claim struct {
+	budget *Budget
+	// It starts in home, and outgrows it for beyond.
+	home, beyond       *lane
+	endless, committed bool
+
+	ctx                      context.Context // of the Run in progress
+	scanned, nextCheck, held int64
+	wanted                   *lane // the one that had no seat
+
+	lane     *lane // nil while it is small
+	reserved int64
+	turn     chan struct{} // closed when it is given a seat
+}
+
+type claimContext struct {
+	context.Context
+	claim Claim
+}
+
+type claimKey struct{}
+
+func (c *claimContext) Value(key any) any {
+	if key == (claimKey{}) {
+		return &c.claim
+	}
+	return c.Context.Value(key)
+}
+
+// ForCall gives a call a claim for its response.
+func (b *Budget) ForCall(ctx context.Context) (context.Context, *Claim) {
+	c := &claimContext{ctx, Claim{budget: b, home: &b.ordinary, beyond: &b.large}}
+	return c, &c.claim
+}
+
+// ForStream gives a stream a claim for one response after another. It is never refused as busy.
+func (b *Budget) ForStream(ctx context.Context) (context.Context, *Claim) {
+	c := &claimContext{ctx, Claim{budget: b, home: &b.streamed, beyond: &b.large, endless: true}}
+	return c, &c.claim
+}
+
+// ForRequest waits until there is room to decode a request into so many bytes.
+func (b *Budget) ForRequest(ctx context.Context, bytes int64) (*Claim, error) {
+	if bytes <= Small {
+		return nil, nil
+	}
+	c := &Claim{budget: b, home: &b.requests, beyond: &b.requests}
+	if c.Reserve(bytes) {
+		return c, nil
+	}
+	return c, c.Run(ctx, func() error { return c.Use(0, bytes) })
+}
+
+// From returns the claim that ctx was given, or nil.
+func From(ctx context.Context) *Claim {
+	c, _ := ctx.Value(claimKey{}).(*Claim)
+	return c
+}
+
+// Commit says that the response is to a write that has taken effect. No queue is too long for it.
+func (c *Claim) Commit() {
+	if c != nil {
+		c.committed = true
+	}
+}
+
+// Run gives up what the claim holds, and has build make a message. build
+// reports to Use, and returns its error having kept nothing; it may then be run
+// again. If Run succeeds, the claim holds the message's memory until Release.
+func (c *Claim) Run(ctx context.Context, build func() error) error {
+	if c == nil {
+		return build()
+	}
+	c.Release()
+	for c.ctx = ctx; ; {
+		c.scanned, c.nextCheck, c.held = 0, scanStep, 0
+		err := build()
+		if err == nil {
+			c.settle()
+			return nil
+		}
+		if c.Release(); errors.Is(err, errNoSeat) {
+			err = c.awaitSeat()
+		}
+		if err != nil {
+			return err
+		}
+	}
+}
+
+// Use notes bytes that were read, and a change in those kept. It may wait for memory.
+func (c *Claim) Use(scanned, held int64) error {
+	if c == nil {
+		return nil
+	}
+	c.scanned, c.held = c.scanned+scanned, c.held+held
+	if c.scanned <= c.nextCheck && c.held <= max(c.reserved, Small) {
+		return nil
+	}
+	return c.grow()
+}
+
+// Reserve holds bytes until Release, if that takes no wait. The claim must hold nothing.
+func (c *Claim) Reserve(bytes int64) bool {
+	if c == nil || bytes <= Small {
+		return true
+	}
+	c.budget.mu.Lock()
+	defer c.budget.mu.Unlock()
+	if c.home.used+bytes > c.home.limit {
+		return false
+	}
+	c.lane = c.home
+	c.lane.resize(c, bytes)
+	return true
+}
+
+// Holds reports whether the message is in a lane.
+func (c *Claim) Holds() bool { return c != nil && c.lane != nil }
+
+// Release gives up all that the claim holds.
+func (c *Claim) Release() {
+	if c.Holds() {
+		c.budget.mu.Lock()
+		defer c.budget.mu.Unlock()
+		c.leave()
+	}
+}
+
+func (c *Claim) leave() {
+	if c.lane != nil {
+		c.lane.resize(c, 0)
+		c.lane.leave(c)
+		c.lane = nil
+	}
+}
+
+// settle keeps the memory of a finished message, and gives up its seat.
+func (c *Claim) settle() {
+	if c.lane == nil || c.held <= Small {
+		c.Release()
+		return
+	}
+	c.budget.mu.Lock()
+	defer c.budget.mu.Unlock()
+	c.lane.resize(c, c.held)
+	c.lane.leave(c)
+}
+
+func (c *Claim) grow() error {
+	if err := c.ctx.Err(); err != nil {
+		return err
+	}
+	if c.held > c.budget.Response {
+		return ErrTooLarge
+	}
+	c.nextCheck = c.scanned + scanStep
+	c.budget.mu.Lock()
+	defer c.budget.mu.Unlock()
+	if c.wanted = c.home; c.lane == c.beyond || c.held > largeHeld || c.scanned > largeScanned {
+		c.wanted = c.beyond
+	}
+	if c.lane != c.wanted {
+		if !c.wanted.hasSeat() {
+			return errNoSeat
+		}
+		c.leave()
+		c.lane, c.wanted.seated = c.wanted, append(c.wanted.seated, c)
+	}
+	if c.held <= max(c.reserved, Small) {
+		return nil
+	}
+	return c.awaitMemory(min(c.held+min(c.held/4, scanStep), c.budget.Response))
+}
+
+// awaitMemory is called with the lock, which it gives up while it waits.
+func (c *Claim) awaitMemory(bytes int64) error {
+	l := c.lane
+	for since := time.Now(); !l.fits(c, bytes); {
+		if err := c.ctx.Err(); err != nil {
+			return err
+		}
+		if !c.endless && time.Since(since) > patience {
+			return ErrBusy
+		}
+		if l.changed == nil {
+			l.changed = make(chan struct{})
+		}
+		changed, stalled := l.changed, l.sweep()
+		c.budget.mu.Unlock()
+		for _, d := range stalled {
+			d.evict()
+		}
+		select {
+		case <-changed:
+		case <-time.After(sweepInterval):
+		case <-c.ctx.Done():
+		}
+		c.budget.mu.Lock()
+	}
+	l.resize(c, bytes)
+	return nil
+}
+
+func (c *Claim) awaitSeat() (err error) {
+	if !c.join() {
+		return ErrBusy
+	}
+	var expired <-chan time.Time
+	if !c.endless {
+		expired = time.After(patience)
+	}
+	select {
+	case <-c.turn:
+		return nil
+	case <-expired:
+		err = ErrBusy
+	case <-c.ctx.Done():
+		err = c.ctx.Err()
+	}
+	c.Release()
+	return err
+}
+
+// join reports whether the queue had room.
+func (c *Claim) join() bool {
+	c.budget.mu.Lock()
+	defer c.budget.mu.Unlock()
+	l := c.wanted
+	switch c.turn = make(chan struct{}); {
+	case l.hasSeat():
+		l.seated = append(l.seated, c)
+		close(c.turn)
+	case len(l.queue) < l.queueLimit || c.endless || c.committed:
+		l.enqueue(c)
+	default:
+		return false
+	}
+	c.lane = l
+	return true
+}
