@@ -2,7 +2,7 @@
 
 FUZZ_TIME ?= 1m
 
-.PHONY: chaos bench-failover planted fuzz
+.PHONY: chaos bench-failover planted fuzz race
 
 chaos:
 	HMETCD_DURATION=$${HMETCD_DURATION:-30m} $(INTEGRATION_TEST) -timeout=0 -v ./chaos
@@ -18,3 +18,9 @@ fuzz:
 	grep -ro --include='*_test.go' '^func Fuzz[A-Za-z]*' cmd compat etcdserver multiregion mvcc raftimpl | while IFS=': ' read -r file _ name; do \
 		go test "./$$(dirname "$$file")" -run '^$$' -fuzz "^$$name\$$" -fuzztime $(FUZZ_TIME) || exit 1; \
 	done
+
+# A race ends the server that has it, and that fails its test.
+race:
+	go test -race -timeout=0 ./...
+	go build -race -o bin/hmetcd-race ./cmd/hmetcd
+	HMETCD_BINARY=$(CURDIR)/bin/hmetcd-race GORACE=halt_on_error=1 $(INTEGRATION_TEST) -race -timeout=0 ./...
