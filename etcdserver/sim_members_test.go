@@ -69,7 +69,6 @@ func (m *model) takeMember(member journal.Member) {
 	}
 }
 
-// takeRemoval often destroys the member at that very moment.
 func (m *model) takeRemoval(id raftimpl.NodeID) {
 	w := m.w
 	for _, region := range w.owners() {
@@ -79,7 +78,15 @@ func (m *model) takeRemoval(id raftimpl.NodeID) {
 	}
 	m.members = slices.Delete(m.members, m.member(id), m.member(id)+1)
 	w.reached["member removed"]++
-	if n := w.node(id); w.stormy && w.chance(0.5) {
+}
+
+// acknowledgeRemoval is the first moment at which MemberRemove can return: another
+// member has applied it. That often destroys the removed one.
+func (w *world) acknowledgeRemoval(n *simNode) {
+	if n.acknowledged {
+		return
+	}
+	if n.acknowledged = true; w.stormy && w.chance(0.5) {
 		n.removed = true
 		w.sim.After(0, pick(w.rand, n.crash, func() {
 			n.crash()

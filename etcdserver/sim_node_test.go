@@ -28,6 +28,8 @@ type simNode struct {
 	id      raftimpl.NodeID
 	isStore bool
 	removed bool
+	// acknowledged says that another member has applied its removal.
+	acknowledged bool
 	// peers are the members that a joiner was told of. A founder has none.
 	peers []multiregion.Address
 	boot  journal.Boot
@@ -122,7 +124,7 @@ func (n *simNode) open(r *run) (err error) {
 		return err
 	}
 	r.regions = r.core.regions
-	r.core.journal.Start(&witness{Observer: r.core, model: w.model})
+	r.core.journal.Start(&witness{Observer: r.core, model: w.model, self: n.id})
 	return nil
 }
 

@@ -54,6 +54,7 @@ func newModel(w *world) *model {
 type witness struct {
 	journal.Observer
 	model *model
+	self  raftimpl.NodeID
 	at    milestone
 }
 
@@ -72,6 +73,9 @@ func (wi *witness) Applied(v *journal.View, records []journal.Record) {
 			m.take(&records[i])
 		} else if !bytes.Equal(encoded, m.records[wi.at.records]) {
 			m.w.fatalf("two members differ on record %d", wi.at.records)
+		}
+		if e, ok := records[i].Effect.(journal.RemoveMember); ok && e.ID != wi.self {
+			m.w.acknowledgeRemoval(m.w.node(e.ID))
 		}
 		if wi.at.records++; len(records[i].Writes) > 0 {
 			wi.at.revision++
