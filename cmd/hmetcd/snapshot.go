@@ -8,8 +8,6 @@ import (
 	"os"
 	"time"
 
-	"github.com/cheggaaa/pb/v3"
-	"github.com/mattn/go-isatty"
 	"github.com/spf13/cobra"
 
 	"github.com/hmetcd/hmetcd/compat/config"
@@ -88,7 +86,7 @@ func (r *restore) run(ctx context.Context, path string) (err error) {
 		return err
 	}
 
-	bars := progress{out: os.Stderr}
+	bars := progress{out: os.Stderr, bytes: true}
 	defer bars.stop()
 	if r.options.Progress = bars.show; r.skipHash {
 		r.options.Checksum = snapshot.ChecksumIgnored
@@ -109,32 +107,4 @@ func (r *restore) run(ctx context.Context, path string) (err error) {
 	_, err = fmt.Fprintf(os.Stderr, "restored snapshot at revision %d to %s, for member %s of cluster %s\n",
 		cut.Contents().Revision, shellWord(c.DataDir), id.Node, raftimpl.NodeID(id.Cluster))
 	return err
-}
-
-// progress draws a bar for each pass over a file. Elsewhere than on a terminal it prints a line now and then.
-type progress struct {
-	out  *os.File
-	pass string
-	bar  *pb.ProgressBar
-}
-
-func (p *progress) show(pass string, done, total int64) {
-	if pass != p.pass {
-		if p.bar != nil {
-			p.bar.SetCurrent(p.bar.Total())
-		}
-		p.stop()
-		p.pass, p.bar = pass, pb.Full.New(0).SetTotal(total).SetWriter(p.out).Set(pb.Bytes, true).Set("prefix", pass)
-		if !isatty.IsTerminal(p.out.Fd()) {
-			p.bar.Set("suffix", "\n").SetRefreshRate(5 * time.Second)
-		}
-		p.bar.Start()
-	}
-	p.bar.SetCurrent(done)
-}
-
-func (p *progress) stop() {
-	if p.bar != nil {
-		p.bar.Finish()
-	}
 }

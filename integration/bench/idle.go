@@ -7,6 +7,8 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/prometheus/procfs"
+
 	"github.com/hmetcd/hmetcd/integration/harness"
 )
 
@@ -71,4 +73,12 @@ func measureIdle(t harness.T, many, few *harness.Cluster, quiet time.Duration) {
 	}
 	fmt.Printf("\nA replica takes %.1f KiB on the median member and %.1f KiB on the largest, to within %.1f.\n",
 		perReplica(median(live[many])), perReplica(slices.Max(live[many])), 2*1024/float64(regions-fewRegions))
+}
+
+func statOf(t harness.T, m *harness.Member) procfs.ProcStat {
+	process, err := procfs.NewProc(m.PID())
+	harness.Check(t, "finding a member in /proc", err)
+	stat, err := process.Stat()
+	harness.Check(t, "reading a member's use of the machine", err)
+	return stat
 }

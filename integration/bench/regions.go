@@ -60,7 +60,7 @@ func startFilled(t harness.T, keys int, flags ...string) *harness.Cluster {
 		m.Env = []string{"GODEBUG=gctrace=1"}
 	}
 	c.StartAll()
-	preload(t, newClient(c.Members[0].Stubs, settings{keys: keys, valueBytes: regionValueBytes}, 0))
+	preload(t, c.Members[0], keys, regionValueBytes)
 	return c
 }
 

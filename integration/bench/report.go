@@ -13,30 +13,37 @@ type comparison struct {
 	etcd, hmetcd []result
 }
 
-func printMeasurementHeading(s settings) {
-	fmt.Printf("%d CPUs, %d connections, %d-byte values, %d preloaded keys, %v a measurement\n\n",
-		runtime.NumCPU(), s.connections, s.valueBytes, s.keys, s.duration)
-	fmt.Println("workload  members  clients  round  server      ops/s   p50 ms   p99 ms  CPU us/op")
+func printMeasurementHeading() {
+	fmt.Printf("%d CPUs\n\n", runtime.NumCPU())
+	fmt.Println("workload      members  round  server      ops/s    p50 ms    p99 ms  CPU us/op  heap MiB")
 }
 
 func printMeasurement(r row, round int, server string, m result) {
-	fmt.Printf("%-8s  %7d  %7d  %5d  %-6s  %9.0f  %7.2f  %7.2f  %9.1f\n", r.workload, r.members, r.clients, round+1, server,
-		m.perSecond, in(time.Millisecond, m.p50), in(time.Millisecond, m.p99), in(time.Microsecond, m.cpu))
+	fmt.Printf("%-12s  %7d  %5d  %-6s  %9.0f  %8.2f  %8.2f  %9.1f  %8.0f\n",
+		r.workload, r.members, round+1, server, m.PerSecond, m.P50, m.P99, m.CPU, m.Heap/(1<<20))
 }
 
 func printSummary(comparisons []comparison) {
-	fmt.Println("\nMedians over the rounds. A round's ratio is hmetcd's rate over etcd's.")
-	fmt.Println("\nworkload  members  clients  etcd ops/s  hmetcd ops/s  ratio  lowest  highest")
+	fmt.Println("\nMedians over the rounds, as etcd / hmetcd. A round's ratio is hmetcd's rate over etcd's.")
+	fmt.Println("\n| Workload | Members | Per second | Ratio (lowest–highest) | p99, ms | Server CPU for each, µs | Heap, MiB |\n|---|---|---|---|---|---|---|")
 	for _, c := range comparisons {
-		var etcd, hmetcd, ratios []float64
+		var ratios []float64
 		for round := range c.etcd {
-			etcd = append(etcd, c.etcd[round].perSecond)
-			hmetcd = append(hmetcd, c.hmetcd[round].perSecond)
-			ratios = append(ratios, hmetcd[round]/etcd[round])
+			ratios = append(ratios, c.hmetcd[round].PerSecond/c.etcd[round].PerSecond)
 		}
-		fmt.Printf("%-8s  %7d  %7d  %10.0f  %12.0f  %5.2f  %6.2f  %7.2f\n", c.workload, c.members, c.clients,
-			median(etcd), median(hmetcd), median(ratios), slices.Min(ratios), slices.Max(ratios))
+		fmt.Printf("| `%s` | %d | %s | %.2f (%.2f–%.2f) | %s | %s | %s |\n", c.workload, c.members,
+			c.medians(0, func(r result) float64 { return r.PerSecond }), median(ratios), slices.Min(ratios), slices.Max(ratios),
+			c.medians(1, func(r result) float64 { return r.P99 }), c.medians(0, func(r result) float64 { return r.CPU }),
+			c.medians(0, func(r result) float64 { return r.Heap / (1 << 20) }))
 	}
+}
+
+func (c comparison) medians(decimals int, figure func(result) float64) string {
+	var etcd, hmetcd []float64
+	for round := range c.etcd {
+		etcd, hmetcd = append(etcd, figure(c.etcd[round])), append(hmetcd, figure(c.hmetcd[round]))
+	}
+	return fmt.Sprintf("%.*f / %.*f", decimals, median(etcd), decimals, median(hmetcd))
 }
 
 func in(unit, d time.Duration) float64 { return float64(d) / float64(unit) }

@@ -1,0 +1,68 @@
+package bench
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"time"
+
+	clientv3 "go.etcd.io/etcd/client/v3"
+)
+
+const (
+	// oldQuota is the default of the versions of etcd that do not report theirs.
+	oldQuota = 2 << 30
+	// A run stops at this part of the quota, because passing it would stop everybody's writes.
+	quotaPercent = 70
+	quotaPause   = 250 * time.Millisecond
+	// deleteBatch keeps a deletion from holding up the cluster's other clients.
+	deleteBatch = 10_000
+)
+
+func (r *run) guardQuota(ctx context.Context) error {
+	c := r.connection(0)
+	for running := true; running; running = pause(ctx, quotaPause) {
+		s, err := c.Status(ctx, c.Endpoints()[0])
+		if err != nil {
+			// With auth on, some versions show this to root only.
+			continue
+		}
+		quota := s.DbSizeQuota
+		if strings.HasPrefix(s.Version, "3.4.") || strings.HasPrefix(s.Version, "3.5.") {
+			quota = oldQuota
+		}
+		if quota > 0 && s.DbSize > quota/100*quotaPercent {
+			return fmt.Errorf("stopped, since the store has %d bytes of its quota of %d: compact and defragment it, or shorten the run", s.DbSize, quota)
+		}
+	}
+	return nil
+}
+
+// cleanUp leaves the history, since a compaction would take others' too.
+func (r *run) cleanUp(ctx context.Context) error {
+	for total, left := int64(0), int64(1); left > 0; {
+		found, err := r.deleteSome(ctx)
+		if err != nil {
+			return fmt.Errorf("removing the keys under %q: %w", r.prefix, err)
+		}
+		total, left = max(total, found), max(found-deleteBatch, 0)
+		r.progress("cleaning up", int(total-left), int(total))
+	}
+	return nil
+}
+
+// deleteSome returns how many keys there were before it.
+func (r *run) deleteSome(ctx context.Context) (int64, error) {
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	c, end := r.connection(0), clientv3.GetPrefixRangeEnd(r.prefix)
+	page, err := c.Get(ctx, r.prefix, clientv3.WithRange(end), clientv3.WithKeysOnly(), clientv3.WithLimit(deleteBatch))
+	if err != nil {
+		return 0, err
+	}
+	if page.More {
+		end = string(page.Kvs[len(page.Kvs)-1].Key) + "\x00"
+	}
+	_, err = c.Delete(ctx, r.prefix, clientv3.WithRange(end))
+	return page.Count, err
+}

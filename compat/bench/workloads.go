@@ -1,0 +1,148 @@
+package bench
+
+import (
+	"context"
+	"encoding/binary"
+	"fmt"
+	"math/rand/v2"
+
+	clientv3 "go.etcd.io/etcd/client/v3"
+)
+
+const (
+	// txnPuts is within etcd's default limit of operations in a Txn.
+	txnPuts  = 100
+	pageKeys = 500
+	watchers = 10_000
+)
+
+// Workload is what each of its clients does over and over, with one request in flight.
+type Workload struct {
+	Name, About string
+	// Keys is how many it chooses among, or preloads.
+	Clients, Keys, ValueBytes int
+
+	prepare func(context.Context, *run) error
+	operate func(context.Context, *client) error
+}
+
+// Workloads returns them all.
+func Workloads() []Workload {
+	return []Workload{
+		{"put-one", "put, one at a time", 1, 1_000_000, 256, nil, put},
+		{"put", "put, of random keys", 256, 1_000_000, 256, nil, put},
+		{"put-large", "put, of large values", 64, 1_000_000, 16 << 10, nil, put},
+		{"get-one", "linearizable get, one at a time", 1, 100_000, 256, preload, get},
+		{"get", "linearizable get", 256, 100_000, 256, preload, get},
+		{"txn", "Txn of 100 puts", 16, 1_000_000, 256, nil, putMany},
+		{"update", "Kubernetes' update: compare the mod revision and put, watched with prev_kv", 256, 4096, 1 << 10, watchUpdates, update},
+		{"list", "pages of 500 keys at one revision, each with its count", 2, 100_000, 256, preload, list},
+		{"put-watched", "put, each under one of 10,000 watched prefixes", 64, 1_000_000, 256, watchPrefixes, putWatched},
+		{"put-replayed", "put, while a watcher replays all the preloaded keys over and over", 16, 300_000, 256, replayHistory, putBeside},
+	}
+}
+
+// client belongs to one goroutine.
+type client struct {
+	*run
+	kv     clientv3.KV
+	number int
+	source *rand.ChaCha8
+	rand   *rand.Rand
+
+	// modified has the revisions of the keys that update has written.
+	modified map[string]int64
+	// listed is how many keys list has read at listedAt.
+	listed   int
+	listedAt int64
+}
+
+// newClient is seeded by its number, so that every server is sent the same keys and values.
+func (r *run) newClient(number int) *client {
+	var seed [32]byte
+	binary.BigEndian.PutUint64(seed[:], uint64(number))
+	source := rand.NewChaCha8(seed)
+	return &client{run: r, kv: r.connection(number), number: number, source: source, rand: rand.New(source), modified: map[string]int64{}}
+}
+
+// keyPrefix leaves room beside the keys for a workload's others.
+func (r *run) keyPrefix() string { return r.prefix + "k/" }
+
+func (r *run) key(n int) string { return fmt.Sprintf("%s%010d", r.keyPrefix(), n) }
+
+func (c *client) anyKey() string { return c.key(c.rand.IntN(c.Keys)) }
+
+// value cannot be compressed.
+func (c *client) value() string {
+	value := make([]byte, c.ValueBytes)
+	_, _ = c.source.Read(value) // It never fails.
+	return string(value)
+}
+
+func (c *client) put(ctx context.Context, key string) error {
+	_, err := c.kv.Put(ctx, key, c.value())
+	return err
+}
+
+func put(ctx context.Context, c *client) error { return c.put(ctx, c.anyKey()) }
+
+func putBeside(ctx context.Context, c *client) error {
+	return c.put(ctx, fmt.Sprint(c.prefix, "beside/", c.rand.IntN(c.Keys)))
+}
+
+func putWatched(ctx context.Context, c *client) error {
+	n := c.rand.IntN(c.Keys)
+	return c.put(ctx, fmt.Sprint(c.watchedPrefix(n%watchers), n))
+}
+
+// putMany takes one key from each of as many equal parts, since a Txn may not put a key twice.
+func putMany(ctx context.Context, c *client) error {
+	puts, part := make([]clientv3.Op, txnPuts), max(c.Keys/txnPuts, 1)
+	for i := range puts {
+		puts[i] = clientv3.OpPut(c.key(i*part+c.rand.IntN(part)), c.value())
+	}
+	_, err := c.kv.Txn(ctx).Then(puts...).Commit()
+	return err
+}
+
+func get(ctx context.Context, c *client) error {
+	key := c.anyKey()
+	response, err := c.kv.Get(ctx, key)
+	if err == nil && (len(response.Kvs) != 1 || len(response.Kvs[0].Value) != c.ValueBytes) {
+		return fmt.Errorf("reading %q gave %d keys, or a value of the wrong size", key, len(response.Kvs))
+	}
+	return err
+}
+
+// update keeps to the client's own keys, so every compare must succeed.
+func update(ctx context.Context, c *client) error {
+	key := c.key(c.number + c.Clients*c.rand.IntN(max(c.Keys/c.Clients, 1)))
+	response, err := c.kv.Txn(ctx).If(clientv3.Compare(clientv3.ModRevision(key), "=", c.modified[key])).
+		Then(clientv3.OpPut(key, c.value())).Else(clientv3.OpGet(key)).Commit()
+	if err != nil {
+		return err
+	}
+	if !response.Succeeded {
+		return fmt.Errorf("%q no longer has revision %d", key, c.modified[key])
+	}
+	c.modified[key] = response.Header.Revision
+	return nil
+}
+
+func list(ctx context.Context, c *client) error {
+	if c.listed == c.Keys {
+		c.listed, c.listedAt = 0, 0
+	}
+	page, err := c.kv.Get(ctx, c.key(c.listed), clientv3.WithRange(clientv3.GetPrefixRangeEnd(c.keyPrefix())),
+		clientv3.WithLimit(pageKeys), clientv3.WithRev(c.listedAt))
+	if err != nil {
+		return err
+	}
+	if left := c.Keys - c.listed; page.Count != int64(left) || len(page.Kvs) != min(left, pageKeys) {
+		return fmt.Errorf("a page had %d keys and a count of %d, with %d keys left", len(page.Kvs), page.Count, left)
+	}
+	if c.listed += len(page.Kvs); c.listedAt == 0 {
+		c.listedAt = page.Header.Revision
+	}
+	return nil
+}
