@@ -133,7 +133,7 @@ func (s shortage) endure(t *testing.T, compacting bool) {
 	}
 	if compacting {
 		// The logs are cut at a start, so only the tables hold the heap from then on.
-		awaitShipped(t, c, heapValues*heapValueBytes*99/100)
+		awaitShipped(c, heapValues*heapValueBytes*99/100)
 		wantEqual(t, "exit status", m.Terminate(), 0)
 		m.Restart()
 	}
@@ -177,7 +177,7 @@ func (s shortage) endure(t *testing.T, compacting bool) {
 	r.verify(t, m)
 }
 
-func awaitShipped(t *testing.T, c *harness.Cluster, bytes int64) {
+func awaitShipped(c *harness.Cluster, bytes int64) {
 	c.AwaitRegions("the keys to reach their regions", func(regions []harness.Region) error {
 		var held int64
 		for _, region := range regions {

@@ -47,7 +47,7 @@ func (p *platter) copyTables() error {
 	for _, name := range slices.Sorted(maps.Keys(p.synced)) {
 		if !slices.Contains(paths, p.Path(name)) {
 			delete(p.synced, name)
-			err = errors.Join(err, p.Memory.Remove(name))
+			err = errors.Join(err, p.Remove(name))
 		}
 	}
 	for _, path := range paths {

@@ -2,6 +2,7 @@ package engine
 
 import (
 	"errors"
+	"fmt"
 	"log/slog"
 	"maps"
 	"os"
@@ -60,6 +61,41 @@ func TestAnOpenStoreIsNotOpenedAgain(t *testing.T) {
 	check(t, b.Close())
 	if n := survivors(t, open(t, dir)); n != 1 {
 		t.Errorf("%d entries, want 1", n)
+	}
+}
+
+func TestTheRosterOutlastsBadgersRewriteOfItsManifest(t *testing.T) {
+	if os.Getenv("HMETCD_ROUNDS") == "" {
+		t.Skip("it syncs 10,000 tables; run make check-disks")
+	}
+	dir := t.TempDir()
+	files, err := disk.OpenDir(dir)
+	check(t, err)
+	b, err := openBadger(files, slog.New(slog.DiscardHandler), func(o *badger.Options) { o.BaseTableSize = 4 << 10 })
+	check(t, err)
+	writeSequence(t, b, 0, 1)
+	compact(t, b)
+	first, err := os.Stat(b.manifestPath())
+	check(t, err)
+	for now, round := first, 0; os.SameFile(first, now); round++ {
+		if round > 20 {
+			t.Fatal("Badger never rewrote its manifest")
+		}
+		// No merge both reads and writes many tables, which with such small ones could deadlock.
+		for _, deleted := range []bool{false, true} {
+			for i := range 2000 {
+				write(t, b, Entry{Space: 2, Key: fmt.Append(nil, i), Value: padding[:4<<10], Deleted: deleted})
+			}
+			compact(t, b)
+		}
+		now, err = os.Stat(b.manifestPath())
+		check(t, err)
+	}
+	writeSequence(t, b, 1, 2)
+	compact(t, b)
+	check(t, b.Close())
+	if n := survivors(t, open(t, dir)); n != 3 {
+		t.Errorf("%d entries, want 3", n)
 	}
 }
 

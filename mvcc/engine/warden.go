@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"sync"
+	"time"
 	_ "unsafe" // for go:linkname
 
 	"github.com/hmetcd/hmetcd/raftimpl/disk"
@@ -16,6 +17,13 @@ import (
 //
 //go:linkname syncManifest github.com/dgraph-io/badger/v4.syncFunc
 var syncManifest func(*os.File) error
+
+// A compaction is stuck if it gathers no table in so many looks. They are
+// counted, not timed, so that a process that was frozen is not blamed.
+const (
+	stuckLooks   = 30
+	lookInterval = 10 * time.Second
+)
 
 var errUnwatched = errors.New("a compaction could not be checked")
 
@@ -62,6 +70,7 @@ type compactor int
 
 type compaction struct {
 	begin sync.Once
+	ended chan struct{}
 	// These are guarded by warden.mu.
 	tables    int
 	committed bool
@@ -72,7 +81,7 @@ func (w *warden) beforeTable(by compactor, keys uint64) {
 	w.mu.Lock()
 	c := w.begun[by]
 	if c == nil {
-		c = &compaction{}
+		c = &compaction{ended: make(chan struct{})}
 		w.begun[by] = c
 	}
 	if keys > 0 {
@@ -84,10 +93,30 @@ func (w *warden) beforeTable(by compactor, keys uint64) {
 		w.mu.Lock()
 		defer w.mu.Unlock()
 		w.current = c
+		go w.watch(c)
 	})
 	if err := w.health.awaitRoom(); err != nil {
 		w.health.halt(fmt.Errorf("compacting: %w", err))
 	}
+}
+
+// watch turns a compaction that hangs, and would block all writes, into a failure. Badger
+// deadlocks if one part of a compaction writes a dozen tables before the last has been started.
+func (w *warden) watch(c *compaction) {
+	for idle, seen := 0, 0; idle < stuckLooks; idle++ {
+		select {
+		case <-c.ended:
+			return
+		case <-time.After(lookInterval):
+		}
+		w.mu.Lock()
+		tables := c.tables
+		w.mu.Unlock()
+		if tables != seen || checkRoom(w.health.dir) != nil {
+			idle, seen = 0, tables
+		}
+	}
+	w.health.fail(fmt.Errorf("a compaction has written no table in %v", stuckLooks*lookInterval))
 }
 
 // afterCompaction is also called for one that Badger gave up before it began.
@@ -99,6 +128,7 @@ func (w *warden) afterCompaction(by compactor, err error) {
 		w.mu.Unlock()
 		return
 	}
+	close(c.ended)
 	if w.current = nil; err == nil && !c.committed {
 		err = errUnwatched
 	}
