@@ -3,14 +3,18 @@ package etcdserver
 import (
 	"errors"
 	"fmt"
+	"io"
 	"slices"
 	"testing"
+	"time"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 
 	"github.com/hmetcd/hmetcd/etcdserver/journal"
+	"github.com/hmetcd/hmetcd/multiregion"
 	"github.com/hmetcd/hmetcd/mvcc"
 	"github.com/hmetcd/hmetcd/raftimpl"
+	"github.com/hmetcd/hmetcd/raftimpl/host"
 )
 
 func members(count int) func(*shape) { return func(s *shape) { s.members = count } }
@@ -163,4 +167,160 @@ func TestAStaleMessageRevivesNoReplicaOnARefilledNode(t *testing.T) {
 	}
 	s.pass(simElection)
 	s.expect(len(stale) > 0 && n.report(s.right).Serial == 0, "the merged region's replica is back")
+}
+
+func TestASplitAmongRefilledNodesIsNoLoss(t *testing.T) {
+	s := newScript(t, 1)
+	for _, n := range s.nodes {
+		n.refilled = true
+		n.restart()
+	}
+	s.settle()
+	// The driver hears of the new region while the last it has of each node is a child with no state yet.
+	stateless := func(rp multiregion.Report) bool { return rp.Region == nil }
+	for _, n := range s.nodes {
+		n.loop.stalls = func() bool { return slices.ContainsFunc(n.regions.Reports(), stateless) }
+	}
+	for key := 1; key < 5; key++ {
+		s.split(key)
+	}
+	s.settle()
+}
+
+func TestACopyIsKeptIfTheOtherHasDamageThatNobodyHasMet(t *testing.T) {
+	s := newScript(t, 1, members(2))
+	s.mayBeCorrupt = true
+	s.awaitPasses()
+	n := s.node(3 - s.leader().id)
+	s.leader().damage(rotFails, simKey(boundary))
+	n.damage(rotFails, simKey(boundary+1))
+	s.expectReads(boundary + 1)
+	s.awaitCorrupt(1, 2)
+	s.expectReads(boundary, boundary+1)
+}
+
+// awaitPasses returns as all nodes end a pass, so that the next is far off.
+func (s *script) awaitPasses() {
+	left := len(s.running())
+	for _, n := range s.running() {
+		n.regions.Scrub(func() { left-- })
+	}
+	s.await("the passes", func() bool { return left == 0 })
+}
+
+func TestASnapshotDoesNotPassOnAMissingRecord(t *testing.T) {
+	s := newScript(t, 1)
+	n := s.bystander(s.right)
+	n.crash()
+	s.put(boundary + 1)
+	s.pass(flushWait)
+	source := s.leaderOf(s.right)
+	s.awaitPasses()
+	source.damage(rotHidesSilently, simKey(boundary))
+	n.start()
+	s.settle()
+	s.expect(s.reached["refill"] == 1, "%d refills", s.reached["refill"])
+}
+
+func TestTheLeaderIsRefilledFirstIfNoOtherCanBe(t *testing.T) {
+	s := newScript(t, 1, members(2))
+	leader := s.leader()
+	leader.damage(rotHides, simKey(boundary))
+	s.node(3-leader.id).damage(rotHides, []byte("no region's key"))
+	s.settle()
+}
+
+func TestAMissingRecordIsNoDispute(t *testing.T) {
+	s := newScript(t, 1, members(2))
+	leader := s.leaderOf(s.right)
+	behind := s.node(3 - leader.id)
+	s.hideNextCommit(behind, s.right)
+	s.awaitPasses()
+	s.put(boundary + 1)
+	s.await("one replica to be ahead", func() bool { return leader.report(s.right).Bytes > behind.report(s.right).Bytes })
+	leader.damage(rotHidesSilently, simKey(boundary))
+	scrubbed := false
+	behind.regions.Scrub(func() { scrubbed = true })
+	s.await("the pass", func() bool { return scrubbed })
+	s.settle()
+}
+
+func TestRegionsThatAreWholeOnDifferentNodesDoNotMerge(t *testing.T) {
+	s := newScript(t, 1, members(2))
+	s.nodes[0].damage(rotHides, simKey(0))
+	s.nodes[1].damage(rotHides, simKey(boundary))
+	s.pass(simScrub)
+	s.expect(s.result(s.startMerge(s.right, s.left)) != nil, "they merged")
+}
+
+func TestAnIndexThatWasTrimmedAfterTheCheckpointIsNotDamaged(t *testing.T) {
+	s := newScript(t, 1, func(s *shape) { s.checkpointEntries = 1 << 20 }, keepLogs)
+	n := s.nodes[0]
+	for range 2 {
+		s.fill()
+		s.fill()
+		saved := false
+		n.core.journal.Checkpoint(func() { saved = true })
+		s.await("a checkpoint", func() bool { return saved })
+	}
+	s.fill()
+	s.fill()
+	s.leader().submit(&request{body: &pb.CompactionRequest{Revision: int64(s.model.revision)}})
+	s.pass(90 * time.Second)
+	must(t, n.env.Store.Flush())
+	n.restart()
+	must(t, n.core.journal.VerifyIndex())
+}
+
+func drain(source host.SnapshotSource) (err error) {
+	defer source.Close()
+	for err == nil {
+		_, err = source.Next()
+	}
+	return err
+}
+
+func TestAJournalSnapshotIsNotFinishedFromATrimmedIndex(t *testing.T) {
+	s := newScript(t, 1, func(s *shape) { s.checkpointEntries = 1 })
+	n := s.leader()
+	source := n.core.journal.OpenSnapshot()
+	s.cutLogs()
+	s.cutLogs()
+	n.submit(&request{body: &pb.CompactionRequest{Revision: int64(s.model.revision)}})
+	s.pass(90 * time.Second)
+	s.expect(!errors.Is(drain(source), io.EOF), "it went without its first pages")
+	s.expect(n.env.Store.Damage() == nil, "the trim was taken for damage")
+}
+
+func TestAJournalSnapshotFindsAMissingPage(t *testing.T) {
+	s := newScript(t, 1, func(s *shape) { s.checkpointEntries = 1 })
+	s.cutLogs()
+	n := s.leader()
+	n.rot = &rot{kind: rotHidesSilently, generation: n.core.journal.View().Index.Generation()}
+	_ = drain(n.core.journal.OpenSnapshot())
+	s.expect(n.env.Store.Damage() != nil, "it went unnoticed")
+}
+
+func TestALearnerIsRefilledByAMajorityOfTheVoters(t *testing.T) {
+	for _, test := range []struct {
+		voters, running int
+		learner, want   bool
+	}{
+		{3, 2, true, true}, {3, 1, true, false}, {1, 1, true, true},
+		{3, 2, false, true}, {3, 1, false, false}, {2, 1, false, true}, {1, 0, false, false}, {4, 2, false, false},
+	} {
+		// The member in question is the first.
+		all, answers := []journal.Member{{ID: 1, Learner: test.learner}}, []greeting{}
+		for i := range test.voters {
+			if test.learner || i > 0 {
+				all = append(all, journal.Member{ID: raftimpl.NodeID(len(all) + 1)})
+			}
+		}
+		for _, m := range all[1:][:test.running] {
+			answers = append(answers, greeting{Member: m.ID})
+		}
+		if got := canDoWithout(1, all, answers); got != test.want {
+			t.Errorf("%+v gave %v", test, got)
+		}
+	}
 }

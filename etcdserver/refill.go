@@ -9,6 +9,7 @@ import (
 	"github.com/hmetcd/hmetcd/etcdserver/datadir"
 	"github.com/hmetcd/hmetcd/etcdserver/journal"
 	"github.com/hmetcd/hmetcd/multiregion"
+	"github.com/hmetcd/hmetcd/raftimpl"
 	"github.com/hmetcd/hmetcd/raftimpl/disk"
 )
 
@@ -61,18 +62,27 @@ func (p *process) findOthers(ordered bool) ([]journal.Member, error) {
 		return g.Cluster != id.Cluster || g.Lineage != id.Lineage || g.Member == id.Node || len(g.Members) == 0
 	})
 	members := latestOf(greetings).Members
-	others, running := 0, 0
-	for _, m := range members {
-		if m.ID != id.Node && !m.Learner {
-			if others++; slices.ContainsFunc(greetings, func(g greeting) bool { return g.Member == m.ID }) {
-				running++
-			}
-		}
-	}
-	if running == 0 || running < min(others, majority(others+1)) {
+	if !canDoWithout(id.Node, members, greetings) {
 		return nil, errors.New("too few other members are running to refill this one: start them, or restore the cluster from a snapshot")
 	}
 	return members, nil
+}
+
+// canDoWithout asks no more than the driver does, or an order would restart the member over and over.
+func canDoWithout(self raftimpl.NodeID, members []journal.Member, running []greeting) bool {
+	voters, others, answered := 0, 0, 0
+	for _, m := range members {
+		if m.Learner {
+			continue
+		}
+		if voters++; m.ID != self {
+			others++
+		}
+		if slices.ContainsFunc(running, func(g greeting) bool { return g.Member == m.ID }) {
+			answered++
+		}
+	}
+	return answered > 0 && answered >= min(others, majority(voters))
 }
 
 func peersOf(members []journal.Member) (peers []datadir.Peer) {

@@ -194,6 +194,8 @@ type slowLoop struct {
 	// jobDelay is added, at most, before each job and again before its step.
 	jobDelay    time.Duration
 	frozenUntil time.Time
+	// stalls, if not nil, picks the jobs that take half an election timeout.
+	stalls func() bool
 }
 
 func (l *slowLoop) Post(step func()) { l.After(0, step) }
@@ -209,6 +211,10 @@ func (l *slowLoop) After(d time.Duration, step func()) {
 }
 
 func (l *slowLoop) Go(job, done func()) {
+	if l.stalls != nil && l.stalls() {
+		l.After(simElection/2, func() { l.Simulated.Go(job, func() { l.Post(done) }) })
+		return
+	}
 	if l.jobDelay == 0 && !l.Now().Before(l.frozenUntil) {
 		l.Simulated.Go(job, func() { l.Post(done) })
 		return

@@ -122,7 +122,7 @@ type standing struct {
 	*Descriptor
 	bytes, keys int64
 	leader      raftimpl.NodeID // zero unless a live one is at this epoch
-	// steady says that every replica is live, durable and at this epoch.
+	// steady says that every replica is live, durable and at this epoch, and that none is damaged.
 	steady bool
 }
 
@@ -132,7 +132,7 @@ func (c *census) standingOf(d *Descriptor) standing {
 	for _, replica := range d.Replicas() {
 		rp := c.report(d.ID, replica)
 		current := rp != nil && rp.Region.Epoch == d.Epoch && c.isLive(replica.Node)
-		s.steady = s.steady && current && rp.Durable
+		s.steady = s.steady && current && rp.Durable && !rp.Damaged
 		if current && rp.Leads {
 			s.leader = replica.Node
 		}

@@ -79,7 +79,8 @@ func (n *Node) compare(ctx context.Context, p *piece, others []raftimpl.NodeID) 
 			err := fmt.Errorf("its checksum at revision %d is %x, and that of two others %x: %w", set.through, own, sum, mvcc.ErrDamaged)
 			n.wound(p.Extent, err)
 			return err
-		default:
+		case n.askToCheck(ctx, node, set.span):
+			// A copy that is at odds with its own totals has no say.
 			differing = append(differing, sum)
 		}
 	}

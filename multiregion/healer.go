@@ -85,11 +85,23 @@ func (p *planner) lostOn(s standing) (nodes []raftimpl.NodeID) {
 		switch rp := n.reports[s.ID]; {
 		case rp == nil || rp.Serial != id.Serial || (rp.Region != nil && !rp.Damaged):
 			return nil
+		case rp.Region == nil && n.hasWholeAncestor(s.Descriptor):
+			return nil
 		case rp.Damaged || n.refilled:
 			nodes = append(nodes, n.ID)
 		}
 	}
 	return nodes
+}
+
+// hasWholeAncestor reports whether the node has a region's keys in a replica that has yet to split.
+func (n *nodeRecord) hasWholeAncestor(d *Descriptor) bool {
+	for _, rp := range n.reports {
+		if rp.Region != nil && !rp.Damaged && rp.Region.Epoch.Version < d.Epoch.Version && rp.Region.Span.Overlaps(d.Span) {
+			return true
+		}
+	}
+	return false
 }
 
 // refillOne reports whether it took a step. The journal's leader supplies the
@@ -110,7 +122,7 @@ func (p *planner) refillOne() bool {
 		}
 	}
 	for _, n := range nodes {
-		if n == self || !n.live || n.ailment == ailmentNone || !p.journalCanSpare(n, self) {
+		if n == self || !n.live || !n.witnessed || !p.journalCanSpare(n, self) {
 			continue
 		}
 		if possible, ready := p.relieve(n); ready {
@@ -118,10 +130,23 @@ func (p *planner) refillOne() bool {
 			n.order(order{kind: orderRefill})
 			return true
 		} else if possible {
-			break
+			return false
 		}
 	}
-	return false
+	return p.yieldTurn(self)
+}
+
+// yieldTurn hands the journal even to a damaged member, if only its leader can be spared.
+func (p *planner) yieldTurn(self *nodeRecord) bool {
+	heir := slices.IndexFunc(p.census.nodes, func(n *nodeRecord) bool { return n != self && !n.learner && n.hasWholeJournal() })
+	if heir < 0 || !self.witnessed || !p.journalCanSpare(self, p.census.nodes[heir]) {
+		return false
+	}
+	possible, _ := p.relieve(self)
+	if possible {
+		p.journal.HandOver(p.census.nodes[heir].ID)
+	}
+	return possible
 }
 
 // enoughRemain reports whether a group can do without one of its voters. One

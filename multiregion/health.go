@@ -44,17 +44,19 @@ type condition struct {
 	disputed bool
 	// hasJournal says that the node has the journal's state, and badIndex that it cannot pass that on.
 	hasJournal, badIndex bool
+	// witnessed says that, since the damage was found, another voter has read its own copy of each region here.
+	witnessed bool
 }
 
 func (c condition) encode(w *wire.Writer) {
 	w.Byte(byte(c.ailment))
-	for _, flag := range []bool{c.refilled, c.disputed, c.hasJournal, c.badIndex} {
+	for _, flag := range []bool{c.refilled, c.disputed, c.hasJournal, c.badIndex, c.witnessed} {
 		w.Bool(flag)
 	}
 }
 
 func decodeCondition(r *wire.Reader) condition {
-	return condition{ailment(r.Byte()), r.Bool(), r.Bool(), r.Bool(), r.Bool()}
+	return condition{ailment(r.Byte()), r.Bool(), r.Bool(), r.Bool(), r.Bool(), r.Bool()}
 }
 
 // wounds are the extents in which damage was met. They follow their keys through

@@ -26,6 +26,7 @@ const (
 	channelPoll    = peer.FirstUserChannel + 3 | peer.Bulk
 	channelReport  = peer.FirstUserChannel + 4 | peer.Bulk
 	channelDigest  = peer.FirstUserChannel + 5
+	channelCheck   = peer.FirstUserChannel + 6
 
 	// FirstUserChannel is the lowest that this package leaves to others.
 	FirstUserChannel = peer.FirstUserChannel + 8

@@ -56,12 +56,17 @@ type pass struct {
 func (n *Node) StartScrubbing(stopping context.Context, interval time.Duration, journal JournalCopy) {
 	s, env := &n.scrubber, n.env
 	s.stopping, s.interval, s.journal = stopping, cmp.Or(interval, defaultScrubInterval), journal
-	s.due = env.Loop.Now().Add(min(s.interval, firstScrubAfter*env.ElectionTimeout))
+	s.due = s.soon()
 	loop.Every(env.Loop, env.ElectionTimeout/2, func() {
 		if s.noticeDamage(); s.pass == nil && env.Loop.Now().After(s.due) {
 			s.begin(scrubBytesPerSecond)
 		}
 	})
+}
+
+func (s *scrubber) soon() time.Time {
+	env := s.node.env
+	return env.Loop.Now().Add(min(s.interval, firstScrubAfter*env.ElectionTimeout))
 }
 
 // Scrub starts an urgent pass, and runs done after it.
@@ -83,6 +88,7 @@ func (s *scrubber) noticeDamage() {
 		env.Logger.Error("this node's store is damaged; check its disk. Reads go to other replicas", "cause", cause)
 		s.condition.ailment = ailmentFound
 		s.begin(urgentBytesPerSecond)
+		s.findWitnesses(nil)
 	}
 }
 
@@ -92,12 +98,16 @@ func (s *scrubber) begin(bytesPerSecond int64) {
 	s.pass.checkFiles(0)
 }
 
+func readingTime(bytes, bytesPerSecond int64) time.Duration {
+	return time.Duration(float64(bytes+jobBytes) / float64(bytesPerSecond) * float64(time.Second))
+}
+
 // run does a job that returns how much it read, and goes on after the pause that this calls for.
 func (p *pass) run(job func() (bytes int64), next func()) {
 	l := p.node.env.Loop
 	var bytes int64
 	l.Go(func() { bytes = job() }, func() {
-		l.After(time.Duration(float64(bytes+jobBytes)/float64(p.bytesPerSecond)*float64(time.Second)), func() {
+		l.After(readingTime(bytes, p.bytesPerSecond), func() {
 			if p.noticeDamage(); p.pass == p {
 				next()
 			}
@@ -185,6 +195,10 @@ func (p *pass) finish(badIndex bool) {
 	env, waiting := p.node.env, p.waiting
 	env.Logger.Debug("checked the store", "damaged", p.condition.ailment != ailmentNone)
 	p.pass, p.waiting, p.due = nil, nil, env.Loop.Now().Add(p.interval)
+	if p.disputed {
+		// Only a pass ends a dispute, and until then the alarm cannot be disarmed.
+		p.due = p.soon()
+	}
 	for _, done := range waiting {
 		done()
 	}

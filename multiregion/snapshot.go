@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"slices"
 
 	"github.com/hmetcd/hmetcd/mvcc"
@@ -20,7 +21,8 @@ func (r *replica) OpenSnapshot() host.SnapshotSource {
 	source := &snapshotSource{node: r.node, state: s, release: r.node.env.Keeper.Hold(s.floor())}
 	source.assessed = r.node.scrubber.condition.ailment == ailmentAssessed
 	for _, p := range s.pieces {
-		source.exports = append(source.exports, r.node.env.Store.Export(p.Extent, p.Floor, p.Through))
+		export := r.node.env.Store.Export(p.Extent, p.Floor, p.Through)
+		source.exports = append(source.exports, &pieceExport{piece: p, export: export, gauge: mvcc.Gauge{Compacted: p.Compacted}})
 	}
 	return source
 }
@@ -28,7 +30,7 @@ func (r *replica) OpenSnapshot() host.SnapshotSource {
 type snapshotSource struct {
 	node    *Node
 	state   *state
-	exports []*mvcc.Export // those not finished
+	exports []*pieceExport // those not finished
 	release func()
 	// assessed says that damage elsewhere in the store is known to have spared the replica.
 	assessed bool
@@ -40,9 +42,10 @@ func (s *snapshotSource) Close()         { s.release() }
 func (s *snapshotSource) Next() ([]byte, error) {
 	var chunk wire.Writer
 	for len(s.exports) > 0 && len(chunk) < chunkBytes {
-		more, err := s.exports[0].Next(&chunk, chunkBytes)
+		x := s.exports[0]
+		more, err := x.next(&chunk)
 		if err != nil {
-			return nil, err
+			return nil, s.node.confirm(x.piece, x.piece.Span, math.MaxInt64, err)
 		}
 		if !more {
 			s.exports = s.exports[1:]
@@ -58,6 +61,32 @@ func (s *snapshotSource) Next() ([]byte, error) {
 		return nil, io.EOF
 	}
 	return chunk, nil
+}
+
+// pieceExport holds what it reads to the piece's totals. A record that is missing
+// would otherwise be so in each copy made from this one, and in each refill of those.
+type pieceExport struct {
+	piece  *piece
+	export *mvcc.Export
+	gauge  mvcc.Gauge
+	found  mvcc.Usage
+}
+
+func (x *pieceExport) next(chunk *wire.Writer) (more bool, err error) {
+	start := len(*chunk)
+	if more, err = x.export.Next(chunk, chunkBytes); err != nil {
+		return false, err
+	}
+	for r := wire.NewReader((*chunk)[start:]); r.More(); {
+		kv := mvcc.DecodeKeyValue(r)
+		if version, kept := x.gauge.Take(&kv); kept {
+			x.found.Add(version)
+		}
+	}
+	if more {
+		return true, nil
+	}
+	return false, x.piece.checkUsage(x.found)
 }
 
 // ReceiveSnapshot implements host.Machine.

@@ -97,22 +97,34 @@ func (s *Store) Digest(x Extent, compacted, through Revision) (total Usage, sum 
 
 // keptVersions visits those that a compaction leaves, whatever the engine has discarded of the rest.
 func (s *Store) keptVersions(x Extent, compacted, through Revision, visit func(*KeyValue, Usage) bool) error {
-	var (
-		key      []byte
-		replaced Revision // when the next version of key to be seen was replaced
-		kv       KeyValue
-	)
+	var kv KeyValue
+	gauge := Gauge{Compacted: compacted}
 	return versions(s.engine.History, x, through, func(next KeyValue) bool {
-		if kv = next; !bytes.Equal(kv.Key, key) {
-			key, replaced = append(key[:0], kv.Key...), 0
-		}
-		version := Usage{Bytes: kv.Size(), Garbage: replaced}
-		if replaced = kv.Modified; kv.Deleted() {
-			version.Garbage = kv.Modified
-		}
-		if version.Garbage == 0 {
-			version.Keys = 1
-		}
-		return version.Garbage != 0 && version.Garbage <= compacted || visit(&kv, version)
+		kv = next
+		version, kept := gauge.Take(&kv)
+		return !kept || visit(&kv, version)
 	})
+}
+
+// Gauge measures versions that come by key, and each key's from the newest.
+type Gauge struct {
+	Compacted Revision
+
+	key      []byte
+	replaced Revision // when the next version of key to be seen was replaced
+}
+
+// Take returns the next version's usage, and whether the compaction leaves it.
+func (g *Gauge) Take(kv *KeyValue) (version Usage, kept bool) {
+	if !bytes.Equal(kv.Key, g.key) {
+		g.key, g.replaced = append(g.key[:0], kv.Key...), 0
+	}
+	version = Usage{Bytes: kv.Size(), Garbage: g.replaced}
+	if g.replaced = kv.Modified; kv.Deleted() {
+		version.Garbage = kv.Modified
+	}
+	if version.Garbage == 0 {
+		version.Keys = 1
+	}
+	return version, version.Garbage == 0 || version.Garbage > g.Compacted
 }

@@ -63,6 +63,8 @@ type Journal struct {
 	image    image
 	applying bool // a job is building the next image
 	view     atomic.Pointer[View]
+	// loggedAtOpen is at least what the last run had applied. It never changes.
+	loggedAtOpen raftimpl.Index
 }
 
 // Open reads the last checkpoint and starts the group. Start must follow before the loop runs.
@@ -74,6 +76,7 @@ func Open(env multiregion.Env, node *multiregion.Node, c Config) (*Journal, erro
 	j := &Journal{env: env, archive: a, trimmer: multiregion.NewTrimmer(node), image: img}
 	j.publish()
 	j.group = env.Host.Start(host.Options{ID: GroupID, Machine: j, From: j.progress()})
+	j.loggedAtOpen = j.group.LastIndex()
 	return j, node.EraseOrphans(a.index.Generation())
 }
 

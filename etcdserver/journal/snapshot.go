@@ -41,7 +41,11 @@ func (s *snapshotSource) Next() ([]byte, error) {
 		return nil, err
 	case s.journal.View().Index != s.index:
 		return nil, errors.New("the journal was replaced while its snapshot was being read")
+	case s.next <= s.image.state.Revision && s.journal.View().Floor > max(s.next, 0):
+		return nil, errors.New("the change index was trimmed while its snapshot was being read")
 	case len(page) == 0:
+		// A missing page goes with the snapshot, which may be the only one to be had. It must not be refilled from again.
+		s.journal.env.Store.NoteDamage(s.journal.VerifyIndex())
 		return nil, io.EOF
 	}
 	s.next = last + 1

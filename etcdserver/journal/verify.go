@@ -17,8 +17,13 @@ func (j *Journal) VerifyIndex() error {
 	if after := j.View(); after.Index != before.Index || after.Floor > max(before.Compacted, 0) {
 		return j.VerifyIndex()
 	}
-	if errors.Is(err, mvcc.ErrCompacted) {
+	switch {
+	case !errors.Is(err, mvcc.ErrCompacted):
+		return err
+	case before.Applied.Index < j.loggedAtOpen:
+		// The last run may have trimmed it for a compaction that is still to be replayed.
+		return nil
+	default:
 		return fmt.Errorf("the change index lacks a page: %w", mvcc.ErrDamaged)
 	}
-	return err
 }
