@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"runtime/debug"
 
 	"github.com/dgraph-io/badger/v4"
 )
@@ -11,8 +12,9 @@ import (
 // stepsPerSeek is about how many records can be stepped over for the price of one seek.
 const stepsPerSeek = 12
 
-// catchDamage turns Badger's panic over a malformed block into an error. It
-// must not be deferred around a caller's code.
+// catchDamage turns Badger's panic over a malformed block into an error, and
+// under debug.SetPanicOnFault a bad sector's signal too. It must not be deferred
+// around a caller's code.
 func catchDamage(err *error) {
 	if cause := recover(); cause != nil {
 		*err = fmt.Errorf("reading a table: %.200q: %w", fmt.Sprint(cause), ErrDamaged)
@@ -32,6 +34,7 @@ func readItem(item *badger.Item) (r record, err error) {
 // lookup returns the newest record of a stored key up to a stamp, unless that
 // is a deletion. The caller owns its body.
 func lookup(db *badger.DB, key []byte, upTo stamp) (r record, ok bool, err error) {
+	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
 	defer catchDamage(&err)
 	// A managed transaction that only reads holds nothing that needs releasing.
 	item, err := db.NewTransactionAt(uint64(upTo), false).Get(key)
@@ -47,6 +50,7 @@ func lookup(db *badger.DB, key []byte, upTo stamp) (r record, ok bool, err error
 
 // newestUpTo is the stamp at which lookup would stop, deletion or not, or zero.
 func newestUpTo(db *badger.DB, key []byte, upTo stamp) (s stamp, err error) {
+	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
 	defer catchDamage(&err)
 	it := db.NewTransactionAt(uint64(upTo), false).NewKeyIterator(key, badger.IteratorOptions{})
 	defer it.Close()

@@ -4,10 +4,12 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"hash/crc32"
 	"io/fs"
 	"maps"
 	"os"
 	"path/filepath"
+	"runtime/debug"
 	"slices"
 
 	"github.com/dgraph-io/badger/v4/table"
@@ -76,11 +78,23 @@ func (c *tableCheck) table(dir string, id uint64) (err error) {
 		return err
 	}
 	defer func() { err = errors.Join(err, mapped.Close(-1)) }()
-	t, err := openTable(id, mapped.Data)
-	if err != nil || c.budget <= 0 || c.badBlock != nil {
+	return c.mapping(id, mapped.Data)
+}
+
+// mapping takes a sector that cannot be read for damage with which Badger must
+// not open, since its signal would end the process at any read, and at each start.
+func (c *tableCheck) mapping(id uint64, data []byte) (err error) {
+	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
+	defer catchDamage(&err)
+	t, err := openTable(id, data)
+	if err != nil || c.budget <= 0 {
 		return err
 	}
 	c.budget -= t.Size()
+	_ = crc32.Checksum(data, castagnoli) // only to read each sector
+	if c.badBlock != nil {
+		return nil
+	}
 	if err := verifyBlocks(t); err != nil {
 		c.badBlock = fmt.Errorf("table %s: %w", table.IDToFilename(id), err)
 	}

@@ -3,6 +3,7 @@ package engine
 import (
 	"bytes"
 	"crypto/sha256"
+	"runtime/debug"
 	"slices"
 
 	"github.com/dgraph-io/badger/v4"
@@ -19,6 +20,7 @@ func walk(db *badger.DB, r Range, visit keyVisitor) error {
 	if !r.endsAfter(r.Start) {
 		return nil
 	}
+	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
 	c := newCursor(db, appendBound(nil, r.Space, r.sharedPrefix()))
 	defer c.close()
 	more, err := true, error(nil)
