@@ -23,7 +23,7 @@ func TestASectorThatFaultsIsDamageAtStart(t *testing.T) {
 	check(t, os.WriteFile(path, contents, 0o600))
 	file, err := os.Open(path)
 	check(t, err)
-	defer file.Close()
+	defer func() { check(t, file.Close()) }()
 	data, err := unix.Mmap(int(file.Fd()), 0, len(contents), unix.PROT_READ, unix.MAP_SHARED)
 	check(t, err)
 	defer func() { _ = unix.Munmap(data) }()
