@@ -75,8 +75,8 @@ func (l *Leases) TimeToLive(ctx context.Context, req *pb.LeaseTimeToLiveRequest)
 		}
 		remaining, err := l.remainingOnLeader(ctx, id)
 		resp.TTL, resp.GrantedTTL = int64(remaining/time.Second), lease.TTL
-		if err != nil || !req.Keys {
-			return err == nil, nil
+		if answered := err == nil; !answered || !req.Keys {
+			return answered, nil
 		}
 		resp.Keys, err = keysOfLease(ctx, view.Leases, lease)
 		return true, err

@@ -160,10 +160,10 @@ func (b *Badger) Close() error {
 	b.closeOnce.Do(func() {
 		b.close()
 		b.inUse.Lock()
-		b.pardon()
 		if err = b.health.failure(); err != nil {
 			return
 		}
+		b.pardon()
 		if err = checkRoom(b.dir); errors.Is(err, ErrNoRoom) {
 			b.health.fail(err)
 		} else if err = b.health.await(b.db.Close); err == nil {

@@ -9,6 +9,7 @@ import (
 	"maps"
 	"path/filepath"
 	"slices"
+	"syscall"
 
 	"github.com/hmetcd/hmetcd/raftimpl/disk"
 	"github.com/hmetcd/hmetcd/raftimpl/wire"
@@ -41,7 +42,15 @@ func loadRoster(dir disk.Dir) (roster, error) {
 	if err := dir.Sync(); err != nil {
 		return nil, err
 	}
+	return readRoster(dir)
+}
+
+// readRoster syncs nothing, and so cannot take a failure that the warden must see.
+func readRoster(dir disk.Dir) (roster, error) {
 	data, err := disk.ReadFile(dir, rosterName)
+	if errors.Is(err, syscall.EIO) {
+		return nil, fmt.Errorf("%w: %w", err, ErrDamaged)
+	}
 	if errors.Is(err, fs.ErrNotExist) {
 		return firstRoster(dir)
 	}
@@ -70,8 +79,9 @@ func firstRoster(dir disk.Dir) (roster, error) {
 		return roster{}, err
 	}
 	tables, err := adoptManifest(dir)
-	if err != nil {
-		return nil, fmt.Errorf("there are tables but no %s: %w", rosterName, ErrDamaged)
+	// A lack of descriptors or of permission says nothing about the files.
+	if _, fromSystem := errors.AsType[*fs.PathError](err); err == nil || fromSystem && !errors.Is(err, fs.ErrNotExist) {
+		return tables, err
 	}
-	return tables, nil
+	return nil, fmt.Errorf("there are tables but no %s: %w", rosterName, ErrDamaged)
 }
