@@ -44,20 +44,19 @@ type incomingTxn struct {
 	refusal error
 }
 
-func (t *incomingTxn) decode(data mem.BufferSlice) error {
+func (t *incomingTxn) decode(data mem.BufferSlice) (err error) {
 	whole := data.MaterializeToBuffer(mem.DefaultBufferPool())
 	defer whole.Free()
-	// The gateway has claimed for its own.
-	if size := check.DecodedSize(whole.ReadOnlyData()); size > budget.Small && t.gate.lineOf(t.ctx) == nil {
-		var err error
-		if t.claim, err = t.gate.member.Budget.ForRequest(t.ctx, size); err != nil {
-			t.refusal = RequestRefusal(err)
-		}
-	}
-	if t.refusal != nil {
+	size, fault := check.EncodedTxn(whole.ReadOnlyData(), t.gate.config.MaxTxnOps)
+	if t.refusal = fault; fault != nil {
 		return nil
 	}
-	return proto.Unmarshal(whole.ReadOnlyData(), t.request)
+	if size > budget.Small && t.gate.lineOf(t.ctx) != nil {
+		size = 0 // The gateway has claimed for it.
+	}
+	t.claim, fault = t.gate.member.Budget.ForRequest(t.ctx, size, func() { err = proto.Unmarshal(whole.ReadOnlyData(), t.request) })
+	t.refusal = RequestRefusal(fault)
+	return err
 }
 
 // RequestRefusal is the status for an error of budget.ForRequest.

@@ -46,7 +46,7 @@ func (c throttled) Read(p []byte) (int, error) {
 
 func withSmallBudget(t *testing.T, test func(t *testing.T, dial func(pause time.Duration) *grpc.ClientConn)) {
 	synctest.Test(t, func(t *testing.T) {
-		c, err := config.Parse(nil)
+		c, err := config.Parse(map[string]string{"max-txn-ops": "20000"})
 		wantStatus(t, err, nil)
 		f, listener := &fake{leader: 1}, bufconn.Listen(16<<10)
 		small := budget.New(budget.Limits{Ordinary: 1 << 20, Requests: 1 << 20, Response: 4 << 20, Seats: 1, Streams: 2})
@@ -133,7 +133,7 @@ func TestATxnIsWeighedBeforeItIsDecoded(t *testing.T) {
 		for _, c := range []struct {
 			compares int
 			want     error
-		}{{10_000, rpctypes.ErrGRPCTooManyOps}, {10_000, rpctypes.ErrGRPCTooManyOps}, {20_000, rpctypes.ErrGRPCRequestTooLarge}} {
+		}{{10_000, rpctypes.ErrGRPCEmptyKey}, {10_000, rpctypes.ErrGRPCEmptyKey}, {20_000, rpctypes.ErrGRPCRequestTooLarge}, {20_001, rpctypes.ErrGRPCTooManyOps}} {
 			txn := &pb.TxnRequest{}
 			txn.ProtoReflect().SetUnknown(bytes.Repeat([]byte{1<<3 | 2, 0}, c.compares))
 			_, err := kv.Txn(t.Context(), txn)

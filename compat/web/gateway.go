@@ -144,15 +144,18 @@ func (g *gateway) onlyRequest(r *http.Request, to route) (request proto.Message,
 		return nil, nil, tooLarge(g.limit)
 	}
 	// Bytes are in base64, so each brace of a Txn opens a part or half of one.
+	var size int64
 	if to.method == pb.KV_Txn_FullMethodName {
-		if claim, err = g.budget.ForRequest(r.Context(), checks.PartBytes*int64(bytes.Count(text, []byte("{")))); err != nil {
-			return nil, nil, rpc.RequestRefusal(err)
-		}
+		size = checks.PartBytes * int64(bytes.Count(text, []byte("{")))
 	}
 	request = to.request.New().Interface()
-	if err := unmarshal(text, request); err != nil {
+	var malformed error
+	if claim, err = g.budget.ForRequest(r.Context(), size, func() { malformed = unmarshal(text, request) }); err != nil {
+		return nil, nil, rpc.RequestRefusal(err)
+	}
+	if malformed != nil {
 		claim.Release()
-		return nil, nil, err
+		return nil, nil, malformed
 	}
 	return request, claim, nil
 }

@@ -36,6 +36,8 @@ var (
 // Budget is one process's lanes. Any goroutine may use it.
 type Budget struct {
 	Limits
+	// These have a token for each request that is being decoded, and for each stream that probes.
+	decoding, probing chan struct{}
 
 	// mu guards the lanes.
 	mu                                  sync.Mutex
@@ -46,6 +48,8 @@ type Budget struct {
 func New(l Limits) *Budget {
 	return &Budget{
 		Limits:   l,
+		decoding: make(chan struct{}, l.Seats),
+		probing:  make(chan struct{}, l.Seats),
 		ordinary: lane{limit: l.Ordinary, seats: 2 * l.Seats, queueLimit: 8192, stall: 5 * time.Second},
 		streamed: lane{limit: l.Streamed, seats: 2 * l.Seats, stall: 2 * time.Second},
 		large:    lane{limit: l.Large, seats: l.Seats, queueLimit: 64, stall: 5 * time.Second},

@@ -19,6 +19,7 @@ type Claim struct {
 
 	ctx                      context.Context // of the Run in progress
 	scanned, nextCheck, held int64
+	probing                  bool
 	wanted                   *lane // the one that had no seat
 
 	lane     *lane // nil while it is small
@@ -52,16 +53,22 @@ func (b *Budget) ForStream(ctx context.Context) (context.Context, *Claim) {
 	return c, &c.claim
 }
 
-// ForRequest waits until there is room to decode a request into so many bytes.
-func (b *Budget) ForRequest(ctx context.Context, bytes int64) (*Claim, error) {
+// ForRequest runs decode, which makes so many bytes, when there is room and a core for it.
+func (b *Budget) ForRequest(ctx context.Context, bytes int64, decode func()) (*Claim, error) {
 	if bytes <= Small {
+		decode()
 		return nil, nil
 	}
 	c := &Claim{budget: b, home: &b.requests, beyond: &b.requests}
-	if c.Reserve(bytes) {
-		return c, nil
+	if !c.Reserve(bytes) {
+		if err := c.Run(ctx, func() error { return c.Use(0, bytes) }); err != nil {
+			return nil, err
+		}
 	}
-	return c, c.Run(ctx, func() error { return c.Use(0, bytes) })
+	b.decoding <- struct{}{}
+	defer func() { <-b.decoding }()
+	decode()
+	return c, nil
 }
 
 // From returns the claim that ctx was given, or nil.
@@ -84,11 +91,15 @@ func (c *Claim) Run(ctx context.Context, build func() error) error {
 	if c == nil {
 		return build()
 	}
-	c.Release()
+	if c.Release(); c.endless {
+		if err := c.startProbe(ctx); err != nil {
+			return err
+		}
+	}
 	for c.ctx = ctx; ; {
 		c.scanned, c.nextCheck, c.held = 0, scanStep, 0
 		err := build()
-		if err == nil {
+		if c.endProbe(); err == nil {
 			c.settle()
 			return nil
 		}
@@ -98,6 +109,31 @@ func (c *Claim) Run(ctx context.Context, build func() error) error {
 		if err != nil {
 			return err
 		}
+	}
+}
+
+// startProbe has streams take turns, while their lane is crowded, at finding out
+// whether they need it. That may cost a large value each, and thousands wake together.
+func (c *Claim) startProbe(ctx context.Context) error {
+	c.budget.mu.Lock()
+	crowded := !c.home.hasSeat()
+	c.budget.mu.Unlock()
+	if !crowded {
+		return nil
+	}
+	select {
+	case c.budget.probing <- struct{}{}:
+		c.probing = true
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+func (c *Claim) endProbe() {
+	if c.probing {
+		<-c.budget.probing
+		c.probing = false
 	}
 }
 
@@ -177,6 +213,7 @@ func (c *Claim) grow() error {
 		if !c.wanted.hasSeat() {
 			return errNoSeat
 		}
+		c.endProbe()
 		c.leave()
 		c.lane, c.wanted.seated = c.wanted, append(c.wanted.seated, c)
 	}

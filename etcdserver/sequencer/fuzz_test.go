@@ -24,7 +24,7 @@ func FuzzRequest(f *testing.F) {
 		seeds = append(seeds, w)
 	}
 	wiretest.Fuzz(f, func(data []byte) error {
-		if _, ok := decodeRequest(wire.NewReader(data)); !ok {
+		if _, ok := decodeRequest(wire.NewReader(data), new(sequencer).hasTaken); !ok {
 			return errors.New("refused")
 		}
 		return nil

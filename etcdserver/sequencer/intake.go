@@ -88,7 +88,7 @@ func (in *Intake) handleRequests(from raftimpl.NodeID, payload []byte) {
 		return
 	}
 	for r := wire.NewReader(payload); r.More(); {
-		req, ok := decodeRequest(r)
+		req, ok := decodeRequest(r, in.current.hasTaken)
 		if !ok {
 			in.config.Env.Logger.Warn("dropped malformed forwarded requests", "from", from)
 			return

@@ -75,7 +75,8 @@ func (req *request) encode(w *wire.Writer, size int) (err error) {
 	return err
 }
 
-func decodeRequest(r *wire.Reader) (req request, ok bool) {
+// decodeRequest spares itself the body of a request that is known already.
+func decodeRequest(r *wire.Reader, known func(journal.RequestID) bool) (req request, ok bool) {
 	req.id = journal.DecodeRequestID(r)
 	behind := journal.Sequence(r.Uint())
 	if req.settled = req.id.Sequence - behind; behind >= req.id.Sequence {
@@ -87,5 +88,5 @@ func decodeRequest(r *wire.Reader) (req request, ok bool) {
 	req.caller = auth.DecodeCaller(r)
 	req.body = newBody(r.Byte())
 	data := r.Bytes()
-	return req, !r.Failed() && req.body != nil && proto.Unmarshal(data, req.body) == nil
+	return req, !r.Failed() && req.body != nil && (known(req.id) || proto.Unmarshal(data, req.body) == nil)
 }

@@ -30,7 +30,7 @@ func TestRequestsSurviveEncodingAndBadBytesAreRefused(t *testing.T) {
 
 		r := wire.NewReader(slices.Concat(w, w))
 		for range 2 {
-			got, ok := decodeRequest(r)
+			got, ok := decodeRequest(r, new(sequencer).hasTaken)
 			if !ok || got.id != want.id || got.settled != want.settled || got.caller != want.caller || !reflect.DeepEqual(got.retry, want.retry) || !proto.Equal(got.body, body) {
 				t.Fatalf("got %+v, %v, want %+v", got, ok, want)
 			}
@@ -38,17 +38,17 @@ func TestRequestsSurviveEncodingAndBadBytesAreRefused(t *testing.T) {
 		check(t, r.Finish())
 
 		for n := range len(w) {
-			if _, ok := decodeRequest(wire.NewReader(w[:n])); ok {
+			if _, ok := decodeRequest(wire.NewReader(w[:n]), new(sequencer).hasTaken); ok {
 				t.Fatalf("%d of the %d bytes of a %T decoded", n, len(w), body)
 			}
 			// What still decodes must be of a kind that the decider knows, or kindOf panics.
-			if got, ok := decodeRequest(wire.NewReader(slices.Concat(w[:n], []byte{^w[n]}, w[n+1:]))); ok {
+			if got, ok := decodeRequest(wire.NewReader(slices.Concat(w[:n], []byte{^w[n]}, w[n+1:])), new(sequencer).hasTaken); ok {
 				kindOf(got.body)
 			}
 		}
 	}
 	for name, data := range map[string][]byte{"an unknown kind": {1, 1, 1, 0, 0, 0, 0, 0, 0x7f, 0}, "a bad body": {1, 1, 1, 0, 0, 0, 0, 0, kindOf(&pb.TxnRequest{}), 1, 0xff}} {
-		if _, ok := decodeRequest(wire.NewReader(data)); ok {
+		if _, ok := decodeRequest(wire.NewReader(data), new(sequencer).hasTaken); ok {
 			t.Errorf("%s decoded", name)
 		}
 	}
@@ -57,7 +57,7 @@ func TestRequestsSurviveEncodingAndBadBytesAreRefused(t *testing.T) {
 // A settled number that wrapped round would have the history drop all of that member's later writes.
 func TestRequestThatSettlesPastItselfIsRefused(t *testing.T) {
 	for behind, want := range []bool{true, false, false} {
-		_, ok := decodeRequest(wire.NewReader([]byte{1, 1, 1, byte(behind), 0, 0, 0, 0, kindOf(&pb.TxnRequest{}), 0}))
+		_, ok := decodeRequest(wire.NewReader([]byte{1, 1, 1, byte(behind), 0, 0, 0, 0, kindOf(&pb.TxnRequest{}), 0}), new(sequencer).hasTaken)
 		expect(t, "accepted", ok, want)
 	}
 }

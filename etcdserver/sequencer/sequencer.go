@@ -112,6 +112,8 @@ func (s *sequencer) tick() {
 	s.Env.Loop.After(tickInterval, s.tick)
 }
 
+func (s *sequencer) hasTaken(id journal.RequestID) bool { return s.taken[id] != nil }
+
 func (s *sequencer) take(req request) {
 	now := s.Env.Loop.Now()
 	if t := s.taken[req.id]; t != nil {

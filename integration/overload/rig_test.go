@@ -21,6 +21,7 @@ import (
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+	"google.golang.org/grpc"
 	"google.golang.org/grpc/status"
 
 	"github.com/hmetcd/hmetcd/integration/harness"
@@ -35,7 +36,6 @@ const (
 var (
 	tooMany  = status.Convert(rpctypes.ErrGRPCRequestTooManyRequests).Message()
 	tooLarge = "grpc: trying to send message larger than max"
-	timedOut = status.Convert(rpctypes.ErrGRPCTimeout).Message()
 )
 
 func TestMain(m *testing.M) { harness.Main(m) }
@@ -117,9 +117,10 @@ func (r *rig) term(t *testing.T) (term uint64) {
 	return term
 }
 
+// dial fixes the windows, which gRPC would widen until this process held all that its clients do not read.
 func (r *rig) dial(t *testing.T, n int) (all []harness.Stubs) {
 	for range n {
-		all = append(all, harness.Dial(t, r.target.ClientAddress))
+		all = append(all, harness.Dial(t, r.target.ClientAddress, grpc.WithStaticStreamWindowSize(64<<10), grpc.WithStaticConnWindowSize(16<<20)))
 	}
 	return all
 }

@@ -18,10 +18,7 @@ import (
 	"github.com/hmetcd/hmetcd/integration/harness"
 )
 
-const (
-	tooManyOps = "etcdserver: too many operations in txn request"
-	tooDeep    = "exceeded maximum recursion depth"
-)
+const tooManyOps = "etcdserver: too many operations in txn request"
 
 func nested(txn *pb.TxnRequest) *pb.RequestOp {
 	return &pb.RequestOp{Request: &pb.RequestOp_RequestTxn{RequestTxn: txn}}
@@ -77,32 +74,34 @@ func TestTxns(t *testing.T) {
 
 	r.flood("deep", func(ctx context.Context, t *testing.T) {
 		send(ctx, t, 1000, chain(128))
-		if send(ctx, t, 10, chain(129), tooManyOps)+send(ctx, t, 1000, chain(4900), tooManyOps, tooMany)+send(ctx, t, 200, chain(200_000), tooDeep, tooMany) > 0 {
+		if send(ctx, t, 10, chain(129), tooManyOps)+send(ctx, t, 1000, chain(4900), tooManyOps)+send(ctx, t, 200, chain(200_000), tooManyOps) > 0 {
 			t.Error("a Txn that is too deep was served")
 		}
 	})
 
 	r.flood("long", func(ctx context.Context, t *testing.T) {
 		millionCompares := bytes.Repeat([]byte{1<<3 | 2, 0}, 1_000_000)
-		if send(ctx, t, 300, millionCompares, tooManyOps, tooMany) > 0 {
+		if send(ctx, t, 300, millionCompares, tooManyOps) > 0 {
 			t.Error("a Txn that is too long was served")
 		}
 	})
 
 	r.flood("bushy", func(ctx context.Context, t *testing.T) {
 		n := 0
-		puts := tree([]int{42, 42, 42}, func() *pb.RequestOp { n++; return putOp(&pb.PutRequest{Key: key("t/", n)}) })
-		someServed(t, send(ctx, t, 30, encode(t, puts), tooMany, timedOut))
+		puts := tree([]int{25, 25, 25}, func() *pb.RequestOp { n++; return putOp(&pb.PutRequest{Key: key("t/", n)}) })
+		someServed(t, send(ctx, t, 60, encode(t, puts), tooMany))
 		empty := tree([]int{23, 23, 23, 23}, func() *pb.RequestOp { return nested(&pb.TxnRequest{}) })
-		someServed(t, send(ctx, t, 60, encode(t, empty), tooMany, timedOut))
+		if send(ctx, t, 60, encode(t, empty), tooManyOps) > 0 {
+			t.Error("a Txn of 290,000 operations was served")
+		}
 	})
 
 	r.flood("compares", func(ctx context.Context, t *testing.T) {
 		r.fill(t, "c/", 50_000, 10, 0)
 		all := &pb.Compare{Key: []byte("c/"), RangeEnd: end("c/"), Result: pb.Compare_GREATER}
-		txn := tree([]int{40, 40}, func() *pb.RequestOp { return nested(&pb.TxnRequest{Compare: slices.Repeat([]*pb.Compare{all}, 40)}) })
+		txn := tree([]int{19, 20}, func() *pb.RequestOp { return nested(&pb.TxnRequest{Compare: slices.Repeat([]*pb.Compare{all}, 40)}) })
 		if send(ctx, t, 30, encode(t, txn), "etcdserver: request is too large", tooMany) > 0 {
-			t.Error("three billion comparisons were made")
+			t.Error("760 million comparisons were made")
 		}
 	})
 
