@@ -23,7 +23,7 @@ func (g *gate) kvDescription() *grpc.ServiceDesc {
 	desc.Methods = slices.Clone(desc.Methods)
 	method := &desc.Methods[slices.IndexFunc(desc.Methods, func(m grpc.MethodDesc) bool { return m.MethodName == "Txn" })]
 	handle := method.Handler
-	method.Handler = func(service any, ctx context.Context, decode func(any) error, intercept grpc.UnaryServerInterceptor) (any, error) { //nolint:revive // gRPC has the context second.
+	method.Handler = func(service any, ctx context.Context, decode func(any) error, intercept grpc.UnaryServerInterceptor) (any, error) {
 		txn := &incomingTxn{ctx: ctx, gate: g}
 		defer func() { txn.claim.Release() }()
 		return handle(service, ctx, func(request any) error {
