@@ -68,7 +68,7 @@ func fillRegions(t *testing.T, c *harness.Cluster) {
 	var filling sync.WaitGroup
 	for lane := range 8 {
 		filling.Go(func() {
-			for n := range 80 {
+			for n := range 104 {
 				key := bulkKey(8*n + lane)
 				if _, err := c.Members[0].Put(harness.Context(t), &pb.PutRequest{Key: key, Value: bulkValue(key)}); err != nil {
 					t.Errorf("filling: %v", err)

@@ -89,9 +89,11 @@ func TestDefragmentFreesAMemberAndAStoreFollows(t *testing.T) {
 	watch := &pb.WatchCreateRequest{Key: zero, RangeEnd: zero, StartRevision: deleted}
 	wantEqual(t, "deletions", len(eventsThrough(t, openWatch(t, m, watch), deleted)), 96)
 	watch.PrevKv = true
-	response, err := openWatch(t, m, watch).Recv()
-	harness.Check(t, "watching", err)
-	wantEqual(t, "where a watch for previous values may start", response.CompactRevision, deleted+1)
+	events := eventsThrough(t, openWatch(t, m, watch), deleted)
+	wantEqual(t, "deletions, with previous values asked for", len(events), 96)
+	for _, e := range events {
+		wantEqual(t, "whether a deletion has its previous value", e.PrevKv != nil, false)
+	}
 }
 
 func TestRecoveryFromTheQuota(t *testing.T) {
