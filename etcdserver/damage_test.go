@@ -324,3 +324,23 @@ func TestALearnerIsRefilledByAMajorityOfTheVoters(t *testing.T) {
 		}
 	}
 }
+
+func TestTotalsFromASplitOverDamageAreNotTrustedAfterARestart(t *testing.T) {
+	s := newScript(t, 1)
+	s.nodes[0].crash()
+	n := s.nodes[1]
+	n.damage(rotFails, simKey(boundary))
+	s.expectReads(boundary)
+	s.await("the lead on the sound node", func() bool { return s.leaderOf(s.right) == s.nodes[2] })
+	s.startSplit(boundary + 10)
+	s.awaitLog(logReplicaSplit, n)
+	s.pass(flushWait)
+	n.restart()
+	s.await("its journal", func() bool { return n.core.journal.View().Revision == s.model.revision })
+
+	v := n.core.journal.View()
+	keys := mvcc.Snapshot{Reader: n.regions.Reader(t.Context(), v.Ledger, v.Revision), Revision: v.Revision}
+	err := n.checkRange(keys, &pb.RangeRequest{Key: simKey(boundary + 10), RangeEnd: []byte{0}, CountOnly: true})
+	s.expect(err == nil, "counting: %v", err)
+	s.settle()
+}

@@ -97,8 +97,8 @@ func (n *Node) count(rd read) (mvcc.Tally, error) {
 		return mvcc.Tally{}, err
 	}
 	tally := mvcc.Tally{Span: rd.span.Intersect(p.Span), Keys: p.usage.Keys, AsOf: min(rd.at, p.Through)}
-	// A damaged piece that has split does not know its halves' totals.
-	if tally.AsOf == p.Through && tally.Span.Equal(p.Span) && n.healthOf(p) != damaged {
+	// A piece that split over damage does not know its totals.
+	if tally.AsOf == p.Through && tally.Span.Equal(p.Span) && n.healthOf(p) == sound {
 		return tally, nil
 	}
 	tally.Keys, err = p.counter.Count(tally.Span, tally.AsOf)

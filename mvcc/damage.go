@@ -2,6 +2,7 @@ package mvcc
 
 import (
 	"errors"
+	"fmt"
 	"sync/atomic"
 
 	"github.com/hmetcd/hmetcd/mvcc/engine"
@@ -10,7 +11,7 @@ import (
 // ErrDamaged is in every error that a store's own bytes caused.
 var ErrDamaged = engine.ErrDamaged
 
-// Damage is the first that anyone has met in the store since it opened, or nil. It never blocks.
+// Damage is the first that anyone has met in the store, or nil. It never blocks.
 func (s *Store) Damage() error {
 	if first := s.engine.damage.Load(); first != nil {
 		return *first
@@ -20,6 +21,25 @@ func (s *Store) Damage() error {
 
 // NoteDamage tells the store of damage that its engine cannot see, such as a missing record.
 func (s *Store) NoteDamage(err error) { _ = s.engine.note(err) }
+
+// recordDamage comes before each write of records. One that was worked out from
+// damaged data, such as a region's totals, must not pass for sound after a restart.
+func (s *Store) recordDamage() error {
+	if s.Damage() == nil || s.damageRecorded.Load() {
+		return nil
+	}
+	_, err := s.engine.Write([]engine.Entry{Record{damageRecord, []byte{1}}.entry()})
+	s.damageRecorded.Store(err == nil)
+	return err
+}
+
+func (s *Store) recallDamage() error {
+	records, err := s.Records(damageRecord)
+	if len(records) > 0 {
+		s.NoteDamage(fmt.Errorf("an earlier run found that %w", ErrDamaged))
+	}
+	return err
+}
 
 // Verify is the engine's.
 func (s *Store) Verify(after engine.Part) (engine.Part, int64, error) {

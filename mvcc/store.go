@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/hmetcd/hmetcd/mvcc/engine"
 	"github.com/hmetcd/hmetcd/raftimpl/wire"
@@ -23,6 +24,7 @@ const (
 	lastGenerationRecord = "G"
 	generationPrefix     = "g"
 	intentPrefix         = "i"
+	damageRecord         = "d"
 )
 
 // recordSpace holds small named records, which have no versions.
@@ -47,6 +49,8 @@ func NumberedName(prefix string, n uint64) string {
 // block, and any goroutine may call them.
 type Store struct {
 	engine *watchedEngine
+	// damageRecorded says that a restart would know of the damage before it saw any later record.
+	damageRecorded atomic.Bool
 
 	mu             sync.Mutex // orders the writes of lastGeneration
 	lastGeneration Generation
@@ -55,6 +59,9 @@ type Store struct {
 // OpenStore finishes any change of several records that a crash cut short.
 func OpenStore(e engine.Engine) (*Store, error) {
 	s := &Store{engine: watch(e), lastGeneration: FirstGeneration}
+	if err := s.recallDamage(); err != nil {
+		return nil, err
+	}
 	intents, err := s.Records(intentPrefix)
 	if err != nil {
 		return nil, err
@@ -119,6 +126,9 @@ func (s *Store) finishIntent(intent Record) error {
 }
 
 func (s *Store) writeRecords(records []Record) (engine.Ticket, error) {
+	if err := s.recordDamage(); err != nil {
+		return 0, err
+	}
 	entries := make([]engine.Entry, len(records))
 	for i, r := range records {
 		entries[i] = r.entry()
