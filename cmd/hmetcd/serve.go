@@ -54,7 +54,7 @@ func runOnce(ctx context.Context, c *config.Config, log *slog.Logger, start star
 	server, err := start(ctx, log)
 	switch {
 	case err == nil:
-	case ctx.Err() != nil:
+	case interrupted(ctx):
 		return nil
 	case errors.Is(err, embed.ErrStartAgain):
 		return err
@@ -75,6 +75,8 @@ func runOnce(ctx context.Context, c *config.Config, log *slog.Logger, start star
 	log.Info("stopped")
 	return nil
 }
+
+func interrupted(ctx context.Context) bool { return ctx.Err() != nil }
 
 // notifyReady ends systemd's wait for a unit of Type=notify.
 func notifyReady(log *slog.Logger) {

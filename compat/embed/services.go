@@ -47,7 +47,8 @@ func startServices(m *etcdserver.Member, p *ports.Ports, c *config.Config, log *
 	}
 	meters := metrics.New(m, c.ExtensiveMetrics)
 	member := rpc.MemberOf(m)
-	s.api = rpc.NewServer(member, c, append(meters.ServerOptions(rpc.Codec()), ports.Credentials())...)
+	arriving := ports.ArrivalLimits{Wait: member.Budget.Requests, Drop: member.Budget.Response, Message: int64(rpc.MaxMessage(c))}
+	s.api = rpc.NewServer(member, c, append(meters.ServerOptions(rpc.Codec()), ports.Credentials(arriving))...)
 	kv, lease, watch := s.api.Local()
 	coordination.Register(s.api, coordination.API{KV: kv, Lease: lease, Watch: watch})
 	meters.Expect(s.api.Services())

@@ -10,7 +10,10 @@ import (
 )
 
 // Credentials shows a gRPC server's handlers the connections from GRPC, each as a Link in its peer's AuthInfo.
-func Credentials() grpc.ServerOption { return grpc.Creds(shaken{insecure.NewCredentials()}) }
+// It also has them read within the limits.
+func Credentials(limits ArrivalLimits) grpc.ServerOption {
+	return grpc.Creds(shaken{insecure.NewCredentials(), &arrivals{ArrivalLimits: limits, holders: map[*pacedConn]struct{}{}}})
+}
 
 // Link is a client's connection. Without TLS, its TLSInfo is empty.
 type Link struct {
@@ -30,6 +33,7 @@ func (l Link) HangUp() {
 // shaken is credentials for connections whose handshake is over.
 type shaken struct {
 	credentials.TransportCredentials
+	arrivals *arrivals
 }
 
 func (s shaken) Clone() credentials.TransportCredentials { return s }
@@ -40,5 +44,9 @@ func (s shaken) ServerHandshake(conn net.Conn) (net.Conn, credentials.AuthInfo, 
 	if secured, ok := conn.(*tls.Conn); ok {
 		link.socket, link.State, link.SecurityLevel = secured.NetConn(), secured.ConnectionState(), credentials.PrivacyAndIntegrity
 	}
-	return conn, link, nil
+	// The gateway's pipe carries many clients' requests, each of which has arrived already.
+	if conn.LocalAddr().Network() == "bufconn" {
+		return conn, link, nil
+	}
+	return s.arrivals.pace(conn, link.HangUp), link, nil
 }

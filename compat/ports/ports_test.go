@@ -169,7 +169,7 @@ func TestHandlersSeeTheVerifiedCertificate(t *testing.T) {
 	must(t, err)
 	p := open(t, "listen-client-urls=https://127.0.0.1:0", "auto-tls=true", "trusted-ca-file="+certFile)
 
-	server := grpc.NewServer(Credentials(), grpc.UnaryInterceptor(func(ctx context.Context, r any, _ *grpc.UnaryServerInfo, h grpc.UnaryHandler) (any, error) {
+	server := grpc.NewServer(Credentials(ArrivalLimits{}), grpc.UnaryInterceptor(func(ctx context.Context, r any, _ *grpc.UnaryServerInfo, h grpc.UnaryHandler) (any, error) {
 		from, _ := grpcpeer.FromContext(ctx)
 		if info, ok := from.AuthInfo.(Link); !ok || len(info.State.VerifiedChains) == 0 || !info.State.VerifiedChains[0][0].Equal(pair.Leaf) {
 			return nil, fmt.Errorf("the handler saw %+v", from.AuthInfo)

@@ -50,7 +50,7 @@ func withSmallBudget(t *testing.T, test func(t *testing.T, dial func(pause time.
 		wantStatus(t, err, nil)
 		f, listener := &fake{leader: 1}, bufconn.Listen(16<<10)
 		small := budget.New(budget.Limits{Ordinary: 1 << 20, Requests: 1 << 20, Response: 4 << 20, Seats: 1, Streams: 2})
-		server := NewServer(Member{KV: bulky{f}, Leases: f, Cluster: f, Watches: f, Auth: f, Budget: small}, c, ports.Credentials())
+		server := NewServer(Member{KV: bulky{f}, Leases: f, Cluster: f, Watches: f, Auth: f, Budget: small}, c, ports.Credentials(ports.ArrivalLimits{}))
 		go func() { _ = server.Serve(listener) }()
 		t.Cleanup(func() {
 			server.Shutdown(t.Context())

@@ -65,9 +65,12 @@ func NewServer(m Member, c *config.Config, options ...grpc.ServerOption) *Server
 	return s
 }
 
+// MaxMessage is the size of the largest request that the server receives.
+func MaxMessage(c *config.Config) int { return c.MaxRequestBytes + messageSlack }
+
 func serverOptions(c *config.Config) []grpc.ServerOption {
 	options := []grpc.ServerOption{
-		grpc.MaxRecvMsgSize(c.MaxRequestBytes + messageSlack),
+		grpc.MaxRecvMsgSize(MaxMessage(c)),
 		grpc.ForceServerCodecV2(Codec()),
 		grpc.MaxConcurrentStreams(c.MaxConcurrentStreams),
 		grpc.MaxSendMsgSize(math.MaxInt32),

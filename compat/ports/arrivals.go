@@ -1,0 +1,157 @@
+package ports
+
+import (
+	"errors"
+	"net"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+const (
+	arrivalSweep = time.Second
+	// stalledSweeps without a byte of its large messages cost a client its connection, if others wait.
+	stalledSweeps = 5
+)
+
+var errTooMuchArriving = errors.New("the large requests that are arriving would take too much memory")
+
+// ArrivalLimits bound the large requests that have begun to arrive, in bytes.
+type ArrivalLimits struct {
+	// Beyond Wait, a connection that begins one is not read until its turn.
+	// One that is in the middle of some must be read on, and beyond Drop is dropped.
+	Wait, Drop int64
+	// Message is the largest request that gRPC receives.
+	Message int64
+}
+
+// arrivals shares out that memory.
+type arrivals struct {
+	ArrivalLimits
+
+	mu      sync.Mutex
+	used    int64
+	holders map[*pacedConn]struct{}
+	queue   []*pacedConn // oldest first
+}
+
+// pacedConn is a client's connection, as gRPC reads it.
+type pacedConn struct {
+	net.Conn
+	arrivals *arrivals
+	hangUp   func()
+	// These belong to the goroutine that reads.
+	frames  frames
+	settled int64
+	// received is that of frames, for others.
+	received atomic.Int64
+
+	// These are guarded by arrivals.mu.
+	held, wanted int64
+	turn         chan struct{}
+	closed       bool
+	lastReceived int64
+	idleSweeps   int
+}
+
+func (a *arrivals) pace(conn net.Conn, hangUp func()) net.Conn {
+	return &pacedConn{Conn: conn, arrivals: a, hangUp: hangUp, frames: frames{maxMessage: a.Message}}
+}
+
+// Read settles for what the last one brought before it waits for more.
+func (c *pacedConn) Read(p []byte) (int, error) {
+	if pending := c.frames.pending; pending != c.settled {
+		if c.settled = pending; !c.arrivals.resize(c, pending) {
+			return 0, errTooMuchArriving
+		}
+	}
+	n, err := c.Conn.Read(p)
+	if c.frames.feed(p[:n]); c.settled > 0 {
+		c.received.Store(c.frames.received)
+	}
+	return n, err
+}
+
+func (c *pacedConn) Close() error {
+	a := c.arrivals
+	a.mu.Lock()
+	if i := slices.Index(a.queue, c); i >= 0 {
+		a.queue = slices.Delete(a.queue, i, i+1)
+		close(c.turn)
+	}
+	c.closed = true
+	a.hold(c, 0)
+	a.admit()
+	a.mu.Unlock()
+	return c.Conn.Close()
+}
+
+// resize may wait for c's turn. It reports false if c must be dropped.
+func (a *arrivals) resize(c *pacedConn, bytes int64) bool {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	switch {
+	case c.closed:
+	case c.held == 0:
+		c.wanted, c.turn, a.queue = bytes, make(chan struct{}), append(a.queue, c)
+		if a.admit(); c.held == 0 {
+			a.mu.Unlock()
+			a.await(c)
+			a.mu.Lock()
+		}
+	case bytes > c.held && a.used-c.held+bytes > a.Drop:
+		return false
+	default:
+		a.hold(c, bytes)
+		a.admit()
+	}
+	return true
+}
+
+func (a *arrivals) hold(c *pacedConn, bytes int64) {
+	if a.used, c.held = a.used-c.held+bytes, bytes; bytes > 0 {
+		a.holders[c] = struct{}{}
+	} else {
+		delete(a.holders, c)
+	}
+}
+
+func (a *arrivals) admit() {
+	for len(a.queue) > 0 && (a.used == 0 || a.used+a.queue[0].wanted <= a.Wait) {
+		next := a.queue[0]
+		a.queue[0], a.queue, next.idleSweeps = nil, a.queue[1:], 0
+		a.hold(next, next.wanted)
+		close(next.turn)
+	}
+}
+
+func (a *arrivals) await(c *pacedConn) {
+	for {
+		select {
+		case <-c.turn:
+			return
+		case <-time.After(arrivalSweep):
+			for _, stalled := range a.sweep(c) {
+				stalled.hangUp()
+			}
+		}
+	}
+}
+
+// sweep is for the first in the queue, so that it counts seconds in which this process ran and someone waited.
+func (a *arrivals) sweep(by *pacedConn) (stalled []*pacedConn) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if len(a.queue) == 0 || a.queue[0] != by {
+		return nil
+	}
+	for c := range a.holders {
+		if received := c.received.Load(); received != c.lastReceived {
+			c.lastReceived, c.idleSweeps = received, 0
+		} else if c.idleSweeps++; c.idleSweeps >= stalledSweeps {
+			stalled = append(stalled, c)
+		}
+	}
+	return stalled
+}
