@@ -7,10 +7,13 @@ GOLANGCI_LINT ?= $(CURDIR)/bin/golangci-lint-$(GOLANGCI_LINT_VERSION)/golangci-l
 # They depend on a binary that the go command knows nothing of, so their results are not cached.
 INTEGRATION_TEST := go -C integration test -count=1 -parallel=4
 
+# These would take make test past ten minutes on two cores.
+LONG_TESTS := ^Test(Chaos|ThreeMembers|StoresShareTheRegions|AClusterGrowsAndReplacesEveryMemberUnderLoad|ForceNewClusterSurvivesKills)$$
+
 include $(wildcard mk/*.mk)
 
 .DEFAULT_GOAL := build
-.PHONY: build test test-unit test-integration lint proto differential bench bench-regions soak
+.PHONY: build test test-unit test-integration test-long lint proto differential bench bench-regions soak
 
 build:
 	CGO_ENABLED=0 go build -o bin/hmetcd ./cmd/hmetcd
@@ -21,14 +24,17 @@ test-unit:
 	go test ./...
 
 test-integration:
-	$(INTEGRATION_TEST) -timeout=30m ./...
+	$(INTEGRATION_TEST) -timeout=30m -skip='$(LONG_TESTS)' ./...
+
+test-long:
+	$(INTEGRATION_TEST) -timeout=30m -run='$(LONG_TESTS)' ./...
 
 lint: $(GOLANGCI_LINT)
 	@unformatted=$$(gofmt -l .) && test -z "$$unformatted" || { echo "run gofmt -w on:" $$unformatted; exit 1; }
 	go vet ./...
-	go -C integration vet ./...
+	go -C integration vet -tags=overload ./...
 	$(GOLANGCI_LINT) run ./...
-	cd integration && $(GOLANGCI_LINT) run ./...
+	cd integration && $(GOLANGCI_LINT) run --build-tags=overload ./...
 	cd integration/conformance && $(GOLANGCI_LINT) run .
 
 $(GOLANGCI_LINT):
