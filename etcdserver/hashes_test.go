@@ -87,3 +87,13 @@ func TestTheInitialCheckFindsAnAlteredValue(t *testing.T) {
 		t.Errorf("got the alarms %v", got)
 	}
 }
+
+func TestADamagedMemberFindsThoseThatItHasNoAddressFor(t *testing.T) {
+	members := startMembers(t, 3, Config{})
+	id := members[2].identity
+	id.Peers = id.Peers[:1]
+	found, err := (&process{identity: id, dir: members[2].dir}).findOthers(false)
+	if must(t, err); len(found) != 3 {
+		t.Errorf("found %v", found)
+	}
+}

@@ -58,9 +58,13 @@ func (p *process) findOthers(ordered bool) ([]journal.Member, error) {
 	if dir, err := disk.OpenDir(p.dir.Journal()); err == nil {
 		known = append(known, peersOf(journal.StoredMembers(dir))...)
 	}
-	greetings := slices.DeleteFunc(askPeers(context.Background(), p.config.PeerDial, urlsExcept(known, id.Node), wait), func(g greeting) bool {
-		return g.Cluster != id.Cluster || g.Lineage != id.Lineage || g.Member == id.Node || len(g.Members) == 0
-	})
+	ask := func(peers []datadir.Peer) []greeting {
+		return slices.DeleteFunc(askPeers(context.Background(), p.config.PeerDial, urlsExcept(peers, id.Node), wait), func(g greeting) bool {
+			return g.Cluster != id.Cluster || g.Lineage != id.Lineage || g.Member == id.Node || len(g.Members) == 0
+		})
+	}
+	// Members may have joined since this one last stored their addresses, and any that answers knows of them.
+	greetings := ask(peersOf(latestOf(ask(known)).Members))
 	members := latestOf(greetings).Members
 	if !canDoWithout(id.Node, members, greetings) {
 		return nil, errors.New("too few other members are running to refill this one: start them, or restore the cluster from a snapshot")

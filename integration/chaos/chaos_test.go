@@ -91,7 +91,10 @@ func (r *run) startBackground() (stop func()) {
 				r.t.Errorf("the watcher on %s: %v", m.ClientAddress, err)
 			}
 		})
-		running.Go(func() { contend(ctx, c, locking) })
+		// A lock that is given up waits for its member for as long as its client is open.
+		contender := r.connect(m.ClientAddress)
+		context.AfterFunc(ctx, func() { _ = contender.Close() })
+		running.Go(func() { contend(ctx, contender, locking) })
 	}
 	anywhere, leasing := r.connect(strings.Split(r.cluster.Endpoints(), ",")...), r.newRand()
 	running.Go(func() { r.record.Leases = holdLeases(ctx, anywhere, leasing) })

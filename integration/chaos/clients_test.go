@@ -88,7 +88,9 @@ func (c *client) exchange(ctx context.Context, req request) response {
 	}
 	read := clientv3.OpGet(modelKey(req.ReadFrom), clientv3.WithRange(modelKey(req.ReadBefore)))
 
-	resp, found, err := response{Succeeded: true}, (*clientv3.GetResponse)(nil), error(nil)
+	resp := response{Succeeded: true}
+	var found *clientv3.GetResponse
+	var err error
 	switch {
 	case len(writes) == 0:
 		var got clientv3.OpResponse
