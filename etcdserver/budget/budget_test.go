@@ -156,18 +156,18 @@ func TestOnlyAClientThatStallsOthersIsDropped(t *testing.T) {
 		dropped := make(chan time.Time, 1)
 		delivery := slow.Deliver(func() { dropped <- time.Now() }, slow.Release)
 		time.Sleep(time.Hour)
-		var stopped time.Time
+		done := make(chan time.Time, 1)
 		go func() {
 			for range 10 {
 				time.Sleep(time.Second)
 				delivery.Progress()
-				stopped = time.Now()
 			}
+			done <- time.Now()
 		}()
 		began := time.Now()
 		next, err := build(t.Context(), b, 100*mib)
 		must(t, err)
-		if at := <-dropped; stopped.Sub(began) != 10*time.Second || at.Sub(stopped) < b.large.stall {
+		if at, stopped := <-dropped, <-done; stopped.Sub(began) != 10*time.Second || at.Sub(stopped) < b.large.stall {
 			t.Errorf("it was dropped after %v", at.Sub(began))
 		}
 		delivery.Finish()
