@@ -344,3 +344,18 @@ func TestTotalsFromASplitOverDamageAreNotTrustedAfterARestart(t *testing.T) {
 	s.expect(err == nil, "counting: %v", err)
 	s.settle()
 }
+
+func TestADamagedLeaderHandsOverToTheReplicaThatKeptUp(t *testing.T) {
+	s := newScript(t, 1)
+	leader := s.leaderOf(s.right)
+	lagging := s.nodes[slices.IndexFunc(s.nodes, func(n *simNode) bool { return n != leader })]
+	lagging.crash()
+	s.split(boundary + 10)
+	s.fill()
+	s.cutLogs()
+	s.expect(s.leaderOf(s.right) == leader, "the lead has moved")
+	// It comes back just as the damage is met, and its first offer of a snapshot meets that too.
+	leader.damage(rotFails, simKey(boundary))
+	lagging.start()
+	s.settle()
+}

@@ -1,6 +1,7 @@
 package multiregion
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/hmetcd/hmetcd/raftimpl"
@@ -64,14 +65,14 @@ func (p *planner) leadFromWholeCopy(s standing) {
 		return
 	}
 	leader, _ := s.replicaOn(s.leader)
-	i := slices.IndexFunc(s.Members.Voters, func(id raftimpl.ReplicaID) bool {
-		return p.census.isWhole(s.ID, id) && p.census.byID[id.Node].ailment == ailmentNone
-	})
-	if i < 0 && !p.census.isWhole(s.ID, leader) {
-		i = slices.IndexFunc(s.Members.Voters, func(id raftimpl.ReplicaID) bool { return p.census.isWhole(s.ID, id) })
+	_, whole := p.copiesBesides(s, s.leader)
+	i := slices.IndexFunc(whole, func(node raftimpl.NodeID) bool { return p.census.byID[node].ailment == ailmentNone })
+	// A damaged leader cannot bring a sound heir that lags up to date, so the furthest will have to do.
+	if len(whole) > 0 && !p.census.isWhole(s.ID, leader) {
+		i = 0
 	}
 	if i >= 0 {
-		from.order(order{kind: orderTransfer, region: s.ID, serial: leader.Serial, to: s.Members.Voters[i].Node})
+		from.order(order{kind: orderTransfer, region: s.ID, serial: leader.Serial, to: whole[i]})
 	}
 }
 
@@ -202,7 +203,8 @@ func (p *planner) relieve(node *nodeRecord) (possible, ready bool) {
 	return true, ready
 }
 
-// copiesBesides counts a region's other live voters that have a state, and returns those that are whole.
+// copiesBesides counts a region's other live voters that have a state, and returns those that
+// are whole. The furthest comes first, since one that lags may need a snapshot before it can lead.
 func (p *planner) copiesBesides(s standing, node raftimpl.NodeID) (remaining int, whole []raftimpl.NodeID) {
 	for _, id := range s.Members.Voters {
 		if id.Node == node || !p.census.isLive(id.Node) || p.census.report(s.ID, id) == nil {
@@ -212,5 +214,8 @@ func (p *planner) copiesBesides(s standing, node raftimpl.NodeID) (remaining int
 			whole = append(whole, id.Node)
 		}
 	}
+	slices.SortStableFunc(whole, func(a, b raftimpl.NodeID) int {
+		return cmp.Compare(p.census.byID[b].reports[s.ID].Applied, p.census.byID[a].reports[s.ID].Applied)
+	})
 	return remaining, whole
 }
