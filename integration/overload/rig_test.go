@@ -79,7 +79,8 @@ func (r *rig) watchMemory(name string, pid int) {
 			return
 		}
 		kib, _ := strconv.ParseInt(string(found[1]), 10, 64)
-		for old := r.peak.Load(); kib<<10 > old && !r.peak.CompareAndSwap(old, kib<<10); old = r.peak.Load() {
+		for old := r.peak.Load(); kib<<10 > old && !r.peak.CompareAndSwap(old, kib<<10); {
+			old = r.peak.Load()
 		}
 		if kib<<10 > memoryCap {
 			r.t.Errorf("%s passed the cap, with %d MiB", name, kib>>10)
