@@ -83,7 +83,7 @@ func (s suite) run(t *testing.T) string {
 func (s suite) runTest(t *testing.T, name string) string {
 	cmd := isolated(s.binary, append([]string{"-test.v=test2json", "-test.run=^" + name + "$", "-test.timeout=" + testTimeout.String()}, s.args...)...)
 	// A short name, since the path of a Unix socket in it has a low limit.
-	dir, err := os.MkdirTemp("", "hmetcd-suite-")
+	dir, err := os.MkdirTemp("", "hmetcd-suite-") //nolint:usetesting // A failure keeps it, and the paths of sockets in it must be short.
 	harness.Check(t, "making a directory", err)
 	cmd.Dir = dir
 	if s.prepare != nil {
