@@ -73,7 +73,10 @@ func (r *Replica) isVoter(id ReplicaID) bool { return slices.Contains(r.members.
 func (r *Replica) quorum() int { return len(r.members.Voters)/2 + 1 }
 
 func (r *Replica) setMembers(members Membership) {
-	r.members = members
+	// A leader that has left stays alive, so nothing else would wake those who sleep under it.
+	if r.members = members; r.role == roleFollower && !r.isVoter(r.leader) {
+		r.Wake()
+	}
 	switch {
 	case r.role == roleLeader:
 		r.leadMembers()

@@ -36,7 +36,7 @@ func (r *Replica) handleAppend(m Message) {
 		f.matched = max(f.matched, m.position.Index+Index(len(m.entries)))
 		r.log.commit = max(r.log.commit, min(m.commit.Index, f.matched))
 		r.ProveCommit(r.proof)
-		r.asleep = m.sleep && m.position.Index == r.log.lastIndex() && r.settled()
+		r.asleep = m.sleep && m.position.Index == r.log.lastIndex() && r.settled() && r.isVoter(m.From)
 	}
 }
 

@@ -76,3 +76,14 @@ func TestLearnerFindsASleepingLeader(t *testing.T) {
 	c.tick(2 * electionTicks)
 	expect(t, "read index", learner.readIndex(), 2)
 }
+
+func TestNobodySleepsUnderALeaderThatHasLeft(t *testing.T) {
+	c, leader := sleeping(t, voters(1, 2, 3))
+	offer := leader.appendMessage(leader.follower(id(2)))
+	offer.To = id(2)
+	// The removal is applied late, after the followers have taken an offer to sleep, and no heir hears of it.
+	c.at(2).setMembers(voters(2, 3))
+	expect(t, "asleep once it has applied the removal", c.at(2).Asleep(), false)
+	c.at(2).Step(offer)
+	expect(t, "asleep after a late offer", c.at(2).Asleep(), false)
+}
