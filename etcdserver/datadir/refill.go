@@ -56,9 +56,5 @@ func (d *Dir) keep(folder, into string) error {
 			return err
 		}
 	}
-	f, err := os.Open(to)
-	if err != nil {
-		return err
-	}
-	return cmp.Or(f.Sync(), f.Close())
+	return syncDir(to)
 }
