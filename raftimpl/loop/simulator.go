@@ -6,27 +6,27 @@ import (
 	"time"
 )
 
+var simulatedEpoch = time.Unix(1_800_000_000, 0)
+
 // Simulator runs any number of loops on the caller's goroutine, on a clock
 // that jumps from one event to the next. The same seed gives the same run.
 type Simulator struct {
 	rand   *rand.Rand
-	now    time.Time
+	now    time.Duration // since simulatedEpoch
 	events eventHeap
 	serial uint64
 }
 
 // NewSimulator draws the duration of jobs from r.
-func NewSimulator(r *rand.Rand) *Simulator {
-	return &Simulator{rand: r, now: time.Unix(1_800_000_000, 0)}
-}
+func NewSimulator(r *rand.Rand) *Simulator { return &Simulator{rand: r} }
 
 // Now is the simulated time.
-func (s *Simulator) Now() time.Time { return s.now }
+func (s *Simulator) Now() time.Time { return simulatedEpoch.Add(s.now) }
 
 // After schedules an event that belongs to no node.
 func (s *Simulator) After(d time.Duration, run func()) {
 	s.serial++
-	heap.Push(&s.events, event{at: s.now.Add(max(d, 0)), serial: s.serial, run: run})
+	heap.Push(&s.events, &event{at: s.now + max(d, 0), serial: s.serial, run: run})
 }
 
 // Run lets d pass.
@@ -37,13 +37,13 @@ func (s *Simulator) Run(d time.Duration) {
 // RunUntil runs events until reached holds, and reports whether that took no
 // more than limit.
 func (s *Simulator) RunUntil(limit time.Duration, reached func() bool) bool {
-	end := s.now.Add(limit)
+	end := s.now + limit
 	for !reached() {
-		if len(s.events) == 0 || s.events[0].at.After(end) {
+		if len(s.events) == 0 || s.events[0].at > end {
 			s.now = end
 			return false
 		}
-		e := heap.Pop(&s.events).(event)
+		e := heap.Pop(&s.events).(*event)
 		s.now = e.at
 		e.run()
 	}
@@ -63,7 +63,7 @@ type Simulated struct {
 func (l *Simulated) Stop() { l.stopped = true }
 
 // Now implements Loop.
-func (l *Simulated) Now() time.Time { return l.sim.now }
+func (l *Simulated) Now() time.Time { return l.sim.Now() }
 
 // Post implements Loop.
 func (l *Simulated) Post(step func()) { l.After(0, step) }
@@ -96,20 +96,20 @@ func (s *Simulator) jobDelay() time.Duration {
 }
 
 type event struct {
-	at     time.Time
+	at     time.Duration
 	serial uint64 // keeps events of one instant in the order they were scheduled
 	run    func()
 }
 
-type eventHeap []event
+type eventHeap []*event
 
 func (h eventHeap) Len() int      { return len(h) }
 func (h eventHeap) Swap(i, j int) { h[i], h[j] = h[j], h[i] }
-func (h *eventHeap) Push(e any)   { *h = append(*h, e.(event)) }
+func (h *eventHeap) Push(e any)   { *h = append(*h, e.(*event)) }
 
 func (h eventHeap) Less(i, j int) bool {
-	if c := h[i].at.Compare(h[j].at); c != 0 {
-		return c < 0
+	if h[i].at != h[j].at {
+		return h[i].at < h[j].at
 	}
 	return h[i].serial < h[j].serial
 }
@@ -117,7 +117,7 @@ func (h eventHeap) Less(i, j int) bool {
 func (h *eventHeap) Pop() any {
 	last := len(*h) - 1
 	e := (*h)[last]
-	(*h)[last] = event{}
+	(*h)[last] = nil
 	*h = (*h)[:last]
 	return e
 }
