@@ -148,6 +148,8 @@ func TestASoleMemberRaisesCorruptAndKeepsItsFiles(t *testing.T) {
 	m := c.Members[0]
 	fillTables(t, m)
 	m.Restart()
+	// The restart replays the journal into the tail, which has the key undamaged until it is trimmed.
+	awaitSamples(t, m.Web(), samples{"hmetcd_tail_bytes": 0})
 	flipByte(t, m, inValue)
 	wantError(t, "reading the damaged key", readPrecious(t, m, 7), rpctypes.ErrGRPCCorrupt)
 	harness.Check(t, "reading other keys", readPrecious(t, m, 0, preciousKeys-1))
