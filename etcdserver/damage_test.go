@@ -222,6 +222,36 @@ func TestASnapshotDoesNotPassOnAMissingRecord(t *testing.T) {
 	s.expect(s.reached["refill"] == 1, "%d refills", s.reached["refill"])
 }
 
+func TestADamagedNodePassesOnNoCompactedVersions(t *testing.T) {
+	s := newScript(t, 1)
+	source, behind := s.leaderOf(s.right), s.bystander(s.right)
+	before := s.model.revision
+	source.damage(rotHidesSilently, simKey(boundary))
+	hidden := *source.rot
+	source.rot = nil
+	behind.crash()
+	s.put(boundary)
+	s.put(boundary)
+	s.leader().submit(&request{body: &pb.CompactionRequest{Revision: int64(s.model.revision)}})
+	s.cutLogs()
+
+	// With the third node down, the damaged one has the only copy to send.
+	for _, n := range s.running() {
+		if n != source {
+			n.crash()
+		}
+	}
+	hidden.kind, source.rot = rotHides, &hidden
+	source.env.Store.NoteDamage(errRot)
+	behind.start()
+	s.await("the snapshot", func() bool { return behind.report(s.right).Bytes == source.report(s.right).Bytes })
+	s.pass(flushWait)
+	v := behind.core.journal.View()
+	keys := mvcc.Snapshot{Reader: behind.regions.LocalReader(v.Ledger, v.Revision), Revision: v.Revision}
+	err := behind.checkRange(keys, &pb.RangeRequest{Key: simKey(boundary), Revision: int64(before)})
+	s.expect(errors.Is(err, mvcc.ErrCompacted), "a version that nobody vouches for was read, with the error %v", err)
+}
+
 func TestTheLeaderIsRefilledFirstIfNoOtherCanBe(t *testing.T) {
 	s := newScript(t, 1, members(2))
 	leader := s.leader()

@@ -41,6 +41,7 @@ const (
 	logJournalSnapshot = "installed a journal snapshot"
 	logCheckpoint      = "trimmed the journal"
 	logDamaged         = "a replica is damaged"
+	logDamagedSnapshot = "sending a snapshot from a damaged store"
 	logScrubbed        = "checked the store"
 	logLeader          = "the journal's leader changed"
 )

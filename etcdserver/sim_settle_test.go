@@ -188,7 +188,9 @@ func (n *simNode) checkReplica(rp multiregion.Report, v *journal.View) {
 			if len(span.End) == 0 {
 				req.RangeEnd = []byte{0}
 			}
-			if err := n.checkRange(keys, req); err != nil {
+			err := n.checkRange(keys, req)
+			givenUp := errors.Is(err, mvcc.ErrCompacted) && at < v.Compacted && w.reached[logDamagedSnapshot] > 0
+			if err != nil && !givenUp {
 				w.fatalf("reading region %d on node %v at revision %d: %v", rp.ID, n.id, at, err)
 			}
 		}

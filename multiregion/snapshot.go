@@ -18,13 +18,28 @@ const chunkBytes = 1 << 20
 // needs only to keep them from being discarded.
 func (r *replica) OpenSnapshot() host.SnapshotSource {
 	s := r.state
-	source := &snapshotSource{node: r.node, state: s, release: r.node.env.Keeper.Hold(s.floor())}
-	source.assessed = r.node.scrubber.condition.ailment == ailmentAssessed
+	assessed := r.node.scrubber.condition.ailment == ailmentAssessed
+	if assessed {
+		s = s.withoutCompacted()
+		r.node.env.Logger.Warn("sending a snapshot from a damaged store", "region", r.id)
+	}
+	source := &snapshotSource{assessed: assessed, node: r.node, state: s, release: r.node.env.Keeper.Hold(s.floor())}
 	for _, p := range s.pieces {
 		export := r.node.env.Store.Export(p.Extent, p.Floor, p.Through)
 		source.exports = append(source.exports, &pieceExport{piece: p, export: export, gauge: mvcc.Gauge{Compacted: p.Compacted}})
 	}
 	return source
+}
+
+// withoutCompacted gives up the versions between the floor and the compaction
+// point. The totals do not count those, so nothing shows that damage has spared them.
+func (s *state) withoutCompacted() *state {
+	next := s.after(s.applied)
+	for i, p := range next.pieces {
+		next.pieces[i] = new(*p)
+		next.pieces[i].Floor = max(p.Floor, p.Compacted)
+	}
+	return next
 }
 
 type snapshotSource struct {
