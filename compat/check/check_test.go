@@ -71,7 +71,7 @@ func TestSizeIsThatOfEtcdsLogEntry(t *testing.T) {
 		member := r.Uint64() >> r.IntN(64)
 		request := &pb.TxnRequest{Success: ops{put(string(make([]byte, r.IntN(1<<r.IntN(16)))))}}
 		size := proto.Size(&pb.InternalRaftRequest{Header: &pb.RequestHeader{ID: member<<48 | clock}, Txn: request})
-		if Size(request, member, size) != nil || !errors.Is(Size(request, member, size-1), rpctypes.ErrGRPCRequestTooLarge) {
+		if Size(proto.Size(request), member, size) != nil || !errors.Is(Size(proto.Size(request), member, size-1), rpctypes.ErrGRPCRequestTooLarge) {
 			t.Fatalf("member %x: the limit for %d bytes is not %d", member, proto.Size(request), size)
 		}
 	}
@@ -79,7 +79,7 @@ func TestSizeIsThatOfEtcdsLogEntry(t *testing.T) {
 
 func TestKubernetesWritesAreCheckedWithoutAllocating(t *testing.T) {
 	r := &pb.TxnRequest{Compare: []*pb.Compare{{Key: []byte("k")}}, Success: ops{put("k")}, Failure: ops{get("k")}}
-	if n := testing.AllocsPerRun(100, func() { _, _ = Txn(r, 128), Size(r, 1, 1000) }); n > 0 {
+	if n := testing.AllocsPerRun(100, func() { _, _ = Txn(r, 128), Size(proto.Size(r), 1, 1000) }); n > 0 {
 		t.Fatalf("%v allocations", n)
 	}
 }

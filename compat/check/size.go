@@ -3,13 +3,12 @@ package check
 import (
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	"google.golang.org/protobuf/encoding/protowire"
-	"google.golang.org/protobuf/proto"
 )
 
-// Size applies --max-request-bytes to a write, as etcd's member with this ID
+// Size applies --max-request-bytes to a write of so many bytes, as etcd's member with this ID
 // would. etcd measures the log entry that it would propose: an
 // InternalRaftRequest that holds the request and a header with a request ID.
-func Size(r proto.Message, member uint64, maxBytes int) error {
+func Size(encoded int, member uint64, maxBytes int) error {
 	const (
 		headerField  = 100
 		idField      = 1
@@ -20,7 +19,7 @@ func Size(r proto.Message, member uint64, maxBytes int) error {
 	id := member<<48 | (1<<48 - 1)
 	header := protowire.SizeTag(idField) + protowire.SizeVarint(id)
 	entry := protowire.SizeTag(headerField) + protowire.SizeBytes(header) +
-		protowire.SizeTag(requestField) + protowire.SizeBytes(proto.Size(r))
+		protowire.SizeTag(requestField) + protowire.SizeBytes(encoded)
 	if entry > maxBytes {
 		return rpctypes.ErrGRPCRequestTooLarge
 	}

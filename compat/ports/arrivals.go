@@ -19,7 +19,7 @@ var errTooMuchArriving = errors.New("the large requests that are arriving would 
 
 // ArrivalLimits bound the large requests that have begun to arrive, in bytes.
 type ArrivalLimits struct {
-	// Beyond Wait, a connection that begins one is not read until its turn.
+	// Beyond Wait, which counts the writes being served too, a connection that begins one is not read until its turn.
 	// One that is in the middle of some must be read on, and beyond Drop is dropped.
 	Wait, Drop int64
 	// Message is the largest request that gRPC receives.
@@ -30,8 +30,10 @@ type ArrivalLimits struct {
 type arrivals struct {
 	ArrivalLimits
 
-	mu      sync.Mutex
-	used    int64
+	mu   sync.Mutex
+	used int64
+	// serving is the large writes that have arrived and are not answered yet.
+	serving int64
 	holders map[*pacedConn]struct{}
 	queue   []*pacedConn // oldest first
 }
@@ -117,8 +119,18 @@ func (a *arrivals) hold(c *pacedConn, bytes int64) {
 	}
 }
 
+func (a *arrivals) serve(change int64) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.serving += change
+	a.admit()
+}
+
 func (a *arrivals) admit() {
-	for len(a.queue) > 0 && (a.used == 0 || a.used+a.queue[0].wanted <= a.Wait) {
+	for len(a.queue) > 0 {
+		if taken := a.used + a.serving; taken > 0 && taken+a.queue[0].wanted > a.Wait {
+			return
+		}
 		next := a.queue[0]
 		a.queue[0], a.queue, next.idleSweeps = nil, a.queue[1:], 0
 		a.hold(next, next.wanted)

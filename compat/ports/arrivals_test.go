@@ -166,3 +166,16 @@ func TestOneConnectionCannotBeginWithoutEnd(t *testing.T) {
 		}
 	})
 }
+
+func TestALargeRequestWaitsForTheWritesBeingServed(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		a, began := newArrivals(), time.Now()
+		time.AfterFunc(time.Minute, Link{arrivals: a}.Occupy(large))
+		s := connectTo(t, a)
+		s.begin(1)
+		s.finish(1)
+		if synctest.Wait(); time.Since(began) != time.Minute || a.used+a.serving != 0 {
+			t.Errorf("it was read after %v, and %d bytes are left", time.Since(began), a.used+a.serving)
+		}
+	})
+}

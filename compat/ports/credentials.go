@@ -18,7 +18,15 @@ func Credentials(limits ArrivalLimits) grpc.ServerOption {
 // Link is a client's connection. Without TLS, its TLSInfo is empty.
 type Link struct {
 	credentials.TLSInfo
-	socket net.Conn
+	socket   net.Conn
+	arrivals *arrivals
+}
+
+// Occupy counts a large write that has arrived against those that are still to, until it is released.
+// Otherwise they would be read faster than they are served.
+func (l Link) Occupy(bytes int64) (release func()) {
+	l.arrivals.serve(bytes)
+	return func() { l.arrivals.serve(-bytes) }
 }
 
 // HangUp resets the connection, which also frees what the kernel has yet to send.
@@ -39,7 +47,7 @@ type shaken struct {
 func (s shaken) Clone() credentials.TransportCredentials { return s }
 
 func (s shaken) ServerHandshake(conn net.Conn) (net.Conn, credentials.AuthInfo, error) {
-	link := Link{socket: conn}
+	link := Link{socket: conn, arrivals: s.arrivals}
 	link.SecurityLevel = credentials.NoSecurity
 	if secured, ok := conn.(*tls.Conn); ok {
 		link.socket, link.State, link.SecurityLevel = secured.NetConn(), secured.ConnectionState(), credentials.PrivacyAndIntegrity

@@ -31,18 +31,21 @@ func (c codec) Marshal(message any) (mem.BufferSlice, error) {
 	if !ok {
 		return c.CodecV2.Marshal(message)
 	}
-	data, err := proto.Marshal(p.response)
+	pieces, err := encodeInPieces(p.response, pieceBytes)
 	if p.response = nil; err != nil {
 		p.done()
 		return nil, fmt.Errorf("encoding a response: %w", err)
 	}
-	b := &followedBuffer{SliceBuffer: data, delivery: p.claim.Deliver(p.hangUp, p.done)}
-	b.Ref()
-	// gRPC drops a buffer without freeing it if the connection or the stream has just ended.
-	if len(data) > budget.Small {
-		runtime.AddCleanup(b, (*budget.Delivery).Finish, b.delivery)
+	sent := &sending{delivery: p.claim.Deliver(p.hangUp, p.done)}
+	data := make(mem.BufferSlice, len(pieces))
+	for i, piece := range pieces {
+		data[i] = &followedBuffer{piece, sent}
 	}
-	return mem.BufferSlice{b}, nil
+	// gRPC drops a buffer without freeing it if the connection or the stream has just ended.
+	if data.Ref(); data.Len() > budget.Small {
+		runtime.AddCleanup(sent, (*budget.Delivery).Finish, sent.delivery)
+	}
+	return data, nil
 }
 
 func (c codec) Unmarshal(data mem.BufferSlice, message any) error {
@@ -52,11 +55,16 @@ func (c codec) Unmarshal(data mem.BufferSlice, message any) error {
 	return c.CodecV2.Unmarshal(data, message)
 }
 
+// sending is what the pieces of one message share.
+type sending struct {
+	delivery   *budget.Delivery
+	references atomic.Int32
+}
+
 // followedBuffer reports to a delivery. gRPC asks for its data for each frame that it writes.
 type followedBuffer struct {
 	mem.SliceBuffer
-	delivery   *budget.Delivery
-	references atomic.Int32
+	*sending
 }
 
 func (b *followedBuffer) ReadOnlyData() []byte {

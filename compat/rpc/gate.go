@@ -13,6 +13,7 @@ import (
 	"github.com/hmetcd/hmetcd/compat/check"
 	"github.com/hmetcd/hmetcd/compat/config"
 	"github.com/hmetcd/hmetcd/compat/relay"
+	"github.com/hmetcd/hmetcd/etcdserver/budget"
 )
 
 // leaderlessElections is how many election timeouts an open stream that
@@ -43,8 +44,14 @@ func read[Request, Response any](ctx context.Context, g *gate, r Request, fault 
 
 // write is read for a call that goes through the log.
 func write[Request proto.Message, Response any](ctx context.Context, g *gate, r Request, fault error, call func(context.Context, Request) (*Response, error)) (*Response, error) {
+	size := proto.Size(r)
+	if size > budget.Small {
+		if link, ok := linkOf(ctx); ok {
+			defer link.Occupy(int64(size))()
+		}
+	}
 	if fault == nil {
-		fault = check.Size(r, g.member.ID, g.config.MaxRequestBytes)
+		fault = check.Size(size, g.member.ID, g.config.MaxRequestBytes)
 	}
 	if fault == nil {
 		ctx, fault = withRetryID(ctx)

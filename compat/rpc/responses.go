@@ -51,13 +51,18 @@ func (g *gate) follow(ctx context.Context, response proto.Message, claim *budget
 		return line.Hand(response, claim, done)
 	}
 	p := &parcel{response: response, claim: claim, hangUp: func() {}, done: done}
-	if from, ok := peer.FromContext(ctx); ok {
-		// Nothing less takes a message back from gRPC: even a status queues behind it.
-		if link, ok := from.AuthInfo.(ports.Link); ok {
-			p.hangUp = link.HangUp
-		}
+	// Nothing less takes a message back from gRPC: even a status queues behind it.
+	if link, ok := linkOf(ctx); ok {
+		p.hangUp = link.HangUp
 	}
 	return p
+}
+
+func linkOf(ctx context.Context) (link ports.Link, ok bool) {
+	if from, known := peer.FromContext(ctx); known {
+		link, ok = from.AuthInfo.(ports.Link)
+	}
+	return link, ok
 }
 
 // lineOf returns nil unless the gateway waits for the call.

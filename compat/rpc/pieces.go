@@ -1,0 +1,76 @@
+package rpc
+
+import (
+	"google.golang.org/protobuf/encoding/protowire"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/reflect/protoreflect"
+)
+
+const pieceBytes = 4 << 20
+
+// encodeInPieces encodes a response in pieces of about limit bytes. The
+// collector cannot make room ahead of one huge allocation, so that would take
+// the process past its memory limit. The response is not changed: its
+// parts may be shared with other responses.
+func encodeInPieces(response proto.Message, limit int) ([][]byte, error) {
+	c := cutter{limit: limit}
+	if size := proto.Size(response); size <= limit {
+		whole, err := sized.MarshalAppend(make([]byte, 0, size), response)
+		return [][]byte{whole}, err
+	}
+	err := c.fields(response.ProtoReflect())
+	return append(c.done, c.open), err
+}
+
+// sized is for messages within one that proto.Size has just measured.
+var sized = proto.MarshalOptions{UseCachedSize: true}
+
+type cutter struct {
+	limit int
+	done  [][]byte
+	open  []byte
+}
+
+// fields writes the nested messages one by one, and then all else. A decoder takes fields in any order.
+func (c *cutter) fields(m protoreflect.Message) (err error) {
+	rest := m.New()
+	m.Range(func(field protoreflect.FieldDescriptor, value protoreflect.Value) bool {
+		switch {
+		case field.Message() == nil || field.IsMap():
+			rest.Set(field, value)
+		case field.IsList():
+			for i, list := 0, value.List(); i < list.Len() && err == nil; i++ {
+				err = c.nested(field.Number(), list.Get(i).Message())
+			}
+		default:
+			err = c.nested(field.Number(), value.Message())
+		}
+		return err == nil
+	})
+	if err == nil {
+		c.makeRoom(proto.Size(rest.Interface()))
+		c.open, err = sized.MarshalAppend(c.open, rest.Interface())
+	}
+	return err
+}
+
+func (c *cutter) nested(field protowire.Number, m protoreflect.Message) (err error) {
+	size := sized.Size(m.Interface())
+	c.makeRoom(protowire.SizeTag(field) + protowire.SizeBytes(min(size, c.limit)))
+	c.open = protowire.AppendVarint(protowire.AppendTag(c.open, field, protowire.BytesType), uint64(size))
+	if size > c.limit {
+		return c.fields(m)
+	}
+	c.open, err = sized.MarshalAppend(c.open, m.Interface())
+	return err
+}
+
+func (c *cutter) makeRoom(bytes int) {
+	if len(c.open)+bytes <= cap(c.open) {
+		return
+	}
+	if len(c.open) > 0 {
+		c.done = append(c.done, c.open)
+	}
+	c.open = make([]byte, 0, max(bytes, c.limit))
+}
