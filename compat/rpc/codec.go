@@ -42,6 +42,7 @@ func (c codec) Marshal(message any) (mem.BufferSlice, error) {
 		data[i] = &followedBuffer{piece, sent}
 	}
 	// gRPC drops a buffer without freeing it if the connection or the stream has just ended.
+	// The delivery must not lead back to the buffer, or that would never be collected.
 	if data.Ref(); data.Len() > budget.Small {
 		runtime.AddCleanup(sent, (*budget.Delivery).Finish, sent.delivery)
 	}

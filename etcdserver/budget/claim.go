@@ -17,7 +17,9 @@ type Claim struct {
 	home, beyond       *lane
 	endless, committed bool
 
-	ctx                      context.Context // of the Run in progress
+	// ctx is that of the Run in progress. It leads to the call's connection and all that is
+	// queued there, so a claim that kept it would keep a dropped message from being collected.
+	ctx                      context.Context
 	scanned, nextCheck, held int64
 	probing                  bool
 	wanted                   *lane // the one that had no seat
@@ -27,30 +29,18 @@ type Claim struct {
 	turn     chan struct{} // closed when it is given a seat
 }
 
-type claimContext struct {
-	context.Context
-	claim Claim
-}
-
 type claimKey struct{}
-
-func (c *claimContext) Value(key any) any {
-	if key == (claimKey{}) {
-		return &c.claim
-	}
-	return c.Context.Value(key)
-}
 
 // ForCall gives a call a claim for its response.
 func (b *Budget) ForCall(ctx context.Context) (context.Context, *Claim) {
-	c := &claimContext{ctx, Claim{budget: b, home: &b.ordinary, beyond: &b.large}}
-	return c, &c.claim
+	c := &Claim{budget: b, home: &b.ordinary, beyond: &b.large}
+	return context.WithValue(ctx, claimKey{}, c), c
 }
 
 // ForStream gives a stream a claim for one response after another. It is never refused as busy.
 func (b *Budget) ForStream(ctx context.Context) (context.Context, *Claim) {
-	c := &claimContext{ctx, Claim{budget: b, home: &b.streamed, beyond: &b.large, endless: true}}
-	return c, &c.claim
+	c := &Claim{budget: b, home: &b.streamed, beyond: &b.large, endless: true}
+	return context.WithValue(ctx, claimKey{}, c), c
 }
 
 // ForRequest runs decode, which makes so many bytes, when there is room and a core for it.
@@ -96,6 +86,7 @@ func (c *Claim) Run(ctx context.Context, build func() error) error {
 			return err
 		}
 	}
+	defer func() { c.ctx = nil }()
 	for c.ctx = ctx; ; {
 		c.scanned, c.nextCheck, c.held = 0, scanStep, 0
 		err := build()
