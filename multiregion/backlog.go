@@ -11,26 +11,26 @@ import (
 // batchBytes is the tail memory at which a batch ends, with the revision it has begun.
 const batchBytes = 8 << 20
 
-// regionsWithWrites returns the regions that have changes to take. It looks
+// backlogs returns the regions that have changes to take, in key order. It looks
 // only where the tail has keys, so idle regions cost nothing.
-func (l *Ledger) regionsWithWrites() (regions []*Descriptor) {
-	for rest, more := (mvcc.Span{}), true; more; {
-		more = false
-		var marked mvcc.Span
-		var rc receipt
-		for w := range l.Tail.Writes(rest) {
-			if rc.Through == 0 || !marked.Contains(w.Key) {
-				marked, rc = l.marks.At(w.Key)
-			}
-			if w.Modified > rc.Through {
-				span, region := l.directory.At(w.Key)
-				regions = append(regions, region)
-				rest, more = rest.Beyond(span)
-				break
-			}
+func (l *Ledger) backlogs() (all []backlog) {
+	var marked, owned mvcc.Span
+	var rc receipt
+	for w := range l.Tail.Writes(mvcc.Span{}) {
+		if rc.Through == 0 || !marked.Contains(w.Key) {
+			marked, rc = l.marks.At(w.Key)
 		}
+		if w.Modified <= rc.Through {
+			continue
+		}
+		if len(all) == 0 || !owned.Contains(w.Key) {
+			var region *Descriptor
+			owned, region = l.directory.At(w.Key)
+			all = append(all, backlog{region: region})
+		}
+		all[len(all)-1].bytes += w.Memory()
 	}
-	return regions
+	return all
 }
 
 // regionsBelow returns the regions that have yet to take goal's compaction or floor.
@@ -46,18 +46,18 @@ func (l *Ledger) regionsBelow(goal Mark) (regions []*Descriptor) {
 }
 
 // nextBatch returns the oldest changes that a region has yet to take, and the memory of all of them.
-func (l *Ledger) nextBatch(region *Descriptor, goal Mark) (b *batch, backlog int64) {
+func (l *Ledger) nextBatch(region *Descriptor, goal Mark) (b *batch, waiting int64) {
 	b = &batch{epoch: region.Epoch, to: goal}
 	var writes []*mvcc.Write
 	for span, rc := range l.marks.Within(region.Span) {
 		b.from = append(b.from, spanAt{span, rc.Through})
 		for w := range l.Tail.Writes(span) {
 			if w.Modified > rc.Through {
-				writes, backlog = append(writes, w), backlog+w.Memory()
+				writes, waiting = append(writes, w), waiting+w.Memory()
 			}
 		}
 	}
-	if backlog > batchBytes {
+	if waiting > batchBytes {
 		through := lastToFit(slices.Clone(writes))
 		writes = slices.DeleteFunc(writes, func(w *mvcc.Write) bool { return w.Modified > through })
 		b.to = Mark{through, min(goal.Compacted, through), min(goal.Floor, through)}
@@ -72,7 +72,7 @@ func (l *Ledger) nextBatch(region *Descriptor, goal Mark) (b *batch, backlog int
 			keyStart = i + 1
 		}
 	}
-	return b, backlog
+	return b, waiting
 }
 
 func lastToFit(writes []*mvcc.Write) (through mvcc.Revision) {

@@ -19,12 +19,6 @@ const (
 	urgentTail   = 32 << 20
 	maxShipments = 32
 	retryPause   = 100 * time.Millisecond
-
-	// Writers wait when their region's backlog is over regionBudget, or over
-	// tightBudget once the whole tail is over tailLimit. At tailCeiling all do.
-	regionBudget = 48 << 20
-	tightBudget  = 1 << 20
-	tailCeiling  = 4 * tailLimit
 )
 
 // Journal is what the journal's leader offers to the work that it runs.
@@ -64,7 +58,7 @@ type Shipper struct {
 
 	shipping map[RegionID]bool // until the mark is logged, or the pause after a failure is over
 	active   int
-	full     []*Descriptor // the regions over their budget
+	crowded  crowding
 }
 
 // StartShipper ships until Stop.
@@ -77,11 +71,10 @@ func StartShipper(router *Router, journal Journal) *Shipper {
 // Stop ends the shipper with its term.
 func (s *Shipper) Stop() { s.stopped = true }
 
-// HasRoom reports whether the tail can take writes to the spans for which touches holds.
-func (s *Shipper) HasRoom(touches func(mvcc.Span) bool) bool {
+// HasRoom reports whether the tail can take a write to the spans for which touches holds.
+func (s *Shipper) HasRoom(w Weight, touches func(mvcc.Span) bool) bool {
 	ledger, _ := s.journal.Ledger()
-	return ledger.Tail.Memory() < tailCeiling &&
-		!slices.ContainsFunc(s.full, func(d *Descriptor) bool { return touches(d.Span) })
+	return s.crowded.hasRoom(ledger.Tail.Memory(), w, touches)
 }
 
 func (s *Shipper) schedule() {
@@ -102,14 +95,15 @@ func (s *Shipper) tick() {
 	}
 	compacting := goal.Compacted > s.reached.Compacted || goal.Floor > s.reached.Floor
 	now := s.env.Loop.Now()
-	if len(s.round) > 0 || now.Sub(s.lastRound) < pause || (!compacting && ledger.Tail.Memory() == 0 && len(s.full) == 0) {
+	if len(s.round) > 0 || now.Sub(s.lastRound) < pause || (!compacting && ledger.Tail.Memory() == 0 && len(s.crowded) == 0) {
 		s.schedule()
 		return
 	}
 
-	var written, uncompacted []*Descriptor
+	var written []backlog
+	var uncompacted []*Descriptor
 	s.env.Loop.Go(func() {
-		if written = ledger.regionsWithWrites(); compacting {
+		if written = ledger.backlogs(); compacting {
 			uncompacted = ledger.regionsBelow(goal)
 		}
 	}, func() {
@@ -124,11 +118,13 @@ func (s *Shipper) tick() {
 	})
 }
 
-func (s *Shipper) startRound(written, uncompacted []*Descriptor) {
-	s.full = slices.DeleteFunc(s.full, func(full *Descriptor) bool {
-		return !slices.ContainsFunc(written, func(d *Descriptor) bool { return d.ID == full.ID })
-	})
-	for _, d := range slices.Concat(written, uncompacted) {
+func (s *Shipper) startRound(written []backlog, uncompacted []*Descriptor) {
+	s.crowded = nil
+	for _, b := range written {
+		s.crowded.note(b)
+		s.add(b.region)
+	}
+	for _, d := range uncompacted {
 		s.add(d)
 	}
 	s.lastRegions = len(s.round)
@@ -162,27 +158,20 @@ func (s *Shipper) ship(region *Descriptor) {
 	var (
 		data    wire.Writer
 		mark    Mark
-		backlog int64
+		waiting int64
 	)
 	s.env.Loop.Go(func() {
 		var b *batch
-		b, backlog = ledger.nextBatch(region, goal)
-		mark, data = b.to, make([]byte, 0, min(backlog, batchBytes)+128)
+		b, waiting = ledger.nextBatch(region, goal)
+		mark, data = b.to, make([]byte, 0, min(waiting, batchBytes)+128)
 		b.encode(&data)
 	}, func() {
 		if s.stopped {
 			return
 		}
-		s.noteBacklog(region, backlog, ledger.Tail.Memory())
+		s.crowded.note(backlog{region, waiting})
 		s.router.deliver(region, data, func(res result) { s.shipped(region, mark, mark != goal, res) })
 	})
-}
-
-func (s *Shipper) noteBacklog(region *Descriptor, backlog, tail int64) {
-	s.full = slices.DeleteFunc(s.full, func(d *Descriptor) bool { return d.ID == region.ID })
-	if backlog > regionBudget || (backlog > tightBudget && tail > tailLimit) {
-		s.full = append(s.full, region)
-	}
 }
 
 func (s *Shipper) shipped(region *Descriptor, mark Mark, more bool, res result) {

@@ -23,10 +23,12 @@ type proposer struct {
 	regroups  bool        // the open entry ends with a change of the Raft group
 	sealed    []proposal  // not proposed yet, as during a transfer of leadership
 	proposed  []proposal  // not applied yet
+	unapplied int         // the bytes of those two
 }
 
 type proposal struct {
 	data      []byte
+	size      int
 	regroups  bool
 	index     raftimpl.Index
 	callbacks []func()
@@ -51,7 +53,8 @@ func (p *proposer) seal() {
 	if cap(data) <= 2*entryBytes {
 		data, reuse = append([]byte(nil), data...), p.entry[:0]
 	}
-	p.sealed = append(p.sealed, proposal{data: data, regroups: p.regroups, callbacks: p.callbacks})
+	p.sealed = append(p.sealed, proposal{data: data, size: len(data), regroups: p.regroups, callbacks: p.callbacks})
+	p.unapplied += len(data)
 	p.entry, p.callbacks, p.regroups = reuse, nil, false
 }
 
@@ -78,7 +81,7 @@ func (p *proposer) propose() {
 func (p *proposer) applied(index raftimpl.Index) {
 	for len(p.proposed) > 0 && p.proposed[0].index <= index {
 		callbacks := p.proposed[0].callbacks
-		p.proposed = p.proposed[1:]
+		p.proposed, p.unapplied = p.proposed[1:], p.unapplied-p.proposed[0].size
 		for _, applied := range callbacks {
 			applied()
 		}

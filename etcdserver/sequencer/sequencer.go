@@ -25,6 +25,10 @@ const (
 	// So it leaves some slack, with which light writes pass a full tail.
 	slackPerKey = 32
 	maxSlack    = 32 << 20
+	// A write that puts more than heavyBytes waits while maxUnapplied is on its
+	// way through the log, since all behind it would wait for that too.
+	heavyBytes   = 8 << 10
+	maxUnapplied = 8 << 20
 )
 
 // task is a request on its way through the sequencer, or a decision of the leader's own.
@@ -212,10 +216,19 @@ func (s *sequencer) admits(t *task) bool {
 	if t.compactsUnfetched(s.decider.state.Revision) || s.decider.allowsUnfetched(t) {
 		return false
 	}
-	if len(t.reads) == 0 || s.shipper.HasRoom(t.reads.Overlaps) {
+	if len(t.reads) == 0 {
 		return true
 	}
-	cost := t.memory() + int64(t.steps)*mvcc.DeletionMemory(nil) + putBytes(t.body.(*pb.TxnRequest))
+	puts, weight := putBytes(t.body.(*pb.TxnRequest)), multiregion.Light
+	if puts > heavyBytes {
+		if weight = multiregion.Heavy; s.log.unapplied > maxUnapplied {
+			return false
+		}
+	}
+	if s.shipper.HasRoom(weight, t.reads.Overlaps) {
+		return true
+	}
+	cost := t.memory() + int64(t.steps)*mvcc.DeletionMemory(nil) + puts
 	if cost > min(s.slack, lightBytes) {
 		return false
 	}

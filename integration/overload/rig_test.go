@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"maps"
 	"math/rand/v2"
+	"net"
 	"os"
 	"regexp"
 	"slices"
@@ -121,9 +122,20 @@ func (r *rig) term(t *testing.T) (term uint64) {
 // dial fixes the windows, which gRPC would widen until this process held all that its clients do not read.
 func (r *rig) dial(t *testing.T, n int) (all []harness.Stubs) {
 	for range n {
-		all = append(all, harness.Dial(t, r.target.ClientAddress, grpc.WithStaticStreamWindowSize(64<<10), grpc.WithStaticConnWindowSize(16<<20)))
+		all = append(all, harness.Dial(t, r.target.ClientAddress, grpc.WithStaticStreamWindowSize(64<<10), grpc.WithStaticConnWindowSize(16<<20),
+			grpc.WithContextDialer(dialFrugally)))
 	}
 	return all
+}
+
+// dialFrugally keeps what a client cannot send yet in this process. Real clients have kernels of their
+// own; in the members' kernel, gigabytes of it would pass tcp_mem and get the peers' packets dropped.
+func dialFrugally(ctx context.Context, address string) (net.Conn, error) {
+	conn, err := new(net.Dialer).DialContext(ctx, "tcp", address)
+	if err != nil {
+		return nil, err
+	}
+	return conn, conn.(*net.TCPConn).SetWriteBuffer(128 << 10)
 }
 
 func key(prefix string, i int) []byte { return fmt.Appendf(nil, "%s%07d", prefix, i) }
