@@ -15,6 +15,7 @@ import (
 
 	"github.com/hmetcd/hmetcd/compat/bench"
 	"github.com/hmetcd/hmetcd/compat/certs"
+	"github.com/hmetcd/hmetcd/compat/display"
 )
 
 const (
@@ -116,7 +117,7 @@ func runBench(ctx context.Context, to target, workloads []bench.Workload, s benc
 func benchTable(results []bench.Result) string {
 	rows := [][]string{{"WORKLOAD", "CLIENTS", "PER SECOND", "P50", "P99", "SERVER CPU EACH", "SERVER HEAP"}}
 	for _, r := range results {
-		cpu, heap := none, none
+		cpu, heap := display.None, display.None
 		if r.HeapBytes > 0 {
 			cpu, heap = fmt.Sprintf("%.0f µs", r.CPUMicros), humanize.IBytes(uint64(r.HeapBytes))
 		}

@@ -12,6 +12,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/hmetcd/hmetcd/compat/display"
 	"github.com/hmetcd/hmetcd/compat/regionclient"
 	"github.com/hmetcd/hmetcd/compat/regionpb"
 )
@@ -55,7 +56,7 @@ func listRegionsCommand() *cobra.Command {
 }
 
 func describeRegions(regions []*regionpb.Region, nodes []*regionpb.Node) result {
-	names := map[uint64]string{0: none}
+	names := map[uint64]string{0: display.None}
 	for _, n := range nodes {
 		names[n.Id] = label(n)
 	}
@@ -77,8 +78,8 @@ func describeRegions(regions []*regionpb.Region, nodes []*regionpb.Node) result 
 		}
 		objects = append(objects, o)
 		rows = append(rows, []string{
-			fmt.Sprint(r.Id), cell(string(r.Start)), cell(string(r.End)), fmt.Sprintf("%d/%d", o.Epoch.Version, o.Epoch.ConfVer),
-			cell(r.State), name(r.Leader), strings.Join(replicas, ","), fmt.Sprint(r.Bytes), fmt.Sprint(r.Keys),
+			fmt.Sprint(r.Id), display.Text(string(r.Start)), display.Text(string(r.End)), fmt.Sprintf("%d/%d", o.Epoch.Version, o.Epoch.ConfVer),
+			display.Text(r.State), name(r.Leader), strings.Join(replicas, ","), fmt.Sprint(r.Bytes), fmt.Sprint(r.Keys),
 		})
 	}
 	return result{table(rows), objects}
@@ -98,7 +99,7 @@ func splitCommand() *cobra.Command {
 			return func(ctx context.Context, c *regionclient.Client) (result, error) {
 				split := &regionpb.SplitRequest{Key: key}
 				_, err := c.Split(ctx, split)
-				return result{fmt.Sprintf("A new region starts at %s\n", cell(string(key))), split}, err
+				return result{fmt.Sprintf("A new region starts at %s\n", display.Text(string(key))), split}, err
 			}, nil
 		},
 	}.command()

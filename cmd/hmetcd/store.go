@@ -16,6 +16,7 @@ import (
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 
 	"github.com/hmetcd/hmetcd/compat/config"
+	"github.com/hmetcd/hmetcd/compat/display"
 	"github.com/hmetcd/hmetcd/compat/embed"
 	"github.com/hmetcd/hmetcd/compat/regionclient"
 	"github.com/hmetcd/hmetcd/compat/regionpb"
@@ -82,7 +83,7 @@ func addStore(ctx context.Context, c *regionclient.Client, name string, urls con
 	}
 	command := fmt.Sprintf("hmetcd store run --join %s --name %s --listen-peer-urls %s",
 		shellWord(strings.Join(join, ",")), shellWord(name), shellWord(strings.Join(listenable(urls), ",")))
-	text := fmt.Sprintf("Added store %s with ID %x. Start it with:\n\n%s\n", cell(name), added.Id, command)
+	text := fmt.Sprintf("Added store %s with ID %x. Start it with:\n\n%s\n", display.Text(name), added.Id, command)
 	if clientURLs, _ := config.Endpoints(strings.Join(join, ","), false); urls.Secure() || clientURLs.Secure() {
 		text += "\nFor TLS, add the --peer-* flags that the members have, and --cacert, --cert and --key for --join.\n"
 	}
@@ -140,11 +141,11 @@ func describeNodes(nodes []*regionpb.Node) result {
 		}
 		var urls []string
 		for _, u := range n.PeerUrls {
-			urls = append(urls, cell(u))
+			urls = append(urls, display.Text(u))
 		}
 		objects = append(objects, o)
 		rows = append(rows, []string{
-			strconv.FormatUint(n.Id, 16), cell(n.Name), o.Kind, o.State, strings.Join(urls, ","),
+			strconv.FormatUint(n.Id, 16), display.Text(n.Name), o.Kind, o.State, strings.Join(urls, ","),
 			fmt.Sprint(n.Replicas), fmt.Sprint(n.Leaders), fmt.Sprint(n.Bytes),
 		})
 	}

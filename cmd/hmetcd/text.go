@@ -6,18 +6,9 @@ import (
 	"strconv"
 	"strings"
 	"text/tabwriter"
-	"unicode/utf8"
 
+	"github.com/hmetcd/hmetcd/compat/display"
 	"github.com/hmetcd/hmetcd/compat/regionpb"
-)
-
-const (
-	// none stands for no bound and for no leader.
-	none = "-"
-	// A shortened cell keeps its end too, where neighbouring keys differ.
-	maxCellBytes  = 80
-	cellHeadBytes = 36
-	cellTailBytes = 20
 )
 
 // table aligns cells that hold no tab or newline.
@@ -31,38 +22,12 @@ func table(rows [][]string) string {
 	return text.String()
 }
 
-// cell shows a user's key or name as it is, unless it could move the cursor,
-// break the table or be mistaken for something else.
-func cell(text string) string {
-	if text == "" {
-		return none
-	}
-	if len(text) > maxCellBytes {
-		head, tail := text[:runeStart(text, cellHeadBytes)], text[runeStart(text, len(text)-cellTailBytes):]
-		return fmt.Sprintf("%q...%q(%d bytes)", head, tail, len(text))
-	}
-	if quoted := strconv.Quote(text); quoted != `"`+text+`"` || text == none || strings.ContainsAny(text, " ,") {
-		return quoted
-	}
-	return text
-}
-
-// runeStart moves i back to the start of the character that it is in, if it is in one.
-func runeStart(text string, i int) int {
-	for start := i; start > i-utf8.UTFMax; start-- {
-		if utf8.RuneStart(text[start]) {
-			return start
-		}
-	}
-	return i
-}
-
 // label is what a command takes as a node.
 func label(n *regionpb.Node) string {
 	if n.Name == "" {
 		return strconv.FormatUint(n.Id, 16)
 	}
-	return cell(n.Name)
+	return display.Text(n.Name)
 }
 
 var plainWord = regexp.MustCompile(`^[\w@%+:,./-]+$`)

@@ -1,39 +1,13 @@
 package main
 
 import (
-	"math/rand/v2"
 	"os/exec"
-	"strconv"
 	"strings"
 	"testing"
-	"unicode/utf8"
 
 	"github.com/hmetcd/hmetcd/compat/config"
 	"github.com/hmetcd/hmetcd/compat/regionpb"
 )
-
-func TestCellsArePrintableAndTellKeysApart(t *testing.T) {
-	random := rand.New(rand.NewPCG(1, 2))
-	pieces := []string{"a", "-", " ", `"`, `\`, "\t", "\n", "\x1b", "\x00", "\xff", "\x80", "é", "世", "\u202e", "."}
-	shown := map[string]string{}
-	for range 20000 {
-		var key string
-		for range random.IntN(1 + random.IntN(80)) {
-			key += pieces[random.IntN(len(pieces))]
-		}
-		got := cell(key)
-		if !utf8.ValidString(got) || strings.ContainsFunc(got, func(r rune) bool { return !strconv.IsPrint(r) }) || len(got) > 4*maxCellBytes+2 {
-			t.Fatalf("%q is shown as %q", key, got)
-		}
-		if other, seen := shown[got]; seen && other != key {
-			t.Fatalf("%q and %q are both shown as %s", key, other, got)
-		}
-		shown[got] = key
-	}
-	if got := cell("/registry/pods/é"); got != "/registry/pods/é" {
-		t.Errorf("an ordinary key is shown as %s", got)
-	}
-}
 
 func TestAShellReadsWordsBack(t *testing.T) {
 	for _, word := range []string{"s1", "it's $HOME", "a\tb\x1b", "http://[::1]:1", "~", "é*"} {
