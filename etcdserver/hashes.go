@@ -40,7 +40,7 @@ func (h *Hashes) at(ctx context.Context, rev mvcc.Revision) (uint32, error) {
 	w := wire.Writer("keys")
 	_, _ = sum.Write(w)
 	everything := &pb.RangeRequest{Key: []byte{0}, RangeEnd: []byte{0}, Revision: int64(rev), Serializable: true}
-	err := (&KV{h.access}).RangeStream(asServer(ctx), everything, func(chunk *pb.RangeResponse) error {
+	err := (&KV{access: h.access}).RangeStream(asServer(ctx), everything, func(chunk *pb.RangeResponse) error {
 		for _, kv := range chunk.Kvs {
 			w = w[:0]
 			w.Bytes(kv.Key)

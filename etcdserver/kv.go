@@ -3,6 +3,7 @@ package etcdserver
 import (
 	"context"
 	"errors"
+	"time"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 
@@ -12,10 +13,14 @@ import (
 )
 
 // KV is etcd's KV service, for requests that have passed its checks.
-type KV struct{ access access }
+type KV struct {
+	access access
+	meters *meters
+}
 
 // Range reads keys.
 func (kv *KV) Range(ctx context.Context, req *pb.RangeRequest) (resp *pb.RangeResponse, err error) {
+	defer kv.meters.reads.since(time.Now())
 	defer kv.access.underWay.begin().end()
 	view, err := kv.access.view(ctx, req.Serializable)
 	if err != nil {
@@ -92,6 +97,7 @@ func (kv *KV) Txn(ctx context.Context, req *pb.TxnRequest) (resp *pb.TxnResponse
 		}
 		serializable = serializable && op.GetRequestRange().Serializable
 	}
+	defer kv.meters.reads.since(time.Now())
 	defer kv.access.underWay.begin().end()
 	view, err := kv.access.view(ctx, serializable)
 	if err != nil {
@@ -113,6 +119,7 @@ func (kv *KV) Txn(ctx context.Context, req *pb.TxnRequest) (resp *pb.TxnResponse
 
 // write has the leader decide a Txn, and builds the response here.
 func (kv *KV) write(ctx context.Context, req *pb.TxnRequest) (resp *pb.TxnResponse, err error) {
+	defer kv.meters.writes.since(time.Now())
 	defer kv.access.underWay.begin().end()
 	outcome, view, err := kv.access.write(ctx, req)
 	if err != nil {

@@ -101,7 +101,7 @@ func Start(ctx context.Context, c Config) (m *Member, err error) {
 		return nil, m.abandon(err)
 	}
 	m.access = access{core, m.stopping.Done()}
-	m.kv, m.leases, m.cluster = KV{m.access}, Leases{m.access}, Cluster{m.access, c.QuotaBytes}
+	m.kv, m.leases, m.cluster = KV{m.access, m.meters}, Leases{m.access}, Cluster{m.access, c.QuotaBytes}
 	m.membership, m.hashes = Membership{m.access, c.StrictReconfig}, Hashes{m.access}
 	m.auth = Auth{m.access, auth.NewPasswords(c.Auth, c.Logger)}
 	m.regions = Regions{m.access, m.identity.Lineage}

@@ -17,16 +17,19 @@ const (
 	latencyBuckets      = 16
 )
 
-// meters measures what a node's disks and network do. Any goroutine may use it.
+// meters measures what a node's disks, network and clients do. Any goroutine may use it.
 type meters struct {
 	walSyncs, engineWrites, engineFlushes stopwatch
-	walBytes                              atomic.Uint64
-	peers                                 *meteredNetwork
+	// These two time the member's KV service.
+	reads, writes stopwatch
+	walBytes      atomic.Uint64
+	peers         *meteredNetwork
 }
 
 func newMeters() *meters {
 	m := new(meters)
 	m.walSyncs.first, m.engineWrites.first, m.engineFlushes.first = firstDiskBound, firstDiskBound, firstDiskBound
+	m.reads.first, m.writes.first = firstRoundTripBound, firstRoundTripBound
 	return m
 }
 

@@ -3,8 +3,6 @@ package etcdserver
 import (
 	"context"
 	"encoding/json"
-	"errors"
-	"fmt"
 
 	"github.com/hmetcd/hmetcd/multiregion"
 	"github.com/hmetcd/hmetcd/raftimpl"
@@ -15,38 +13,6 @@ import (
 type Regions struct {
 	access  access
 	lineage uint64
-}
-
-// steering is a call on its way to the driver, as JSON.
-type steering struct {
-	Action         action
-	Key            []byte
-	Region, Target multiregion.RegionID
-	From, To       raftimpl.NodeID
-	Name           string
-	PeerURLs       []string
-}
-
-// action values are part of the peer protocol.
-type action string
-
-const (
-	listRegions action = "regions"
-	listNodes   action = "nodes"
-	splitRegion action = "split"
-	mergeRegion action = "merge"
-	moveRegion  action = "move"
-	addStore    action = "add-store"
-	removeStore action = "remove-store"
-)
-
-// steered is the driver's answer, as JSON.
-type steered struct {
-	Busy, Interrupted bool
-	Refusal           multiregion.Refusal
-	Regions           []multiregion.RegionInfo
-	Nodes             []multiregion.NodeInfo
-	Added             raftimpl.NodeID
 }
 
 // Cluster returns the cluster's ID.
@@ -65,6 +31,12 @@ func (r *Regions) List(ctx context.Context) ([]multiregion.RegionInfo, error) {
 func (r *Regions) Nodes(ctx context.Context) ([]multiregion.NodeInfo, error) {
 	answer, err := r.steer(ctx, steering{Action: listNodes})
 	return answer.Nodes, err
+}
+
+// Survey asks the leader.
+func (r *Regions) Survey(ctx context.Context) (Survey, error) {
+	answer, err := r.steer(ctx, steering{Action: survey})
+	return answer.Survey, err
 }
 
 // Split makes key the start of a new region.
@@ -104,7 +76,7 @@ func (r *Regions) steer(ctx context.Context, call steering) (answer steered, err
 			return true, err
 		}
 		answer, err = r.askLeader(ctx, call)
-		onlyLooks := call.Action == listRegions || call.Action == listNodes
+		onlyLooks := call.Action == listRegions || call.Action == listNodes || call.Action == survey
 		switch {
 		case ctx.Err() != nil:
 			return true, ctx.Err()
@@ -161,7 +133,7 @@ func (r *Regions) serve(ctx context.Context, request []byte) ([]byte, error) {
 
 func (r *Regions) askDriver(ctx context.Context, call steering) (steered, error) {
 	answers := make(chan steered, 1)
-	r.access.env.Loop.Post(func() { call.run(r.access.intake.Driver(), func(a steered) { answers <- a }) })
+	r.access.env.Loop.Post(func() { call.run(r.access.core, func(a steered) { answers <- a }) })
 	select {
 	case answer := <-answers:
 		return answer, nil
@@ -169,43 +141,5 @@ func (r *Regions) askDriver(ctx context.Context, call steering) (steered, error)
 		return steered{}, ctx.Err()
 	case <-r.access.stopped:
 		return steered{}, ErrStopped
-	}
-}
-
-// run is a step. The driver is nil on a member that does not run it.
-func (call steering) run(driver *multiregion.Driver, reply func(steered)) {
-	var answer steered
-	finished := func(err error) {
-		answer.Busy, answer.Interrupted = errors.Is(err, multiregion.ErrBusy), errors.Is(err, multiregion.ErrInterrupted)
-		answer.Refusal, _ = errors.AsType[multiregion.Refusal](err)
-		reply(answer)
-	}
-	if driver == nil {
-		finished(multiregion.ErrBusy)
-		return
-	}
-	var err error
-	switch call.Action {
-	case listRegions:
-		answer.Regions, err = driver.Regions()
-		finished(err)
-	case listNodes:
-		answer.Nodes, err = driver.Nodes()
-		finished(err)
-	case splitRegion:
-		driver.Split(call.Key, finished)
-	case mergeRegion:
-		driver.Merge(call.Region, call.Target, finished)
-	case moveRegion:
-		driver.Move(call.Region, call.From, call.To, finished)
-	case addStore:
-		driver.AddStore(call.Name, call.PeerURLs, func(id raftimpl.NodeID, err error) {
-			answer.Added = id
-			finished(err)
-		})
-	case removeStore:
-		driver.RemoveStore(call.From, finished)
-	default:
-		finished(multiregion.Refusal(fmt.Sprintf("the leader does not know the action %q: it runs an older version", call.Action)))
 	}
 }

@@ -52,6 +52,9 @@ type Stats struct {
 	Regions multiregion.Totals
 	Watches watch.Totals
 
+	// Reads and Writes are this member's calls of Range, Put, DeleteRange and Txn.
+	Reads, Writes Latencies
+
 	WALBytes                              uint64
 	WALSyncs, EngineWrites, EngineFlushes Latencies
 	// Peers has, under zero, the calls that this member answered.
@@ -64,6 +67,7 @@ func (m *Member) Stats(ctx context.Context) (*Stats, error) {
 		Watches:  m.access.watches.Totals(),
 		WALBytes: m.meters.walBytes.Load(), WALSyncs: m.meters.walSyncs.read(),
 		EngineWrites: m.meters.engineWrites.read(), EngineFlushes: m.meters.engineFlushes.read(),
+		Reads: m.meters.reads.read(), Writes: m.meters.writes.read(),
 		Peers: m.meters.peers.read(),
 	}
 	delete(s.Peers, m.env.Self)

@@ -121,14 +121,15 @@ func (c *census) isLive(node raftimpl.NodeID) bool { return c.byID[node] != nil 
 type standing struct {
 	*Descriptor
 	bytes, keys int64
-	leader      raftimpl.NodeID // zero unless a live one is at this epoch
+	// applied is how far the foremost replica has come.
+	applied raftimpl.Index
+	leader  raftimpl.NodeID // zero unless a live one is at this epoch
 	// steady says that every replica is live, durable and at this epoch, and that none is damaged.
 	steady bool
 }
 
 func (c *census) standingOf(d *Descriptor) standing {
 	s := standing{Descriptor: d, steady: true}
-	var newest raftimpl.Index
 	for _, replica := range d.Replicas() {
 		rp := c.report(d.ID, replica)
 		current := rp != nil && rp.Region.Epoch == d.Epoch && c.isLive(replica.Node)
@@ -136,8 +137,8 @@ func (c *census) standingOf(d *Descriptor) standing {
 		if current && rp.Leads {
 			s.leader = replica.Node
 		}
-		if rp != nil && rp.Region.Span.Equal(d.Span) && rp.Applied > newest {
-			newest, s.bytes, s.keys = rp.Applied, rp.Bytes, rp.Keys
+		if rp != nil && rp.Region.Span.Equal(d.Span) && rp.Applied > s.applied {
+			s.applied, s.bytes, s.keys = rp.Applied, rp.Bytes, rp.Keys
 		}
 	}
 	return s

@@ -111,7 +111,7 @@ func (m *merger) commit() {
 	d := m.driver
 	m.trace("the verdict is to commit a merge")
 	m.insist(m.target, commitMerge{m.id, m.source.ID, m.prepared}, func() {
-		d.tally().Merges++
+		d.record(eventMerge, m.source.ID, m.target.ID)
 		d.env.Logger.Info("merged two regions", "source", m.source.ID, "target", m.target.ID)
 		d.router.forget(m.source.ID)
 		if merged := d.ledger().latest(m.target); merged != nil {
@@ -130,7 +130,7 @@ func (m *merger) rollBack() {
 		m.insist(side, rollbackMerge{m.id, side.Epoch}, func() {
 			m.disengage(side.ID)
 			if side == m.source {
-				m.driver.tally().Rollbacks++
+				m.driver.record(eventRollback, m.source.ID, m.target.ID)
 				m.driver.env.Logger.Info("rolled back a merge", "source", m.source.ID, "target", m.target.ID)
 				m.answer(errRolledBack)
 			}

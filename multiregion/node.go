@@ -49,7 +49,7 @@ type Node struct {
 	reporter reporter
 	scrubber scrubber
 	wounds   wounds
-	driven   Operations
+	driven   history
 }
 
 // OpenNode starts the replicas in the store, before the loop runs. A node

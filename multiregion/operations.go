@@ -28,7 +28,7 @@ func (d *Driver) split(region *Descriptor, key []byte, finished func(error)) {
 			_, born := d.ledger().directory.At(key)
 			switch {
 			case res.verdict == done || born.ID == c.child:
-				d.tally().Splits++
+				d.record(eventSplit, region.ID, c.child)
 				d.env.Logger.Info("split a region", "region", region.ID, "new-region", c.child)
 				op.end(nil)
 			case res.verdict == indivisible:
@@ -86,7 +86,7 @@ func (op *operation) moveTo(region *Descriptor, wanted seats, then func()) {
 			d.env.Loop.Now().Sub(progressed) > movePatience:
 			op.end(ErrInterrupted)
 		case region.isExactlyOn(wanted):
-			d.tally().Moves++
+			d.record(eventMove, region.ID, 0)
 			d.env.Logger.Info("moved a region", "region", region.ID, "nodes", fmt.Sprint(wanted.all()))
 			then()
 		default:

@@ -54,6 +54,8 @@ type NodeInfo struct {
 	Store, Started, Draining, Alive bool
 	Replicas, Leaders               int
 	Bytes                           int64
+	// Lag is the entries that its replicas had yet to apply when it last reported.
+	Lag raftimpl.Index
 }
 
 // informed reports whether every node that is up has answered this driver.
@@ -92,6 +94,9 @@ func (d *Driver) Nodes() ([]NodeInfo, error) {
 			if s.isOn(n.ID) {
 				info.Replicas++
 				info.Bytes += s.bytes
+			}
+			if rp := n.reports[s.ID]; rp != nil && rp.Region != nil && rp.Applied < s.applied {
+				info.Lag += s.applied - rp.Applied
 			}
 			if s.leader == n.ID {
 				info.Leaders++

@@ -2,9 +2,6 @@ package multiregion
 
 import "github.com/hmetcd/hmetcd/mvcc"
 
-// Operations counts what the placement driver has seen through while it ran on this node.
-type Operations struct{ Splits, Merges, Rollbacks, Moves uint64 }
-
 // Totals is what a node holds and has done.
 type Totals struct {
 	Operations
@@ -15,7 +12,7 @@ type Totals struct {
 
 // Totals looks at every replica.
 func (n *Node) Totals() Totals {
-	t := Totals{Operations: n.driven}
+	t := Totals{Operations: n.driven.Operations}
 	for _, r := range n.replicas {
 		if r.state == nil || r.stopped {
 			continue
@@ -28,8 +25,6 @@ func (n *Node) Totals() Totals {
 	}
 	return t
 }
-
-func (d *Driver) tally() *Operations { return &d.router.node.driven }
 
 // Regions is the number of regions in the directory.
 func (l *Ledger) Regions() int {

@@ -39,8 +39,8 @@ type Config struct {
 	Auth auth.Config
 
 	// In these two, "*" allows all.
-	CORS, HostWhitelist                          []string
-	EnableGateway, EnablePprof, ExtensiveMetrics bool
+	CORS, HostWhitelist                                    []string
+	EnableGateway, EnableUI, EnablePprof, ExtensiveMetrics bool
 
 	StrictReconfig       bool
 	MaxLearners          int

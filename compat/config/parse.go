@@ -25,7 +25,11 @@ func load(flags *pflag.FlagSet, environ []string, host func() string) (*Config, 
 // Parse is Load for settings that are keyed by their flags' names.
 func Parse(texts map[string]string) (*Config, error) {
 	d := &draft{given: given{}}
+	kinds := d.memberSettings().kinds()
 	for name, text := range texts {
+		if _, known := kinds[name]; !known {
+			return nil, errorf("there is no setting %q; hmetcd --help lists them", name)
+		}
 		d.given[name] = entry{text: text}
 	}
 	return d.member(defaultHost)

@@ -50,20 +50,34 @@ type draft struct {
 	rotation            logging.Rotation
 }
 
-// memberSettings is the table. Settings are read in its order.
-func (d *draft) memberSettings() table {
-	return slices.Concat(
-		[]setting{
-			{"name", defaultName, "this member's `name`", text(&d.Name, nonEmpty)},
-			{"listen-peer-urls", defaultPeerURL, "`URLs` to accept other members on", several(&d.ListenPeerURLs, listenURLs)},
-		},
-		d.addressSettings(), d.nodeSettings(), d.clusterSettings(), d.limitSettings(), d.regionSettings(), d.connectionSettings(),
-		d.httpSettings(), d.authSettings(), d.clientTLSSettings(), d.peerTLSSettings(), d.logSettings(), d.foreignSettings(), d.olderSettings(),
-	)
+// section is settings that the help shows under one title.
+type section struct {
+	title    string
+	settings table
+}
+
+// sections are a member's settings, which are read in this order.
+func (d *draft) sections() []section {
+	return []section{
+		{"Addresses", d.addressSettings()}, {"Node", d.nodeSettings()}, {"Cluster", d.clusterSettings()},
+		{"Limits and compaction", d.limitSettings()}, {"Regions", d.regionSettings()}, {"Connections", d.connectionSettings()},
+		{"HTTP", d.httpSettings()}, {"Auth", d.authSettings()},
+		{"TLS with clients", d.clientTLSSettings()}, {"TLS between nodes", d.peerTLSSettings()}, {"Log", d.logSettings()},
+		{"etcd's others", slices.Concat(d.foreignSettings(), d.olderSettings())},
+	}
+}
+
+func (d *draft) memberSettings() (all table) {
+	for _, s := range d.sections() {
+		all = append(all, s.settings...)
+	}
+	return all
 }
 
 func (d *draft) addressSettings() []setting {
 	return []setting{
+		{"name", defaultName, "this member's `name`", text(&d.Name, nonEmpty)},
+		{"listen-peer-urls", defaultPeerURL, "`URLs` to accept other members on", several(&d.ListenPeerURLs, listenURLs)},
 		{"initial-advertise-peer-urls", defaultPeerURL, "`URLs` at which other members reach this one", several(&d.AdvertisePeerURLs, advertisedURLs)},
 		{"listen-client-urls", defaultClientURL, "`URLs` to accept clients on", several(&d.ListenClientURLs, listenURLs)},
 		{"advertise-client-urls", defaultClientURL, "`URLs` at which clients reach this member", several(&d.AdvertiseClientURLs, advertisedURLs)},
@@ -141,6 +155,7 @@ func (d *draft) connectionSettings() []setting {
 func (d *draft) httpSettings() []setting {
 	return []setting{
 		{"enable-grpc-gateway", "true", "serve the JSON gateway under /v3", boolean(&d.EnableGateway)},
+		{"enable-ui", "true", "serve the status page under /ui/", boolean(&d.EnableUI)},
 		{"enable-pprof", "false", "serve profiles under /debug/pprof", boolean(&d.EnablePprof)},
 		{"metrics", "basic", "`detail` of the metrics: basic, or extensive for histograms of gRPC calls", text(&d.ExtensiveMetrics, either("basic", "extensive"))},
 		{"cors", "*", "`origins` whose pages may call the HTTP API", several(&d.CORS, listOrAll)},

@@ -57,6 +57,7 @@ var effects = map[string]struct{ text, want string }{
 	"max-concurrent-streams":         {"21", "MaxConcurrentStreams=21"},
 
 	"enable-grpc-gateway": {"false", "EnableGateway=false"},
+	"enable-ui":           {"false", "EnableUI=false"},
 	"enable-pprof":        {"true", "EnablePprof=true"},
 	"metrics":             {"extensive", "ExtensiveMetrics=true"},
 	"cors":                {"http://a, http://b,", "CORS=[http://a http://b]"},

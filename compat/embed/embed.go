@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"net"
 	"time"
 
 	"github.com/hmetcd/hmetcd/compat/config"
@@ -34,9 +35,10 @@ type Server struct {
 
 // Start binds every address and only then opens the data directory, so that a
 // busy port leaves the directory untouched. The caller must go on to Run.
-func Start(ctx context.Context, c *config.Config, log *slog.Logger) (_ *Server, err error) {
+// It takes over the bound listeners whose addresses the settings name.
+func Start(ctx context.Context, c *config.Config, log *slog.Logger, bound ...net.Listener) (_ *Server, err error) {
 	s := &Server{config: c, log: log}
-	if s.ports, err = ports.Open(ctx, c, log); err != nil {
+	if s.ports, err = ports.Open(ctx, c, log, bound...); err != nil {
 		return nil, err
 	}
 	defer func() {

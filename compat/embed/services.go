@@ -17,6 +17,7 @@ import (
 	"github.com/hmetcd/hmetcd/compat/metrics"
 	"github.com/hmetcd/hmetcd/compat/ports"
 	"github.com/hmetcd/hmetcd/compat/rpc"
+	"github.com/hmetcd/hmetcd/compat/ui"
 	"github.com/hmetcd/hmetcd/compat/web"
 	"github.com/hmetcd/hmetcd/etcdserver"
 )
@@ -53,7 +54,7 @@ func startServices(m *etcdserver.Member, p *ports.Ports, c *config.Config, log *
 	coordination.Register(s.api, coordination.API{KV: kv, Lease: lease, Watch: watch})
 	meters.Expect(s.api.Services())
 
-	site := &web.Site{Config: c, Log: log, Member: m.Vitals(), API: s.gateway, Lines: s.api.Lines(), Budget: member.Budget, Metrics: meters}
+	site := &web.Site{Config: c, Log: log, Member: m.Vitals(), API: s.gateway, Lines: s.api.Lines(), Budget: member.Budget, Metrics: meters, Page: ui.Handler(m)}
 	s.clients, s.monitoring = site.Clients(), site.Monitoring()
 	s.accept(s.monitoring.Serve, p.Metrics...)
 	return s, nil

@@ -22,7 +22,7 @@ func (p *Ports) bind(ctx context.Context, c *config.Config, g group) error {
 		network, address := config.Address(u)
 		i := slices.IndexFunc(p.sockets, func(s *socket) bool { return s.address == address })
 		if anyPort := network == "tcp" && u.Port() == "0"; i < 0 || anyPort {
-			l, err := listen(ctx, network, address, c.SocketReusePort)
+			l, err := p.listen(ctx, network, address, c.SocketReusePort)
 			if err != nil {
 				remedy := "change"
 				if errors.Is(err, syscall.EADDRINUSE) {
@@ -41,7 +41,10 @@ func (p *Ports) bind(ctx context.Context, c *config.Config, g group) error {
 }
 
 // listen has nothing to do for SO_REUSEADDR, which Go always sets.
-func listen(ctx context.Context, network, address string, reusePort bool) (net.Listener, error) {
+func (p *Ports) listen(ctx context.Context, network, address string, reusePort bool) (net.Listener, error) {
+	if i := slices.IndexFunc(p.bound, func(l net.Listener) bool { return l.Addr().String() == address }); i >= 0 {
+		return p.bound[i], nil
+	}
 	var lc net.ListenConfig
 	if network == "unix" {
 		removeIfStale(ctx, address)

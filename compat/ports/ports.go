@@ -25,6 +25,7 @@ type Ports struct {
 	// GRPC and HTTP may share addresses. A store has only the peer side.
 	GRPC, HTTP, Metrics []net.Listener
 
+	bound   []net.Listener
 	sockets []*socket
 }
 
@@ -45,9 +46,9 @@ type group struct {
 	audience   audience
 }
 
-// Open binds all of a member's addresses or none.
-func Open(ctx context.Context, c *config.Config, log *slog.Logger) (*Ports, error) {
-	p := new(Ports)
+// Open binds all of a member's addresses or none, but for those of the bound listeners, which it takes over.
+func Open(ctx context.Context, c *config.Config, log *slog.Logger, bound ...net.Listener) (*Ports, error) {
+	p := &Ports{bound: bound}
 	clients := group{flag: "--listen-client-urls", urls: c.ListenClientURLs, grpc: &p.GRPC}
 	if len(c.ListenClientHTTPURLs) == 0 {
 		clients.http = &p.HTTP

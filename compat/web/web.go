@@ -17,6 +17,7 @@ import (
 	"github.com/hmetcd/hmetcd/compat"
 	"github.com/hmetcd/hmetcd/compat/config"
 	"github.com/hmetcd/hmetcd/compat/relay"
+	"github.com/hmetcd/hmetcd/compat/ui"
 	"github.com/hmetcd/hmetcd/etcdserver/budget"
 )
 
@@ -34,6 +35,8 @@ type Site struct {
 	Lines   *relay.Lines
 	Budget  *budget.Budget
 	Metrics Metrics
+	// Page serves all that is under ui.Prefix.
+	Page http.Handler
 }
 
 // Metrics serves /metrics, and counts the probes.
@@ -56,6 +59,9 @@ func (s *Site) clients() http.Handler {
 	mux := s.monitoring()
 	mux.Handle("/version", getOnly(serveVersion))
 	mux.Handle("/debug/vars", getOnly(expvar.Handler().ServeHTTP))
+	if s.Config.EnableUI {
+		mux.Handle(ui.Prefix, s.Page)
+	}
 	if s.Config.EnablePprof {
 		handleProfiles(mux)
 	}
