@@ -18,7 +18,7 @@ linters:
     nolintlint:
       require-explanation: true
       require-specific: true
-    # Imports point one way: cmd, compat, etcdserver, multiregion, mvcc, raftimpl.
+    # Imports point one way: cmd, the root package, compat, etcdserver, multiregion, mvcc, raftimpl.
     depguard:
       rules:
         product:
@@ -26,6 +26,10 @@ linters:
           deny:
             - { pkg: go.etcd.io/etcd/server, desc: the server is our own }
             - { pkg: go.etcd.io/raft, desc: Raft is our own }
+        compat:
+          files: ["**/compat/**", "**/etcdserver/**", "**/multiregion/**", "**/mvcc/**", "**/raftimpl/**"]
+          deny:
+            - { pkg: github.com/hmetcd/hmetcd$, desc: imports point down }
         etcdserver:
           files: ["**/etcdserver/**", "**/multiregion/**", "**/mvcc/**", "**/raftimpl/**"]
           deny:

@@ -2,6 +2,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -61,19 +62,36 @@ func newCommand() *cobra.Command {
 			}
 			return serve(c, func(ctx context.Context, log *slog.Logger) (node, error) { return embed.Start(ctx, c, log) })
 		},
-		Version:           version(),
-		SilenceErrors:     true,
-		SilenceUsage:      true,
-		CompletionOptions: cobra.CompletionOptions{DisableDefaultCmd: true},
+		Version:       version(),
+		SilenceErrors: true,
+		SilenceUsage:  true,
 	}
 	root.SetVersionTemplate("{{.Version}}")
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error { return usagef(cmd, "%v", err) })
-	root.Flags().SortFlags = false
+	root.SetUsageFunc(usage(root.UsageFunc()))
 	config.AddFlags(root.Flags())
 	// Cobra's own would take -v, which etcd ignores.
 	root.Flags().Bool("version", false, "print the versions and exit")
-	root.AddCommand(regionCommand(), storeCommand(), snapshotCommand(), benchCommand())
+	root.AddCommand(localCommand(), regionCommand(), storeCommand(), snapshotCommand(), benchCommand())
 	return root
+}
+
+// usage gives the server's many flags in groups, and leaves the subcommands' to cobra.
+func usage(standard func(*cobra.Command) error) func(*cobra.Command) error {
+	return func(cmd *cobra.Command) error {
+		if cmd.HasParent() {
+			return standard(cmd)
+		}
+		var commands [][]string
+		for _, sub := range cmd.Commands() {
+			if sub.IsAvailableCommand() {
+				commands = append(commands, []string{"", sub.Name(), sub.Short})
+			}
+		}
+		cmd.Printf("Usage:\n  hmetcd [flags]\n  hmetcd COMMAND [--help]\n  hmetcd --version\n\nCommands:\n%s%s", table(commands), config.Help())
+		cmd.Println("\nEach flag is also a variable, such as ETCD_DATA_DIR, and a key in --config-file. etcd's other flags are accepted or refused by name.")
+		return nil
+	}
 }
 
 // group is a command that is only the first word of others.
@@ -107,12 +125,16 @@ func arguments(names ...string) cobra.PositionalArgs {
 	}
 }
 
+// release is set by make dist. Other builds have what the go command stamps.
+var release string
+
 // version begins with etcd's line, which scripts look for.
 func version() string {
 	own := "(unknown)"
 	if info, ok := debug.ReadBuildInfo(); ok {
 		own = info.Main.Version
 	}
+	own = cmp.Or(release, own)
 	return fmt.Sprintf("etcd Version: %s\nhmetcd Version: %s\nGo Version: %s\nGo OS/Arch: %s/%s\n",
 		compat.EtcdVersion, own, runtime.Version(), runtime.GOOS, runtime.GOARCH)
 }

@@ -1,0 +1,70 @@
+package main
+
+import (
+	"fmt"
+	"os"
+	"runtime"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/hmetcd/hmetcd"
+	"github.com/hmetcd/hmetcd/compat/logging"
+	"github.com/hmetcd/hmetcd/compat/ui"
+)
+
+func localCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "local", Short: "Run a whole cluster on loopback, to try it out", Args: arguments()}
+	var o hmetcd.Options
+	flags := cmd.Flags()
+	flags.SortFlags = false
+	flags.IntVar(&o.Members, "members", 1, "`number` of members, up to 9")
+	flags.IntVar(&o.Port, "port", 2379, "the first of two `port`s for each member; 0 for free ones")
+	flags.StringVar(&o.Dir, "data-dir", "", "`path` at which to keep the data (default a directory that is removed at the end)")
+	settings := flags.StringArray("set", nil, "a further setting for every member, as `name=value`; may be repeated")
+	levelName := flags.String("log-level", "error", "lowest `level` logged: debug, info, warn or error")
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		level, err := logging.ParseLevel(*levelName)
+		if err != nil {
+			return usagef(cmd, "invalid --log-level %q: %v", *levelName, err)
+		}
+		if o.Members < 1 {
+			return usagef(cmd, "--members must be at least 1")
+		}
+		o.Logger, o.Settings = logging.New(os.Stderr, level), map[string]string{}
+		for _, setting := range *settings {
+			name, value, ok := strings.Cut(setting, "=")
+			if !ok {
+				return usagef(cmd, "invalid --set %q: write it as name=value", setting)
+			}
+			o.Settings[strings.TrimLeft(name, "-")] = value
+		}
+		return runLocal(o)
+	}
+	return cmd
+}
+
+func runLocal(o hmetcd.Options) error {
+	defer runtime.KeepAlive(ballast())
+	ctx := untilSignal()
+	limitMemory(o.Logger)
+	cluster, err := hmetcd.Start(ctx, o)
+	if err != nil {
+		if interrupted(ctx) {
+			return nil
+		}
+		return err
+	}
+	data := "Temporary. Give --data-dir to keep it."
+	if o.Dir != "" {
+		data = shellWord(o.Dir)
+	}
+	endpoints := strings.Join(cluster.Endpoints(), ",")
+	fmt.Print(table([][]string{{"Endpoints", endpoints}, {"Status page", cluster.Endpoints()[0] + ui.Prefix}, {"Data", data}}))
+	fmt.Printf("\nTry this, and stop the cluster with Ctrl-C:\n\n  etcdctl --endpoints %s put greeting hello\n", cluster.Endpoints()[0])
+	select {
+	case <-ctx.Done():
+	case <-cluster.Stopping():
+	}
+	return cluster.Close()
+}
