@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"runtime"
 	"slices"
 	"strings"
 	"time"
@@ -101,6 +102,8 @@ func runBench(ctx context.Context, to target, workloads []bench.Workload, s benc
 	if cluster.TLS, err = certs.ForCommand(to.as); err != nil {
 		return nil, err
 	}
+	// The less of the machine that the clients take, the more of it the figures are the servers'.
+	defer runtime.KeepAlive(ballast())
 	bars := progress{out: os.Stderr}
 	defer bars.stop()
 	s.Progress = bars.show
