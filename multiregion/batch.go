@@ -102,10 +102,15 @@ func (p piece) take(n *Node, writes []mvcc.Write, to Mark) (*piece, error) {
 		}
 		p.usage.Add(added)
 	}
+	p.garbage.note(writes, p.Through)
 	p.Mark = p.raised(to)
 	p.counter.Note(writes, p.Through)
 
 	if p.usage.Garbage == 0 || p.usage.Garbage > p.Compacted || n.healthOf(&p) == damaged {
+		return &p, nil
+	}
+	if usage, known := p.garbage.compact(p.usage, p.Compacted); known {
+		p.usage = usage
 		return &p, nil
 	}
 	usage, err := store.Measure(p.Extent, p.Compacted, p.Through)

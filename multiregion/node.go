@@ -71,14 +71,14 @@ func OpenNode(env Env, founders []raftimpl.NodeID, meet func([]Address)) (*Node,
 		return nil, err
 	}
 	for _, s := range states {
-		s.resetCounters(env.Store)
+		s.resetCaches(env.Store)
 		n.start(s.ID, s.serial, s).durable = s.applied.Index
 	}
 	if len(states) == 0 && n.tombstones[firstRegion] == 0 && slices.Contains(founders, env.Self) {
 		// This needs no record, since a restart would come to it again.
 		first := &piece{Extent: mvcc.Extent{Generation: mvcc.FirstGeneration}, Mark: firstMark}
 		s := &state{Descriptor: firstDescriptor(founders), serial: 1, applied: Origin, pieces: []*piece{first}}
-		s.resetCounters(env.Store)
+		s.resetCaches(env.Store)
 		n.start(s.ID, s.serial, s).durable = Origin.Index
 	}
 	// A log with no state gets a replica too, or the driver would never hear of it and collect it.

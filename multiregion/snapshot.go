@@ -207,7 +207,7 @@ func (s *snapshotSink) Commit() error {
 func (s *snapshotSink) Install() {
 	r, n := s.replica, s.replica.node
 	old := r.state
-	s.next.resetCounters(n.env.Store)
+	s.next.resetCaches(n.env.Store)
 	for _, other := range s.swallowed {
 		n.remove(other, never)
 		n.release(other, never)

@@ -139,7 +139,8 @@ func (n *Node) dividePieces(left, right *state) (err error) {
 	}
 	low, high := *whole, *whole
 	low.Span.End, high.Span.Start = key, key
-	low.counter, high.counter = store.NewCounter(whole.Generation, whole.Through), store.NewCounter(whole.Generation, whole.Through)
+	low.resetCaches(store)
+	high.resetCaches(store)
 	if low.usage, err = store.Measure(low.Extent, low.Compacted, low.Through); errors.Is(err, mvcc.ErrDamaged) {
 		n.wound(whole.Extent, err)
 		err = nil

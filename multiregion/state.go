@@ -31,8 +31,15 @@ type state struct {
 type piece struct {
 	mvcc.Extent
 	Mark
-	usage   mvcc.Usage
-	counter *mvcc.Counter // not stored
+	usage mvcc.Usage
+	// These two are caches, and are not stored.
+	counter *mvcc.Counter
+	garbage garbageList
+}
+
+// resetCaches is for a piece that is new, or whose span has changed.
+func (p *piece) resetCaches(store *mvcc.Store) {
+	p.counter, p.garbage = store.NewCounter(p.Generation, p.Through), garbageList{}
 }
 
 func (s *state) progress() host.Progress {
@@ -70,7 +77,8 @@ func (s *state) joinPieces(store *mvcc.Store) {
 			joined = append(joined, p)
 			continue
 		}
-		last.Span.End, last.counter = p.Span.End, store.NewCounter(p.Generation, p.Through)
+		last.Span.End = p.Span.End
+		last.resetCaches(store)
 		last.usage.Add(p.usage)
 		joined[len(joined)-1] = &last
 	}
@@ -108,7 +116,7 @@ func (s *state) encode(w *wire.Writer) {
 	}
 }
 
-// decodeState returns a state whose pieces have no counters yet.
+// decodeState returns a state whose pieces have no caches yet.
 func decodeState(data []byte) (*state, error) {
 	r := wire.NewReader(data)
 	s := &state{Descriptor: decodeDescriptor(r), serial: raftimpl.Serial(r.Uint()), applied: raftimpl.DecodePosition(r)}
@@ -123,9 +131,9 @@ func decodeState(data []byte) (*state, error) {
 	return s, r.Finish()
 }
 
-// resetCounters is for a state that is not shared yet.
-func (s *state) resetCounters(store *mvcc.Store) {
+// resetCaches is for a state that is not shared yet.
+func (s *state) resetCaches(store *mvcc.Store) {
 	for _, p := range s.pieces {
-		p.counter = store.NewCounter(p.Generation, p.Through)
+		p.resetCaches(store)
 	}
 }

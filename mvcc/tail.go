@@ -21,6 +21,8 @@ const (
 type Tail struct {
 	writes *btree.BTreeG[*Write]
 	memory int64
+	// last is where the last write went. A large change comes in key order.
+	last btree.PathHint
 }
 
 // NewTail returns an empty tail.
@@ -48,13 +50,13 @@ func DeletionMemory(key []byte) int64 { return int64(len(key)) + writeOverhead }
 
 // Add inserts a write, which must not change afterwards.
 func (t *Tail) Add(w *Write) {
-	t.writes.Set(w)
+	t.writes.SetHint(w, &t.last)
 	t.memory += w.Memory()
 }
 
 // Remove takes out a write that was added.
 func (t *Tail) Remove(w *Write) {
-	t.writes.Delete(w)
+	t.writes.DeleteHint(w, &t.last)
 	t.memory -= w.Memory()
 }
 

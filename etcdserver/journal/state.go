@@ -80,6 +80,7 @@ func (s *State) Apply(rec *Record) {
 	if len(rec.Writes) > 0 {
 		s.Revision++
 	}
+	_, revokes := rec.Effect.(Revoke)
 	for i := range rec.Writes {
 		w := &rec.Writes[i]
 		if w.Modified != s.Revision {
@@ -87,7 +88,9 @@ func (s *State) Apply(rec *Record) {
 		}
 		s.written += w.Size()
 		s.garbage += w.Garbage()
-		s.Leases.Note(w)
+		if !revokes {
+			s.Leases.Note(w)
+		}
 	}
 	if rec.Effect != nil {
 		rec.Effect.apply(s)

@@ -98,8 +98,16 @@ func (t *Table) Renew(id mvcc.LeaseID, ttl int64) {
 	t.leases.Set(Lease{ID: id, TTL: ttl, Keys: old.Keys, Revocation: old.Revocation, Stamp: t.lastStamp})
 }
 
-// Revoke removes a lease whose keys have been deleted.
-func (t *Table) Revoke(id mvcc.LeaseID) { t.leases.Delete(Lease{ID: id}) }
+// Revoke removes a lease and all its keys, much faster than a Note of each deletion would.
+func (t *Table) Revoke(id mvcc.LeaseID) {
+	t.leases.Delete(Lease{ID: id})
+	t.keys.DeleteAscend(Key{Lease: id}, func(k Key) btree.Action {
+		if k.Lease != id {
+			return btree.Stop
+		}
+		return btree.Delete
+	})
+}
 
 // Note moves a key that was written from its old lease to its new one.
 func (t *Table) Note(w *mvcc.Write) {

@@ -51,6 +51,34 @@ func (m tableModel) write(table *Table, name string, kv mvcc.KeyValue) {
 	clear(kv.Key)
 }
 
+func (m tableModel) revoke(table *Table, id mvcc.LeaseID) {
+	table.Revoke(id)
+	delete(m.ttls, id)
+	maps.DeleteFunc(m.keys, func(_ string, kv mvcc.KeyValue) bool { return kv.Lease == id })
+}
+
+// With this many keys the tree has three levels, which it shares with its clones.
+func TestRevokingALargeLeaseLeavesOthersAndClonesAlone(t *testing.T) {
+	for seed := range uint64(4) {
+		r := rand.New(rand.NewPCG(seed, 0))
+		ids := []mvcc.LeaseID{-2, -1, 1, 2}
+		table, m := NewTable(), tableModel{map[mvcc.LeaseID]int64{}, map[string]mvcc.KeyValue{}}
+		for _, id := range ids {
+			m.ttls[id] = 5
+			table.Renew(id, 5)
+			for n := range r.IntN(5000) {
+				m.write(table, fmt.Sprint(id, "/", n), mvcc.KeyValue{Version: 1, Lease: id})
+			}
+		}
+		for _, i := range r.Perm(len(ids)) {
+			old, oldModel := table.Clone(), tableModel{maps.Clone(m.ttls), maps.Clone(m.keys)}
+			m.revoke(table, ids[i])
+			m.check(t, table)
+			oldModel.check(t, old)
+		}
+	}
+}
+
 func TestTableFollowsGrantsWritesAndRevocations(t *testing.T) {
 	r := rand.New(rand.NewPCG(1, 0))
 	table, m := NewTable(), tableModel{map[mvcc.LeaseID]int64{}, map[string]mvcc.KeyValue{}}
@@ -69,11 +97,7 @@ func TestTableFollowsGrantsWritesAndRevocations(t *testing.T) {
 			}
 			stamps[l.Stamp] = true
 		case action == 2:
-			for _, k := range slices.Collect(table.Keys(id)) {
-				m.write(table, string(k.Key), mvcc.KeyValue{})
-			}
-			table.Revoke(id)
-			delete(m.ttls, id)
+			m.revoke(table, id)
 		case action < 5:
 			m.write(table, name, mvcc.KeyValue{})
 		case exists || id == 0:

@@ -8,6 +8,8 @@ import (
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/mvccpb"
 	"google.golang.org/protobuf/proto"
+
+	"github.com/hmetcd/hmetcd/mvcc"
 )
 
 var a, b, c, noEnd = []byte("a"), []byte("b"), []byte("c"), []byte{0}
@@ -258,6 +260,26 @@ func TestResponsesAreCutBetweenRevisions(t *testing.T) {
 			}
 		}
 	})
+}
+
+func TestABacklogSharesAResponse(t *testing.T) {
+	for revisions, responses := range map[int]int{backlogRevisions - 1: backlogRevisions - 1, backlogRevisions: 1} {
+		scripted(t, func(m *member) {
+			c := m.connect(Options{})
+			c.create(&create{Key: []byte("a")})
+			c.read()
+			var changes []mvcc.Change
+			for range revisions {
+				changes = append(changes, m.record("a=1"))
+			}
+			m.hub.Publish(changes)
+			got := c.read()
+			expectRevisions(t, got, 2, m.revision())
+			if header := got[len(got)-1].Header.Revision; len(got) != responses || header != int64(m.revision()) {
+				t.Errorf("%d revisions came in %d responses, the last at %d", revisions, len(got), header)
+			}
+		})
+	}
 }
 
 func TestCancelFollowsEarlierEvents(t *testing.T) {

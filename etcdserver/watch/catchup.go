@@ -15,6 +15,9 @@ const (
 	retryPause = 100 * time.Millisecond
 	// previousOverhead is what a previous version takes beside its key and value.
 	previousOverhead = 160
+	// As in etcd, a watcher that keeps up gets a response for each revision. Once
+	// so many of its revisions wait in a row, they share one.
+	backlogRevisions = 8
 )
 
 // drain sends what is queued. Every watcher that still has a subscription
@@ -29,17 +32,36 @@ func (s *stream) drain() mvcc.Revision {
 
 // deliver does not wait for memory with events in its hands. The Store has them too.
 func (s *stream) deliver(deliveries []delivery) {
-	for i, d := range deliveries {
-		deliveries[i] = delivery{}
+	for len(deliveries) > 0 {
+		d, n := joinBacklog(deliveries)
+		last := deliveries[n-1].revision
+		clear(deliveries[:n])
+		deliveries = deliveries[n:]
 		switch w := d.sub.watcher; {
 		case w.sub != d.sub:
 		case d.events == nil || !s.claim.Reserve(d.bytes):
 			s.fallBehind(w, d.revision)
 		default:
-			s.sendEvents(w, d.revision, d.events)
+			s.sendEvents(w, last, d.events)
 			s.claim.Release()
 		}
 	}
+}
+
+// joinBacklog returns the first n deliveries as one, which has the revision of the first.
+func joinBacklog(deliveries []delivery) (joined delivery, n int) {
+	joined = deliveries[0]
+	for n < len(deliveries) && deliveries[n].sub == joined.sub && deliveries[n].events != nil {
+		n++
+	}
+	if n < backlogRevisions {
+		return joined, 1
+	}
+	joined.events, joined.bytes = make([]*event, 0, n), 0
+	for _, d := range deliveries[:n] {
+		joined.events, joined.bytes = append(joined.events, d.events...), joined.bytes+d.bytes
+	}
+	return joined, n
 }
 
 // catchUpNext reads one batch for the watcher whose turn it is.
