@@ -13,7 +13,7 @@ LONG_TESTS := ^Test(Chaos|ThreeMembers|StoresShareTheRegions|AClusterGrowsAndRep
 include $(wildcard mk/*.mk)
 
 .DEFAULT_GOAL := build
-.PHONY: build test test-unit test-integration test-long lint proto differential bench bench-regions soak
+.PHONY: build test test-unit test-integration test-long lint proto differential bench bench-regions bench-scale soak
 
 build:
 	CGO_ENABLED=0 go build -o bin/hmetcd ./cmd/hmetcd
@@ -55,6 +55,9 @@ bench:
 
 bench-regions:
 	go -C integration run ./bench regions $(BENCH_FLAGS)
+
+bench-scale:
+	go -C integration run ./bench scale $(BENCH_FLAGS)
 
 soak:
 	GOGC=800 HMETCD_SEEDS=$${HMETCD_SEEDS:-10000} go test -count=1 -timeout=0 ./raftimpl/... ./etcdserver/...

@@ -12,19 +12,30 @@ import (
 	"github.com/hmetcd/hmetcd/integration/harness"
 )
 
-// collection matches the line that gctrace prints, for the live heap and the stacks in MiB.
-var collection = regexp.MustCompile(`^gc \d+ @.*->(\d+) MB, \d+ MB goal, (\d+) MB stacks`)
+// collection matches the line that gctrace prints, for the heap at its fullest, the live heap and the stacks in MiB.
+var collection = regexp.MustCompile(`^gc \d+ @.*->(\d+)->(\d+) MB, \d+ MB goal, (\d+) MB stacks`)
 
 // liveSizes returns what each of a member's collections found in use, in MiB.
 func liveSizes(m *harness.Member) (sizes []int) {
 	for _, line := range m.LogLines() {
 		if found := collection.FindStringSubmatch(line); found != nil {
-			heap, _ := strconv.Atoi(found[1]) // The pattern takes only digits.
-			stacks, _ := strconv.Atoi(found[2])
+			heap, _ := strconv.Atoi(found[2]) // The pattern takes only digits.
+			stacks, _ := strconv.Atoi(found[3])
 			sizes = append(sizes, heap+stacks)
 		}
 	}
 	return sizes
+}
+
+// largestHeap is the most, in MiB, that any of a member's collections met.
+func largestHeap(m *harness.Member) (largest int) {
+	for _, line := range m.LogLines() {
+		if found := collection.FindStringSubmatch(line); found != nil {
+			heap, _ := strconv.Atoi(found[1]) // The pattern takes only digits.
+			largest = max(largest, heap)
+		}
+	}
+	return largest
 }
 
 // measureIdle compares two clusters with the same keys. Resident memory mostly shows how much

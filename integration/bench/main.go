@@ -1,6 +1,6 @@
 // Command bench measures etcd and HMETCD in turn, in one run, with their default settings.
-// "bench regions" measures what thousands of regions cost HMETCD, and "bench failover" what the
-// loss of a leader costs the clients of each.
+// "bench regions" measures what thousands of regions cost HMETCD, "bench scale" what millions of keys
+// do, and "bench failover" what the loss of a leader costs the clients of each.
 package main
 
 import (
@@ -18,6 +18,9 @@ func main() {
 	case "regions":
 		s := parseRegionFlags()
 		work = func(t harness.T) { measureRegions(t, s) }
+	case "scale":
+		s := parseScaleFlags()
+		work = func(t harness.T) { measureScale(t, s) }
 	case "failover":
 		rounds := parseFailoverFlags()
 		work = func(t harness.T) { measureFailover(t, rounds) }
