@@ -1,10 +1,8 @@
 package journal
 
 import (
-	"encoding/binary"
 	"errors"
 	"fmt"
-	"hash/crc32"
 	"io/fs"
 
 	"github.com/hmetcd/hmetcd/mvcc"
@@ -17,8 +15,6 @@ import (
 // format version covers it.
 const checkpointName = "checkpoint"
 
-var castagnoli = crc32.MakeTable(crc32.Castagnoli)
-
 // writeCheckpoint replaces the checkpoint, atomically and durably.
 func writeCheckpoint(dir disk.Dir, index mvcc.Generation, chunks [][]byte) error {
 	var w wire.Writer
@@ -26,7 +22,7 @@ func writeCheckpoint(dir disk.Dir, index mvcc.Generation, chunks [][]byte) error
 	for _, chunk := range chunks {
 		w.Bytes(chunk)
 	}
-	return disk.Replace(dir, checkpointName, binary.BigEndian.AppendUint32(w, crc32.Checksum(w, castagnoli)))
+	return disk.Replace(dir, checkpointName, w.WithChecksum())
 }
 
 // readCheckpoint returns generation zero if there is none.
@@ -42,11 +38,10 @@ func readCheckpoint(dir disk.Dir) (img image, index mvcc.Generation, err error) 
 	if err != nil {
 		return img, 0, err
 	}
-	end := len(data) - crc32.Size
-	if end < 0 || crc32.Checksum(data[:end], castagnoli) != binary.BigEndian.Uint32(data[end:]) {
+	r, intact := wire.NewCheckedReader(data)
+	if !intact {
 		return img, 0, fmt.Errorf("%s has a wrong checksum: %w", dir.Path(checkpointName), mvcc.ErrDamaged)
 	}
-	r := wire.NewReader(data[:end])
 	img, index = newImage(nil), mvcc.Generation(r.Uint())
 	for r.More() && err == nil {
 		err = img.decode(r.Bytes())

@@ -1,10 +1,8 @@
 package engine
 
 import (
-	"encoding/binary"
 	"errors"
 	"fmt"
-	"hash/crc32"
 	"io/fs"
 	"maps"
 	"path/filepath"
@@ -34,7 +32,7 @@ func (r roster) save(dir disk.Dir) error {
 		w.Uint(id)
 		w.Uint(uint64(r[id]))
 	}
-	return disk.Replace(dir, rosterName, binary.BigEndian.AppendUint32(w, crc32.Checksum(w, castagnoli)))
+	return disk.Replace(dir, rosterName, w.WithChecksum())
 }
 
 func loadRoster(dir disk.Dir) (roster, error) {
@@ -57,11 +55,11 @@ func readRoster(dir disk.Dir) (roster, error) {
 	if err != nil {
 		return nil, err
 	}
-	end := len(data) - crc32.Size
-	if end < 0 || crc32.Checksum(data[:end], castagnoli) != binary.BigEndian.Uint32(data[end:]) {
+	r, intact := wire.NewCheckedReader(data)
+	if !intact {
 		return nil, fmt.Errorf("%s fails its checksum: %w", rosterName, ErrDamaged)
 	}
-	r, tables := wire.NewReader(data[:end]), roster{}
+	tables := roster{}
 	for range r.Count() {
 		id := r.Uint()
 		tables[id] = uint32(r.Uint())
