@@ -2,6 +2,9 @@
 //
 // This package and compat/regionpb are the module's API. The other packages are
 // the server's own parts, and change from release to release.
+//
+// Importing it adds /debug/pprof/ and /debug/vars to http.DefaultServeMux, as
+// net/http/pprof and expvar do. A program that serves HTTP should use a mux of its own.
 package hmetcd
 
 import (
@@ -50,7 +53,8 @@ type Cluster struct {
 	close    func() error
 }
 
-// Start returns once every member serves. ctx bounds only that wait: the cluster runs until Close.
+// Start returns once every member serves, but for any that was removed. ctx bounds
+// only that wait: the cluster runs until Close.
 func Start(ctx context.Context, o Options) (*Cluster, error) {
 	c := new(Cluster)
 	c.running, c.stop = context.WithCancel(context.WithoutCancel(ctx))
@@ -104,6 +108,9 @@ func (c *Cluster) start(ctx context.Context, o Options) (err error) {
 func (p plan) run(ctx context.Context, log *slog.Logger, ready func()) error {
 	defer closeAll(p.listeners)
 	log = log.With("member", p.config.Name)
+	for _, n := range p.config.Notices {
+		log.Warn(n.Message, "setting", n.Setting, "reason", n.Reason)
+	}
 	for bound := p.listeners; ; bound = nil {
 		server, err := embed.Start(ctx, p.config, log, bound...)
 		if err == nil {
@@ -112,6 +119,9 @@ func (p plan) run(ctx context.Context, log *slog.Logger, ready func()) error {
 		switch {
 		case errors.Is(err, embed.ErrStartAgain):
 			closeAll(bound)
+		case err == nil && ctx.Err() == nil:
+			ready() // It has been removed from the cluster, and Start must not wait for it.
+			return nil
 		case err == nil || errors.Is(err, context.Canceled):
 			return nil
 		default:

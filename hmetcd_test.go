@@ -6,8 +6,10 @@ import (
 	"net"
 	"net/http"
 	"os"
+	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
@@ -80,6 +82,46 @@ func TestADirectoryKeepsItsKeysAndItsShape(t *testing.T) {
 	}
 }
 
+func TestAStartDoesNotWaitForARemovedMember(t *testing.T) {
+	o := Options{Members: 3, Dir: t.TempDir(), Port: freePorts(t, 6), Settings: map[string]string{"strict-reconfig-check": "false"}}
+	ctx, cancel := context.WithTimeout(t.Context(), 90*time.Second)
+	defer cancel()
+	c, err := Start(ctx, o)
+	must(t, err)
+	last, err := c.Client().Status(ctx, c.Endpoints()[2])
+	must(t, err)
+	first, err := clientv3.NewFromURL(c.Endpoints()[0])
+	must(t, err)
+	_, err = first.MemberRemove(ctx, last.Header.MemberId)
+	_ = first.Close() // It reports only that it has ended.
+	must(t, errors.Join(err, c.Close()))
+
+	c, err = Start(ctx, o)
+	must(t, err)
+	members, err := c.Client().MemberList(ctx)
+	must(t, errors.Join(err, c.Close()))
+	if len(members.Members) != 2 {
+		t.Errorf("the members are %v", members.Members)
+	}
+}
+
+// freePorts returns the first of n, below those that the system and the integration tests hand out.
+func freePorts(t *testing.T, n int) int {
+	for first := 7000; first < 9000; first += n {
+		var bound []net.Listener
+		for port := range n {
+			if l, err := net.Listen("tcp", "127.0.0.1:"+strconv.Itoa(first+port)); err == nil {
+				bound = append(bound, l)
+			}
+		}
+		if closeAll(bound); len(bound) == n {
+			return first
+		}
+	}
+	t.Fatal("found no free ports")
+	return 0
+}
+
 func TestARefusalNamesItsCauseAndLeavesNothing(t *testing.T) {
 	dir := t.TempDir()
 	leavesNothing(t)
@@ -94,6 +136,8 @@ func TestARefusalNamesItsCauseAndLeavesNothing(t *testing.T) {
 		`no setting "max-txn-op"`: {Settings: map[string]string{"max-txn-op": "1"}},
 		"invalid --max-txn-ops":   {Settings: map[string]string{"max-txn-ops": "many"}},
 		`"data-dir" is not for`:   {Settings: map[string]string{"data-dir": dir}},
+		`-urls" is not for`:       {Settings: map[string]string{"listen-metrics-urls": "http://127.0.0.1:0"}},
+		`-cluster" is not for`:    {Settings: map[string]string{"force-new-cluster": "true"}},
 	} {
 		if _, err := Start(t.Context(), o); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%+v gave %v, want %q", o, err, want)

@@ -77,9 +77,12 @@ func (o Options) plan(dir string) (plans []plan, err error) {
 	return plans, o.keepShape(dir)
 }
 
+// reserved are the other settings that would change a member's directories, cluster or log.
+var reserved = []string{"wal-dir", "config-file", "initial-cluster-state", "force-new-cluster", "debug"}
+
 func (o Options) configure(own map[string]string) (*config.Config, error) {
 	for name := range o.Settings {
-		if _, taken := own[name]; taken || name == "wal-dir" || name == "config-file" || strings.Contains(name, "log") {
+		if _, taken := own[name]; taken || slices.Contains(reserved, name) || strings.HasPrefix(name, "listen-") || strings.Contains(name, "log") {
 			return nil, fmt.Errorf("the setting %q is not for a cluster in one process, which sets its members' names, directories, addresses and log", name)
 		}
 	}

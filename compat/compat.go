@@ -1,6 +1,6 @@
-// Package compat and those under it hold what exists because etcd has it: its
-// gRPC services, request checks, error values, flags and log format. They
-// decide nothing about the data; that is package etcdserver's job.
+// Package compat and those under it hold what faces users, most of it because
+// etcd has it: gRPC services, request checks, error values, flags and the log's
+// format. They decide nothing about the data; that is package etcdserver's job.
 package compat
 
 const (

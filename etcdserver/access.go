@@ -141,3 +141,27 @@ func (a access) persist(ctx context.Context, attempt func() (final bool, err err
 		}
 	}
 }
+
+// visit runs a step and waits for it. If it fails, the step may still run.
+func (a access) visit(ctx context.Context, step func()) error {
+	done := make(chan struct{})
+	a.env.Loop.Post(func() {
+		step()
+		close(done)
+	})
+	select {
+	case <-done:
+		return nil
+	case <-time.After(requestTimeout(a.env)):
+		return ErrTimeout
+	case <-ctx.Done():
+		return ctx.Err()
+	case <-a.stopped:
+		return ErrStopped
+	}
+}
+
+// await polls until a condition holds or the request's time is up.
+func (a access) await(ctx context.Context, holds func() bool) error {
+	return a.persist(ctx, func() (bool, error) { return holds(), nil })
+}

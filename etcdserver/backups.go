@@ -3,7 +3,6 @@ package etcdserver
 import (
 	"context"
 	"errors"
-	"fmt"
 	"sync"
 
 	"github.com/hmetcd/hmetcd/etcdserver/backup"
@@ -35,7 +34,7 @@ type Backups struct {
 }
 
 func newBackups(a access, scratch string, s *Space) Backups {
-	return Backups{a, scratch, s.Spare, make(chan struct{}, 1)}
+	return Backups{a, scratch, s.spare, make(chan struct{}, 1)}
 }
 
 // Save gives use a cut of the latest view, which needs no quorum and lasts
@@ -175,21 +174,6 @@ func (c *cut) fill(anywhere mvcc.Reader, events []mvcc.KeyValue) (n int, err err
 	}
 	asking.Wait()
 	return n, errors.Join(errs...)
-}
-
-func fillEvent(keys mvcc.Reader, event *mvcc.KeyValue) error {
-	if event.Deleted() {
-		return nil
-	}
-	kv, found, err := keys.Get(event.Key, event.Modified)
-	if err != nil {
-		return err
-	}
-	if !found || kv.Modified != event.Modified {
-		return fmt.Errorf("the store lacks a version that revision %d wrote", event.Modified)
-	}
-	*event = kv
-	return nil
 }
 
 func (c *cut) read(ctx context.Context, read func(mvcc.Snapshot) error) error {

@@ -6,7 +6,6 @@ import (
 	"syscall"
 
 	"github.com/hmetcd/hmetcd/mvcc/engine"
-	"github.com/hmetcd/hmetcd/raftimpl/disk"
 )
 
 var diskAdvice = map[syscall.Errno]string{
@@ -26,12 +25,4 @@ func withDiskAdvice(err error) error {
 		return fmt.Errorf("%w; %s, then restart", err, advice)
 	}
 	return err
-}
-
-func (c Config) openDir(path string) (disk.Dir, error) {
-	dir, err := disk.OpenDir(path)
-	if err != nil || c.wrapDisk == nil {
-		return dir, err
-	}
-	return c.wrapDisk(dir), nil
 }

@@ -88,17 +88,12 @@ func withValues(meter mvcc.Meter, keys mvcc.Reader, events []mvcc.KeyValue, thro
 			return events[:i], event.Modified - 1, nil
 		}
 		if !event.Deleted() {
-			kv, found, err := keys.Get(event.Key, event.Modified)
-			if err != nil {
+			if err := fillEvent(keys, &events[i]); err != nil {
 				return nil, 0, err
 			}
-			if !found || kv.Modified != event.Modified {
-				return nil, 0, fmt.Errorf("the store lacks a version that revision %d wrote", event.Modified)
-			}
-			if err := meter.Use(kv.Size(), int64(len(kv.Value))); err != nil {
+			if err := meter.Use(events[i].Size(), int64(len(events[i].Value))); err != nil {
 				return nil, 0, err
 			}
-			events[i] = kv
 		}
 		size += events[i].Size()
 	}
@@ -108,4 +103,19 @@ func withValues(meter mvcc.Meter, keys mvcc.Reader, events []mvcc.KeyValue, thro
 func (s eventStore) Previous(ctx context.Context, key []byte, rev mvcc.Revision) (mvcc.KeyValue, bool, error) {
 	view := s.journal.View()
 	return s.regions.Reader(ctx, view.Ledger, view.Revision).Get(key, rev-1)
+}
+
+func fillEvent(keys mvcc.Reader, event *mvcc.KeyValue) error {
+	if event.Deleted() {
+		return nil
+	}
+	kv, found, err := keys.Get(event.Key, event.Modified)
+	if err != nil {
+		return err
+	}
+	if !found || kv.Modified != event.Modified {
+		return fmt.Errorf("the store lacks a version that revision %d wrote", event.Modified)
+	}
+	*event = kv
+	return nil
 }

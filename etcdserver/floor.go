@@ -80,11 +80,6 @@ func (a access) serveOutlast(ctx context.Context, request []byte) ([]byte, error
 	return nil, nil
 }
 
-// await polls until a condition holds or the request's time is up.
-func (a access) await(ctx context.Context, holds func() bool) error {
-	return a.persist(ctx, func() (bool, error) { return holds(), nil })
-}
-
 // requestCount counts the requests that may yet read keys. New ones join one
 // half, so the other empties even under load.
 type requestCount struct {

@@ -150,9 +150,7 @@ func (kv *KV) Compact(ctx context.Context, req *pb.CompactionRequest) (*pb.Compa
 	outcome, _, err := kv.access.write(ctx, req)
 	// As in etcd, only the client's deadline ends the wait.
 	for waiting := err == nil && req.Physical; waiting; waiting = errors.Is(err, ErrTimeout) && ctx.Err() == nil {
-		err = kv.access.persist(ctx, func() (bool, error) {
-			return kv.access.journal.View().Ledger.HasCompacted(mvcc.Revision(req.Revision)), nil
-		})
+		err = kv.access.await(ctx, func() bool { return kv.access.journal.View().Ledger.HasCompacted(mvcc.Revision(req.Revision)) })
 	}
 	if err != nil {
 		return nil, err

@@ -124,17 +124,13 @@ func (m *Membership) check(ctx context.Context, allowed func(quorum) error) erro
 	if !m.strict {
 		return nil
 	}
-	a, verdict := m.access, make(chan error, 1)
-	a.env.Loop.Post(func() {
+	a := m.access
+	var refusal error
+	if err := a.visit(ctx, func() {
 		connected := func(id raftimpl.NodeID) bool { return a.env.Host.AliveFor(id, healthyFor) }
-		verdict <- allowed(quorum{&a.journal.View().Summary, a.env.Host.Alive, connected})
-	})
-	select {
-	case err := <-verdict:
+		refusal = allowed(quorum{&a.journal.View().Summary, a.env.Host.Alive, connected})
+	}); err != nil {
 		return err
-	case <-ctx.Done():
-		return ctx.Err()
-	case <-a.stopped:
-		return ErrStopped
 	}
+	return refusal
 }

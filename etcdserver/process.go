@@ -204,3 +204,20 @@ func (p *process) release() (err error) {
 	}
 	return errors.Join(err, p.dir.Close())
 }
+
+// abandon closes a node that could not start.
+func (p *process) abandon(cause error) error {
+	p.fail(cause)
+	if err := p.Close(); errors.Is(cause, ErrDamaged) {
+		return errors.Join(cause, err)
+	}
+	return cause
+}
+
+func (c Config) openDir(path string) (disk.Dir, error) {
+	dir, err := disk.OpenDir(path)
+	if err != nil || c.wrapDisk == nil {
+		return dir, err
+	}
+	return c.wrapDisk(dir), nil
+}

@@ -95,12 +95,3 @@ func peersOf(members []journal.Member) (peers []datadir.Peer) {
 	}
 	return peers
 }
-
-// abandon closes a node that could not start.
-func (p *process) abandon(cause error) error {
-	p.fail(cause)
-	if err := p.Close(); errors.Is(cause, ErrDamaged) {
-		return errors.Join(cause, err)
-	}
-	return cause
-}

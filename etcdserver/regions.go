@@ -116,7 +116,8 @@ func (r *Regions) askLeader(ctx context.Context, call steering) (answer steered,
 	if err != nil {
 		return answer, err
 	}
-	return answer, json.Unmarshal(reply, &answer)
+	err = json.Unmarshal(reply, &answer)
+	return answer, err
 }
 
 func (r *Regions) serve(ctx context.Context, request []byte) ([]byte, error) {

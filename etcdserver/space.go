@@ -75,8 +75,8 @@ func (s *Space) Limit() int64 {
 	return s.disk.access.journal.View().Size() + max(s.steward.Headroom(), 0)/2
 }
 
-// Spare is the bytes that temporary files in the data directory can take without raising NOSPACE.
-func (s *Space) Spare() int64 { return max(s.steward.Headroom(), 0) }
+// spare is the bytes that temporary files in the data directory can take without raising NOSPACE.
+func (s *Space) spare() int64 { return max(s.steward.Headroom(), 0) }
 
 // memberDisk is a member's space.Node.
 type memberDisk struct {

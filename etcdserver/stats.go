@@ -2,7 +2,6 @@ package etcdserver
 
 import (
 	"context"
-	"time"
 
 	"github.com/hmetcd/hmetcd/etcdserver/journal"
 	"github.com/hmetcd/hmetcd/etcdserver/watch"
@@ -80,23 +79,4 @@ func (m *Member) Stats(ctx context.Context) (*Stats, error) {
 		return nil, err
 	}
 	return s, nil
-}
-
-// visit runs a step and waits for it. If it fails, the step may still run.
-func (a access) visit(ctx context.Context, step func()) error {
-	done := make(chan struct{})
-	a.env.Loop.Post(func() {
-		step()
-		close(done)
-	})
-	select {
-	case <-done:
-		return nil
-	case <-time.After(requestTimeout(a.env)):
-		return ErrTimeout
-	case <-ctx.Done():
-		return ctx.Err()
-	case <-a.stopped:
-		return ErrStopped
-	}
 }

@@ -54,12 +54,12 @@ func byLoad(a, b *nodeRecord) int {
 
 func (p *planner) balanceBytes() {
 	nodes := slices.DeleteFunc(slices.Clone(p.census.nodes), func(n *nodeRecord) bool { return !n.takesVoters() })
-	for p.placement.Replicas > 0 && p.room[StateMoving] > 0 {
+	for p.placement.Replicas > 0 && p.room[stateMoving] > 0 {
 		slices.SortStableFunc(nodes, byLoad)
 		if !p.moveOne(nodes) {
 			return
 		}
-		p.room[StateMoving]--
+		p.room[stateMoving]--
 	}
 }
 

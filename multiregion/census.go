@@ -1,6 +1,7 @@
 package multiregion
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -174,7 +175,7 @@ func (c *census) orderCleanUp(l *Ledger) {
 				orders = append(orders, o)
 			}
 		}
-		slices.SortFunc(orders, func(a, b order) int { return int(a.region) - int(b.region) })
+		slices.SortFunc(orders, func(a, b order) int { return cmp.Compare(a.region, b.region) })
 		for _, o := range orders {
 			n.order(o)
 		}

@@ -58,12 +58,12 @@ func decodeCommand(data []byte) (c command, err error) {
 	return c, nil
 }
 
-// verdict is how a command ended. The values are part of the peer protocol.
-type verdict byte
+// fate is how a command ended. The values are part of the peer protocol.
+type fate byte
 
 const (
 	// done says that the command took effect, now or before.
-	done verdict = iota
+	done fate = iota
 	// refused says that it did not fit the region's epoch or state.
 	refused
 	// notLeader says that the node cannot decide. The command may yet take effect.
@@ -76,22 +76,22 @@ const (
 
 // result answers a command.
 type result struct {
-	verdict verdict
-	leader  raftimpl.NodeID   // the sender's best guess
-	at      raftimpl.Position // of the command's entry
+	fate   fate
+	leader raftimpl.NodeID   // the sender's best guess
+	at     raftimpl.Position // of the command's entry
 	// regions are the region as its leader has it afterwards, and the one that a split made.
 	regions []*Descriptor
 }
 
 func (res result) encode(w *wire.Writer) {
-	w.Byte(byte(res.verdict))
+	w.Byte(byte(res.fate))
 	w.Uint(uint64(res.leader))
 	res.at.Encode(w)
 	encodeList(w, res.regions, (*Descriptor).encode)
 }
 
 func decodeResult(r *wire.Reader) result {
-	return result{verdict(r.Byte()), raftimpl.NodeID(r.Uint()), raftimpl.DecodePosition(r), decodeList(r, decodeDescriptor)}
+	return result{fate(r.Byte()), raftimpl.NodeID(r.Uint()), raftimpl.DecodePosition(r), decodeList(r, decodeDescriptor)}
 }
 
 // caller is who waits for a result.
@@ -110,9 +110,9 @@ func (n *Node) handleCommand(from raftimpl.NodeID, payload []byte) {
 	if replica := n.replicas[region]; replica != nil && replica.leads() {
 		replica.propose(who, data)
 	} else if replica != nil {
-		n.answer(who, result{verdict: notLeader, leader: replica.group.Status().Leader})
+		n.answer(who, result{fate: notLeader, leader: replica.group.Status().Leader})
 	} else {
-		n.answer(who, result{verdict: notLeader})
+		n.answer(who, result{fate: notLeader})
 	}
 }
 

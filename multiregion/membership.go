@@ -40,13 +40,13 @@ func (c changeReplicas) propose(r *replica, who caller) {
 	}
 	switch {
 	case c.epoch != s.Epoch:
-		r.reply(who, result{verdict: refused})
+		r.reply(who, result{fate: refused})
 	case !r.isDurable() || !promotedReady || 2*ready <= len(c.members.Voters):
 		r.group.Wake()
-		r.reply(who, result{verdict: unanswered})
+		r.reply(who, result{fate: unanswered})
 	case !slices.Contains(c.members.Voters, self):
 		r.group.TransferLeadership(0)
-		r.reply(who, result{verdict: unanswered})
+		r.reply(who, result{fate: unanswered})
 	default:
 		r.log(who, encodeCommand(c))
 	}

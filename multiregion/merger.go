@@ -28,13 +28,13 @@ type merger struct {
 
 // merge first brings the source to the target's nodes.
 func (d *Driver) merge(source, target *Descriptor, finished func(error)) {
-	m := &merger{operation: d.begin(StateMerging, finished, source.ID, target.ID)}
+	m := &merger{operation: d.begin(stateMerging, finished, source.ID, target.ID)}
 	m.moveTo(source, target.seats(), func() { m.openWhenSteady(source, target, d.env.Loop.Now().Add(steadyPatience)) })
 }
 
 // resumeMerge takes over from an earlier leader. Whatever that had not decided is aborted.
 func (d *Driver) resumeMerge(open merge) {
-	m := &merger{operation: d.begin(StateMerging, nil, open.source.ID, open.target.ID), merge: open}
+	m := &merger{operation: d.begin(stateMerging, nil, open.source.ID, open.target.ID), merge: open}
 	m.trace("resumed a merge")
 	m.decide(mergeAborted)
 }
@@ -81,9 +81,9 @@ func (m *merger) ask(region *Descriptor, c command, agreed func(*Descriptor)) {
 	m.send(region, c, func(res result) {
 		switch {
 		case m.decided:
-		case res.verdict == done && len(res.regions) > 0:
+		case res.fate == done && len(res.regions) > 0:
 			agreed(res.regions[0])
-		case res.verdict == refused:
+		case res.fate == refused:
 			m.decide(mergeAborted)
 		default:
 			m.after(stepPause, func() { m.ask(region, c, agreed) })
@@ -149,7 +149,7 @@ func (m *merger) insist(region *Descriptor, c command, then func()) {
 		return
 	}
 	m.send(region, c, func(res result) {
-		if res.verdict == done {
+		if res.fate == done {
 			then()
 		} else {
 			m.after(stepPause, func() { m.insist(region, c, then) })

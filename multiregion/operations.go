@@ -18,22 +18,21 @@ var errIndivisible = Refusal("the region holds a single key, whose versions stay
 
 // split divides a region at key, or in the middle if that is empty.
 func (d *Driver) split(region *Descriptor, key []byte, finished func(error)) {
-	op := d.begin(StateSplitting, finished, region.ID)
+	op := d.begin(stateSplitting, finished, region.ID)
 	d.lastRegion++
 	now := d.env.Loop.Now()
 	c := split{region.Epoch, key, d.lastRegion, now.UnixMilli()}
 	var attempt func()
 	attempt = func() {
 		op.send(region, c, func(res result) {
-			_, born := d.ledger().directory.At(key)
 			switch {
-			case res.verdict == done || born.ID == c.child:
+			case res.fate == done || d.ledger().find(c.child) != nil:
 				d.record(eventSplit, region.ID, c.child)
 				d.env.Logger.Info("split a region", "region", region.ID, "new-region", c.child)
 				op.end(nil)
-			case res.verdict == indivisible:
+			case res.fate == indivisible:
 				op.end(errIndivisible)
-			case res.verdict == refused || d.env.Loop.Now().Sub(now) > splitPatience:
+			case res.fate == refused || d.env.Loop.Now().Sub(now) > splitPatience:
 				op.end(ErrInterrupted)
 			default:
 				op.after(stepPause, attempt)
@@ -46,7 +45,7 @@ func (d *Driver) split(region *Descriptor, key []byte, finished func(error)) {
 // kindOfMove sets apart the moves that only promote or remove replicas. They are cheap, so many run at once.
 func kindOfMove(region *Descriptor, wanted seats) RegionState {
 	if region.needsCopy(wanted) {
-		return StateMoving
+		return stateMoving
 	}
 	return stateReseating
 }
@@ -91,7 +90,7 @@ func (op *operation) moveTo(region *Descriptor, wanted seats, then func()) {
 			then()
 		default:
 			op.send(region, region.stepToward(wanted, func(node raftimpl.NodeID) bool { return !d.census.isLive(node) }), func(res result) {
-				if res.verdict != done {
+				if res.fate != done {
 					op.after(stepPause, step)
 					return
 				}

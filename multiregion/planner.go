@@ -36,10 +36,10 @@ func (p *planner) plan(ledger *Ledger, now time.Time) {
 	var whole bool
 	p.now, p.candidates = now, p.findCandidates()
 	p.regions, whole = p.census.standings(ledger)
-	p.room = map[RegionState]int{StateSplitting: maxSplits, StateMerging: maxMerges, StateMoving: maxMoves, stateReseating: maxReseats}
+	p.room = map[RegionState]int{stateSplitting: maxSplits, stateMerging: maxMerges, stateMoving: maxMoves, stateReseating: maxReseats}
 	for _, op := range p.operations {
-		if p.room[op.state]--; op.state == StateMerging && op.wanted.voters != nil {
-			p.room[StateMoving]--
+		if p.room[op.state]--; op.state == stateMerging && op.wanted.voters != nil {
+			p.room[stateMoving]--
 		}
 	}
 	maps.DeleteFunc(p.pinned, func(_ RegionID, until time.Time) bool { return now.After(until) })
@@ -78,7 +78,7 @@ func (p *planner) splitLarge() {
 		if was, tried := p.indivisible[s.ID]; tried && s.keys == was.keys && s.bytes < was.bytes+was.bytes/4 {
 			continue
 		}
-		if !p.take(StateSplitting) {
+		if !p.take(stateSplitting) {
 			return
 		}
 		p.split(s.Descriptor, nil, func(err error) {
@@ -101,10 +101,10 @@ func (p *planner) mergeSmall() {
 				target = &p.regions[j]
 			}
 		}
-		if target == nil || (!s.isExactlyOn(target.seats()) && !p.take(StateMoving)) {
+		if target == nil || (!s.isExactlyOn(target.seats()) && !p.take(stateMoving)) {
 			continue
 		}
-		if !p.take(StateMerging) {
+		if !p.take(stateMerging) {
 			return
 		}
 		p.merge(s.Descriptor, target.Descriptor, nil)

@@ -30,7 +30,7 @@ func (r *replica) propose(who caller, data []byte) {
 	}
 	switch c, _ := decodeCommand(data); c := c.(type) {
 	case nil:
-		r.reply(who, result{verdict: refused})
+		r.reply(who, result{fate: refused})
 	case split:
 		c.propose(r, who)
 	case changeReplicas:
@@ -51,7 +51,7 @@ func (r *replica) log(who caller, data []byte) {
 			return
 		}
 	}
-	r.reply(who, result{verdict: unanswered})
+	r.reply(who, result{fate: unanswered})
 }
 
 func (r *replica) reply(who caller, res result) {
@@ -66,7 +66,7 @@ func (r *replica) answerProposal(res result) {
 	}
 	p := r.proposals[0]
 	r.proposals, res.at = slices.Delete(r.proposals, 0, 1), p.at
-	if p.kind == commandPrepareMerge && res.verdict == done {
+	if p.kind == commandPrepareMerge && res.fate == done {
 		r.replyOnceEverywhere(p.caller, r.state.Descriptor, r.node.env.Loop.Now().Add(r.node.env.ElectionTimeout/2))
 		return
 	}
@@ -79,11 +79,11 @@ func (r *replica) replyOnceEverywhere(who caller, frozen *Descriptor, deadline t
 	lacksIt := func(id raftimpl.ReplicaID) bool { return r.group.Match(id) < frozen.Since.Index }
 	switch env := r.node.env; {
 	case !r.leads() || r.state.Descriptor != frozen || env.Loop.Now().After(deadline):
-		r.reply(who, result{verdict: unanswered})
+		r.reply(who, result{fate: unanswered})
 	case slices.ContainsFunc(frozen.Replicas(), lacksIt):
 		env.Loop.After(localPoll, func() { r.replyOnceEverywhere(who, frozen, deadline) })
 	default:
-		r.reply(who, result{verdict: done})
+		r.reply(who, result{fate: done})
 	}
 }
 
@@ -91,7 +91,7 @@ func (r *replica) replyOnceEverywhere(who caller, frozen *Descriptor, deadline t
 func (r *replica) StatusChanged(s host.Status) {
 	r.node.reporter.note(r.id)
 	for len(r.proposals) > 0 && (s.Leader != r.node.env.Self || r.proposals[0].at.Term != s.Term) {
-		r.node.answer(r.proposals[0].caller, result{verdict: notLeader, leader: s.Leader})
+		r.node.answer(r.proposals[0].caller, result{fate: notLeader, leader: s.Leader})
 		r.proposals = r.proposals[1:]
 	}
 }

@@ -204,7 +204,6 @@ func (s *silence) note(node raftimpl.NodeID, silent bool) {
 func (s *silence) last(replicas []raftimpl.ReplicaID) []raftimpl.ReplicaID {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	rank := map[bool]int{true: 1}
-	slices.SortStableFunc(replicas, func(a, b raftimpl.ReplicaID) int { return rank[s.nodes[a.Node]] - rank[s.nodes[b.Node]] })
+	slices.SortStableFunc(replicas, func(a, b raftimpl.ReplicaID) int { return trueFirst(!s.nodes[a.Node], !s.nodes[b.Node]) })
 	return replicas
 }

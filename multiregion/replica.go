@@ -71,9 +71,9 @@ func (r *replica) applyNext() {
 }
 
 // skip finishes an entry that changes nothing.
-func (r *replica) skip(at raftimpl.Position, v verdict) {
+func (r *replica) skip(at raftimpl.Position, v fate) {
 	r.state = r.state.after(at)
-	r.finish(result{verdict: v})
+	r.finish(result{fate: v})
 }
 
 // transition is what an entry makes of a replica.
@@ -110,7 +110,7 @@ func (r *replica) commit(t transition, write func() (engine.Ticket, error)) {
 				flushed()
 			}
 		})
-		res := result{verdict: done}
+		res := result{fate: done}
 		if t.born != nil {
 			res.regions = append(res.regions, t.born)
 		}

@@ -52,7 +52,7 @@ func NewRouter(n *Node) *Router {
 }
 
 // deliver proposes an encoded command, and calls done in a later step with
-// any verdict but notLeader. A command may take effect more than once.
+// any fate but notLeader. A command may take effect more than once.
 func (r *Router) deliver(region *Descriptor, data []byte, done func(result)) {
 	guess := r.leaders[region.ID]
 	if local := r.node.replicas[region.ID]; local != nil && local.group.Status().Leader != 0 {
@@ -71,7 +71,7 @@ func (r *Router) try(d *delivery, guess raftimpl.NodeID) {
 	}
 	if len(d.tried) == maxHops || !worthTrying(guess) {
 		delete(r.leaders, d.region.ID)
-		env.Loop.Post(func() { d.done(result{verdict: unanswered}) })
+		env.Loop.Post(func() { d.done(result{fate: unanswered}) })
 		return
 	}
 
@@ -83,7 +83,7 @@ func (r *Router) try(d *delivery, guess raftimpl.NodeID) {
 	message.Uint(uint64(d.region.ID))
 	env.Network.Send(guess, channelCommand, append(message, d.data...))
 	env.Loop.After(env.ElectionTimeout+time.Duration(len(d.data))*slowestByte, func() {
-		r.settle(attempt, result{verdict: unanswered})
+		r.settle(attempt, result{fate: unanswered})
 	})
 }
 
@@ -104,7 +104,7 @@ func (r *Router) settle(attempt attemptID, res result) {
 		return
 	}
 	delete(r.attempts, attempt)
-	switch res.verdict {
+	switch res.fate {
 	case notLeader:
 		r.try(d, res.leader)
 		return

@@ -181,7 +181,7 @@ func (s *Shipper) shipped(region *Descriptor, mark Mark, more bool, res result) 
 	s.active--
 	release := func() { delete(s.shipping, region.ID) }
 	switch ledger, _ := s.journal.Ledger(); {
-	case res.verdict == done:
+	case res.fate == done:
 		s.journal.Log(markUpdate{region.Span, receipt{mark, region.ID, res.at}}, func() {
 			if release(); more {
 				s.shipNow(region)

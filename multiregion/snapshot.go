@@ -219,8 +219,6 @@ func (s *snapshotSink) Install() {
 	n.erase(old)
 	for _, other := range s.swallowed {
 		n.erase(other.state)
-	}
-	for _, other := range s.swallowed {
 		n.env.Logger.Debug("a snapshot swallowed a replica", "region", other.id, "by", r.id)
 	}
 	n.env.Logger.Info("installed a region snapshot", "region", s.next.ID, "index", s.next.applied.Index)

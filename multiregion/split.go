@@ -40,7 +40,7 @@ func (c split) propose(r *replica, who caller) {
 	case len(c.key) > 0:
 		r.log(who, encodeCommand(c))
 	case c.epoch != r.state.Epoch:
-		r.reply(who, result{verdict: refused})
+		r.reply(who, result{fate: refused})
 	case r.survey == nil:
 		r.survey = &survey{c, who}
 		r.findMiddle()
@@ -48,7 +48,7 @@ func (c split) propose(r *replica, who caller) {
 		// A long search outlasts the attempt that began it, so the latest gets its result.
 		*r.survey = survey{c, who}
 	default:
-		r.reply(who, result{verdict: unanswered})
+		r.reply(who, result{fate: unanswered})
 	}
 }
 
@@ -63,7 +63,7 @@ func (r *replica) findMiddle() {
 	}, func() {
 		waiting := r.survey
 		if r.survey, waiting.key = nil, key; len(key) == 0 {
-			r.reply(waiting.caller, result{verdict: indivisible})
+			r.reply(waiting.caller, result{fate: indivisible})
 			return
 		}
 		r.log(waiting.caller, encodeCommand(waiting.split))

@@ -30,11 +30,11 @@ type RegionState string
 // The states that a region can be seen in.
 const (
 	StateNormal    RegionState = "normal"
-	StateSplitting RegionState = "splitting"
-	StateMerging   RegionState = "merging"
-	StateMoving    RegionState = "moving"
+	stateSplitting RegionState = "splitting"
+	stateMerging   RegionState = "merging"
+	stateMoving    RegionState = "moving"
 
-	// stateReseating is a move that copies nothing, and is shown as StateMoving.
+	// stateReseating is a move that copies nothing, and is shown as stateMoving.
 	stateReseating     RegionState = "reseating"
 	stateAddingStore   RegionState = "adding a store"
 	stateRemovingStore RegionState = "removing a store"
@@ -74,7 +74,7 @@ func (d *Driver) Regions() ([]RegionInfo, error) {
 		infos[i] = RegionInfo{*s.Descriptor, StateNormal, s.leader, s.bytes, s.keys}
 		if op := d.engaged[s.ID]; op != nil {
 			if infos[i].State = op.state; op.state == stateReseating {
-				infos[i].State = StateMoving
+				infos[i].State = stateMoving
 			}
 		}
 	}

@@ -10,7 +10,7 @@ import (
 // member's own replicas hold. It lives on the loop.
 type Trimmer struct {
 	node *Node
-	// due are the spans whose tail may have something below the mark, by start key.
+	// due are the spans whose tail may have something below the mark, oldest first.
 	due   []mvcc.Span
 	isDue map[spanKey]bool
 }

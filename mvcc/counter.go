@@ -2,6 +2,7 @@ package mvcc
 
 import (
 	"bytes"
+	"cmp"
 	"slices"
 	"sync"
 
@@ -60,14 +61,14 @@ func (c *Counter) Note(writes []Write, through Revision) {
 	}
 	for i := range writes {
 		w := &writes[i]
-		if w.Growth() == 0 {
+		if w.growth() == 0 {
 			continue
 		}
 		b := c.blockFrom(w.Key)
 		if b == nil || !b.span.Contains(w.Key) {
 			continue
 		}
-		b.take(step{w.Modified, w.Growth()})
+		b.take(step{w.Modified, w.growth()})
 		if !b.worthKeeping() {
 			c.blocks.Delete(b)
 		}
@@ -83,7 +84,7 @@ func (b *block) take(s step) {
 	b.steps = append(b.steps, s)
 	if len(b.steps) > blockSteps {
 		// Writes come in key order, so the steps are not sorted by revision.
-		slices.SortFunc(b.steps, func(x, y step) int { return int(x.at - y.at) })
+		slices.SortFunc(b.steps, func(x, y step) int { return cmp.Compare(x.at, y.at) })
 		b.since = max(b.since, b.steps[blockSteps/2].at)
 		b.steps = slices.Delete(b.steps, 0, blockSteps/2+1)
 	}
@@ -158,7 +159,7 @@ func (c *Counter) sumBlocks(first *block, span Span, at Revision) (total int64, 
 	counted = Span{span.Start, span.Start}
 	c.blocks.Ascend(first, func(b *block) bool {
 		keys, known := b.keysAt(at)
-		if !known || !bytes.Equal(b.span.Start, counted.End) || !span.Covers(b.span) {
+		if !known || !bytes.Equal(b.span.Start, counted.End) || !span.covers(b.span) {
 			return false
 		}
 		total, counted.End, some = total+keys, b.span.End, true

@@ -8,7 +8,7 @@ import (
 	"github.com/hmetcd/hmetcd/mvcc/engine"
 )
 
-// ErrDamaged is in every error that a store's own bytes caused.
+// ErrDamaged is in every error about stored bytes that are missing or fail a check of their integrity.
 var ErrDamaged = engine.ErrDamaged
 
 // Damage is the first that anyone has met in the store, or nil. It never blocks.

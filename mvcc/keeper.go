@@ -65,9 +65,6 @@ func (k *Keeper) Run(what string, work func() error, done func()) {
 	})
 }
 
-// Flush returns once every write so far would survive a power cut. It blocks.
-func (s *Store) Flush() error { return s.engine.Flush() }
-
 // AfterFlush runs step once the write with this ticket would survive a power cut.
 func (k *Keeper) AfterFlush(ticket engine.Ticket, step func()) {
 	k.waiting = append(k.waiting, flushWaiter{ticket, k.loop.Now(), step})
@@ -156,7 +153,7 @@ func (k *Keeper) eraseSome() {
 	k.Run("erasing dropped data", func() (err error) {
 		resume, err = k.store.engine.Erase(e.rest.keys(), erasedPerJob)
 		if err == nil && resume == nil && e.whole {
-			err = k.store.Retire(e.rest.Generation)
+			err = k.store.retire(e.rest.Generation)
 		}
 		// What cannot be read cannot be erased. It goes when the whole store does.
 		if errors.Is(err, ErrDamaged) {

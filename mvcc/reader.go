@@ -81,7 +81,7 @@ func (o *Overlay) Count(span Span, at Revision) ([]Tally, error) {
 		tally := &tallies[i]
 		for w := range o.Tail.Writes(tally.Span) {
 			if tally.AsOf < w.Modified && w.Modified <= at {
-				tally.Keys += w.Growth()
+				tally.Keys += w.growth()
 			}
 		}
 		tally.AsOf = at

@@ -20,7 +20,7 @@ func (s Snapshot) RespondUnchanged(txn *pb.TxnRequest, branches Branches) (*pb.T
 func (r response) build(txn *pb.TxnRequest) (*pb.TxnResponse, error) {
 	// Evaluation has checked the ranges, against the compaction point of its time.
 	r.Compacted, r.next = NeverCompacted, r.Revision+1
-	if !r.unchanged && readsOwnWrites(txn) {
+	if !r.unchanged && readsOwnWrites(branch(txn, r.branches[0])) {
 		r.own = NewTail()
 		r.Reader = &Overlay{Tail: r.own, Base: r.Reader, BaseAt: r.Revision}
 	}
@@ -32,18 +32,10 @@ func (r response) build(txn *pb.TxnRequest) (*pb.TxnResponse, error) {
 	return resp, nil
 }
 
-// readsOwnWrites reports whether a range or delete might follow a write.
-func readsOwnWrites(txn *pb.TxnRequest) bool {
-	if len(txn.Success) <= 1 && len(txn.Failure) <= 1 {
-		for op := range Operations(txn) {
-			if op.GetRequestTxn() != nil {
-				return true
-			}
-		}
-		return false
-	}
+// readsOwnWrites reports whether a range or delete in ops might follow a write.
+func readsOwnWrites(ops []*pb.RequestOp) bool {
 	wrote := false
-	for op := range Operations(txn) {
+	for op := range Operations(&pb.TxnRequest{Success: ops}) {
 		deletes := op.GetRequestDeleteRange() != nil
 		if wrote && (deletes || op.GetRequestRange() != nil) {
 			return true

@@ -35,8 +35,8 @@ func (s Span) Contains(key []byte) bool {
 	return bytes.Compare(key, s.Start) >= 0 && s.endsAfter(key)
 }
 
-// Covers reports whether every key of other is in the span.
-func (s Span) Covers(other Span) bool { return other.Empty() || s.Intersect(other).Equal(other) }
+// covers reports whether every key of other is in the span.
+func (s Span) covers(other Span) bool { return other.Empty() || s.Intersect(other).Equal(other) }
 
 // Equal reports whether the two spans have the same bounds.
 func (s Span) Equal(other Span) bool {

@@ -38,7 +38,7 @@ func TestSpansActAsSetsOfKeys(t *testing.T) {
 				t.Fatalf("%q.Beyond(%q) is wrong about %q", a, b, key)
 			}
 		}
-		got := [4]bool{a.Empty(), a.Single(), a.Overlaps(b), a.Covers(b)}
+		got := [4]bool{a.Empty(), a.Single(), a.Overlaps(b), a.covers(b)}
 		if want := [4]bool{keys == 0, keys == 1, shared, covers}; got != want {
 			t.Fatalf("%q and %q: empty, single, overlaps, covers = %v, want %v", a, b, got, want)
 		}

@@ -137,7 +137,7 @@ func (s *Store) writeRecords(records []Record) (engine.Ticket, error) {
 }
 
 // NewGeneration returns a generation that holds nothing. It stays among
-// Generations until Retire, so that a crash cannot orphan its data.
+// Generations until retire, so that a crash cannot orphan its data.
 func (s *Store) NewGeneration() (Generation, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -158,10 +158,13 @@ func (s *Store) Generations() ([]Generation, error) {
 	return generations, err
 }
 
-// Retire forgets a generation that has been erased.
-func (s *Store) Retire(g Generation) error {
+// retire forgets a generation that has been erased.
+func (s *Store) retire(g Generation) error {
 	_, err := s.SetRecords(Record{Name: g.recordName()})
 	return err
 }
 
 func (g Generation) recordName() string { return NumberedName(generationPrefix, uint64(g)) }
+
+// Flush returns once every write so far would survive a power cut. It blocks.
+func (s *Store) Flush() error { return s.engine.Flush() }

@@ -84,8 +84,8 @@ func (w *Write) Clone() *Write {
 	return &c
 }
 
-// Growth is the write's effect on the number of keys.
-func (w *Write) Growth() int64 {
+// growth is the write's effect on the number of keys.
+func (w *Write) growth() int64 {
 	switch w.Version {
 	case 0:
 		return -1

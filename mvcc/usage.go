@@ -26,7 +26,7 @@ func (u *Usage) Add(other Usage) {
 
 // Note includes a write.
 func (u *Usage) Note(w *Write) {
-	added := Usage{Bytes: w.Size(), Keys: w.Growth()}
+	added := Usage{Bytes: w.Size(), Keys: w.growth()}
 	if w.Garbage() > 0 {
 		added.Garbage = w.Modified
 	}

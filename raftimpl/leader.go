@@ -102,7 +102,7 @@ func (r *Replica) ProposeMembership(data []byte) (Position, error) {
 		return Position{}, ErrNotLeader
 	}
 	if r.leading.lastChange > r.log.applied {
-		return Position{}, ErrChangePending
+		return Position{}, errChangePending
 	}
 	p := r.appendOwn(EntryMembership, data)
 	r.leading.lastChange = p.Index

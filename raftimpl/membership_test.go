@@ -14,9 +14,9 @@ func TestOneChangeAtATime(t *testing.T) {
 	c, leader := led(t, 3)
 	c.lose = func(m Message) bool { return m.kind == msgAccept }
 	c.change(leader, voters(1, 2))
-	expect(t, "second change", leader.change(voters(1)), ErrChangePending)
+	expect(t, "second change", leader.change(voters(1)), errChangePending)
 	leader = c.elect(2)
-	expect(t, "change under the next leader", leader.change(voters(2, 3)), ErrChangePending)
+	expect(t, "change under the next leader", leader.change(voters(2, 3)), errChangePending)
 	c.lose = nil
 	c.tick(heartbeatTicks)
 	c.change(leader, voters(2))

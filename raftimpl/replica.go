@@ -11,8 +11,8 @@ import (
 var (
 	// ErrNotLeader refuses a proposal on a replica that does not lead, or is handing over.
 	ErrNotLeader = errors.New("this replica is not the leader")
-	// ErrChangePending refuses a membership proposal while an earlier one is not applied.
-	ErrChangePending = errors.New("an earlier membership change is not applied yet")
+	// errChangePending refuses a membership proposal while an earlier one is not applied.
+	errChangePending = errors.New("an earlier membership change is not applied yet")
 )
 
 // Config is shared by all the replicas of a node.

@@ -1,5 +1,7 @@
 package raftimpl
 
+import "slices"
+
 // The bounds of one append, and of those that a follower has not yet synced.
 const (
 	maxMessageBytes   = 1 << 20
@@ -116,11 +118,8 @@ func (r *Replica) handleAccept(f *follower, m Message) {
 	}
 	if durable > f.match {
 		f.match = durable
-		landed := 0
-		for landed < len(f.flights) && f.flights[landed] <= durable {
-			landed++
-		}
-		f.flights = f.flights[:copy(f.flights, f.flights[landed:])]
+		landed, _ := slices.BinarySearch(f.flights, durable+1)
+		f.flights = slices.Delete(f.flights, 0, landed)
 		r.advanceCommit()
 	}
 }

@@ -8,8 +8,8 @@ const maxWriteBytes = 16 << 20
 // Stored is what a replica keeps on disk, or a change to that.
 type Stored struct {
 	State   HardState
-	Cut     Position
-	Entries []Entry
+	Cut     Position // the last entry that was dropped
+	Entries []Entry  // follow Cut
 }
 
 // unsaved is what the disk lacks, apart from entries. A new cut, and as a rule

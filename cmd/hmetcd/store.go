@@ -51,7 +51,7 @@ func addStoreCommand() *cobra.Command {
 		use: "add NAME", short: "Make a store known to the cluster, and print the command that runs it",
 		timeout: quickTimeout, ifUnknown: "hmetcd store list shows whether it was added",
 		prepare: func(args []string) (request, error) {
-			urls, err := config.PeerURLs(list)
+			urls, err := config.AdvertisedURLs(list)
 			switch {
 			case err != nil:
 				return nil, fmt.Errorf("invalid --peer-urls %q: %w", list, err)

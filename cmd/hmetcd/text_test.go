@@ -31,7 +31,7 @@ func TestAStoreWithAHostNameListensOnEveryAddress(t *testing.T) {
 		"http://192.0.2.1:1,http://localhost:2":            "http://192.0.2.1:1,http://localhost:2",
 		"http://192.0.2.1:1,http://a.example:1,http://b:2": "http://0.0.0.0:1,http://0.0.0.0:2",
 	} {
-		urls, err := config.PeerURLs(list)
+		urls, err := config.AdvertisedURLs(list)
 		must(t, err)
 		if got := strings.Join(listenable(urls), ","); got != want {
 			t.Errorf("%s: got %s", list, got)

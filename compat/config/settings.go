@@ -78,9 +78,9 @@ func (d *draft) addressSettings() []setting {
 	return []setting{
 		{"name", defaultName, "this member's `name`", text(&d.Name, nonEmpty)},
 		{"listen-peer-urls", defaultPeerURL, "`URLs` to accept other members on", several(&d.ListenPeerURLs, listenURLs)},
-		{"initial-advertise-peer-urls", defaultPeerURL, "`URLs` at which other members reach this one", several(&d.AdvertisePeerURLs, advertisedURLs)},
+		{"initial-advertise-peer-urls", defaultPeerURL, "`URLs` at which other members reach this one", several(&d.AdvertisePeerURLs, AdvertisedURLs)},
 		{"listen-client-urls", defaultClientURL, "`URLs` to accept clients on", several(&d.ListenClientURLs, listenURLs)},
-		{"advertise-client-urls", defaultClientURL, "`URLs` at which clients reach this member", several(&d.AdvertiseClientURLs, advertisedURLs)},
+		{"advertise-client-urls", defaultClientURL, "`URLs` at which clients reach this member", several(&d.AdvertiseClientURLs, AdvertisedURLs)},
 		{"listen-client-http-urls", "", "`URLs` to serve HTTP on, which leaves --listen-client-urls to gRPC", several(&d.ListenClientHTTPURLs, optionalListenURLs)},
 		{"listen-metrics-urls", "", "further `URLs` to serve metrics and health on", several(&d.ListenMetricsURLs, optionalListenURLs)},
 	}

@@ -44,11 +44,10 @@ func items(list string) (found []string) {
 	return found
 }
 
-func listenURLs(list string) (URLs, error)     { return parseURLs(list, listenURL) }
-func advertisedURLs(list string) (URLs, error) { return parseURLs(list, ParseURL) }
+func listenURLs(list string) (URLs, error) { return parseURLs(list, listenURL) }
 
-// PeerURLs reads a list of the URLs at which other nodes reach a node.
-func PeerURLs(list string) (URLs, error) { return advertisedURLs(list) }
+// AdvertisedURLs reads a list of the URLs at which others reach a node.
+func AdvertisedURLs(list string) (URLs, error) { return parseURLs(list, ParseURL) }
 
 // optionalListenURLs takes an empty list too.
 func optionalListenURLs(list string) (URLs, error) {

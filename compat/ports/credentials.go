@@ -53,8 +53,11 @@ func (s shaken) ServerHandshake(conn net.Conn) (net.Conn, credentials.AuthInfo, 
 		link.socket, link.State, link.SecurityLevel = secured.NetConn(), secured.ConnectionState(), credentials.PrivacyAndIntegrity
 	}
 	// The gateway's pipe carries many clients' requests, each of which has arrived already.
-	if conn.LocalAddr().Network() == "bufconn" {
+	if conn.LocalAddr().Network() == PipeNetwork {
 		return conn, link, nil
 	}
 	return s.arrivals.pace(conn, link.HangUp), link, nil
 }
+
+// PipeNetwork is that of our own gateway's connection, which no other client can have.
+const PipeNetwork = "bufconn"

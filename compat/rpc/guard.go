@@ -18,9 +18,6 @@ import (
 // relayedKey is metadata that a gRPC gateway adds. The certificate is then the gateway's and not the client's.
 const relayedKey = "grpcgateway-accept"
 
-// pipeNetwork is that of our own gateway's connection, which no other client can have.
-const pipeNetwork = "bufconn"
-
 // guards hold every call to its rule. They are interceptors so that no handler can forget them.
 func (g *gate) guards() []grpc.ServerOption {
 	return []grpc.ServerOption{grpc.ChainUnaryInterceptor(g.guardUnary), grpc.ChainStreamInterceptor(g.guardStream)}
@@ -70,7 +67,7 @@ func credentialsOf(ctx context.Context) auth.Credentials {
 		}
 	}
 	if p, ok := peer.FromContext(ctx); ok {
-		if p.Addr != nil && p.Addr.Network() == pipeNetwork {
+		if p.Addr != nil && p.Addr.Network() == ports.PipeNetwork {
 			return auth.Credentials{HasCertificate: len(metadata.ValueFromIncomingContext(ctx, compat.CertifiedKey)) > 0}
 		}
 		tls, _ := p.AuthInfo.(ports.Link)

@@ -54,7 +54,7 @@ type watchService struct {
 
 func (s *watchService) Watch(stream pb.Watch_WatchServer) error {
 	options := watch.Options{
-		FragmentBytes: s.config.MaxRequestBytes + messageSlack, ProgressInterval: s.config.ProgressInterval, Permit: s.permit,
+		FragmentBytes: MaxMessage(s.config), ProgressInterval: s.config.ProgressInterval, Permit: s.permit,
 		WatcherBytes: s.member.Budget.Watchers,
 	}
 	return s.endlessStream(stream.Context(), func(ctx context.Context) error {

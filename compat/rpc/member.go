@@ -47,7 +47,6 @@ type Backups interface {
 // Space is the part of a member that looks after its disk.
 type Space interface {
 	Defragment(context.Context) error
-	Limit() int64
 }
 
 // KV is the part of a member that holds keys.

@@ -111,7 +111,7 @@ func checkStore(r *regionpb.AddStoreRequest) (config.URLs, error) {
 	case len(list) > maxStoreURLBytes:
 		return nil, status.Errorf(codes.InvalidArgument, "a store's peer URLs may have %d bytes in all", maxStoreURLBytes)
 	}
-	urls, err := config.PeerURLs(list)
+	urls, err := config.AdvertisedURLs(list)
 	if err != nil {
 		return nil, status.Errorf(codes.InvalidArgument, "invalid peer URLs: %v", err)
 	}

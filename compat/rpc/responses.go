@@ -67,7 +67,7 @@ func linkOf(ctx context.Context) (link ports.Link, ok bool) {
 
 // lineOf returns nil unless the gateway waits for the call.
 func (g *gate) lineOf(ctx context.Context) *relay.Line {
-	if p, ok := peer.FromContext(ctx); ok && p.Addr != nil && p.Addr.Network() == pipeNetwork {
+	if p, ok := peer.FromContext(ctx); ok && p.Addr != nil && p.Addr.Network() == ports.PipeNetwork {
 		return g.lines.Find(ctx)
 	}
 	return nil

@@ -13,7 +13,7 @@ import (
 )
 
 // status is what the page shows. It is private to the page, which comes in the
-// same binary. IDs and revisions are text, since JavaScript's numbers would round them.
+// same binary. Nodes' IDs and revisions are text, since JavaScript's numbers would round them.
 type status struct {
 	Now       time.Time `json:"now"`
 	Cluster   string    `json:"cluster"`
@@ -146,12 +146,12 @@ func (s *status) add(survey etcdserver.Survey) {
 
 func healthOf(n multiregion.NodeInfo) string {
 	switch {
-	case !n.Alive:
-		return "down"
 	case n.Draining:
 		return "draining"
 	case !n.Started:
-		return "joining"
+		return "unstarted"
+	case !n.Alive:
+		return "down"
 	default:
 		return "healthy"
 	}

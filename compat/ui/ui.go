@@ -9,6 +9,7 @@ import (
 	"errors"
 	"io/fs"
 	"net/http"
+	"strings"
 	"time"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
@@ -93,7 +94,7 @@ func (s *site) survey(ctx context.Context) (etcdserver.Survey, error) {
 // credentialsOf takes what gRPC would: a token, or else a verified certificate.
 func credentialsOf(r *http.Request) auth.Credentials {
 	if token := r.Header.Get("Authorization"); token != "" {
-		return auth.Credentials{Token: token, HasToken: true}
+		return auth.Credentials{Token: strings.TrimPrefix(token, "Bearer "), HasToken: true}
 	}
 	if r.TLS != nil && len(r.TLS.VerifiedChains) > 0 {
 		return auth.Credentials{CommonName: r.TLS.VerifiedChains[0][0].Subject.CommonName, HasCertificate: true}
@@ -109,7 +110,7 @@ func (s *site) serveLogin(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	switch granted, err := s.member.Auth().Authenticate(r.Context(), &pb.AuthenticateRequest{Name: login.Name, Password: login.Password}); {
-	case errors.Is(err, auth.ErrLoginFailed):
+	case errors.Is(err, auth.ErrLoginFailed), errors.Is(err, auth.ErrNoPassword):
 		http.Error(w, "The name or the password is wrong.", http.StatusUnauthorized)
 	case err != nil:
 		http.Error(w, "Could not log in: "+err.Error(), http.StatusServiceUnavailable)

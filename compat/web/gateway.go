@@ -31,10 +31,8 @@ const (
 	gatewayPrefix = "/v3/"
 
 	// A request's JSON may be jsonGrowth times the largest message that gRPC
-	// takes, which is messageSlack past --max-request-bytes. Base64 needs 4/3,
-	// and the rest is for field names and spacing.
-	jsonGrowth   = 4
-	messageSlack = 512 << 10
+	// takes. Base64 needs 4/3, and the rest is for field names and spacing.
+	jsonGrowth = 4
 )
 
 var anySize = grpc.MaxCallRecvMsgSize(math.MaxInt32)
@@ -55,7 +53,7 @@ type gateway struct {
 
 func (s *Site) newGateway() *gateway {
 	c := s.Config
-	g := &gateway{api: s.API, lines: s.Lines, budget: s.Budget, marshaler: newMarshaler(), origins: c.CORS, limit: jsonGrowth * (int64(c.MaxRequestBytes) + messageSlack)}
+	g := &gateway{api: s.API, lines: s.Lines, budget: s.Budget, marshaler: newMarshaler(), origins: c.CORS, limit: jsonGrowth * int64(rpc.MaxMessage(c))}
 	g.mux = runtime.NewServeMux(runtime.WithMarshalerOption(runtime.MIMEWildcard, g.marshaler), runtime.WithDisableHTTPMethodOverride())
 	for path, to := range routes() {
 		serve := func(w http.ResponseWriter, r *http.Request, _ map[string]string) { g.serve(w, r, to) }

@@ -9,8 +9,9 @@ const gcPercent = 33
 // that Badger's merges can hold. Those have no pointers, so collecting is cheap.
 func CollectOften() (undo func()) {
 	was := debug.SetGCPercent(gcPercent)
-	if was < gcPercent {
-		debug.SetGCPercent(was) // The operator has chosen.
+	if was <= gcPercent {
+		debug.SetGCPercent(was) // The operator has chosen, or another cut will undo it.
+		return func() {}
 	}
 	return func() { debug.SetGCPercent(was) }
 }

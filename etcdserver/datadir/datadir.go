@@ -94,10 +94,7 @@ func (r role) lock(path string) (*os.File, error) {
 
 // inspect returns the directory's record, or nil if it holds no node's data.
 func inspect(path string) (*record, error) {
-	holds := func(name string) bool {
-		_, err := os.Lstat(filepath.Join(path, name))
-		return err == nil
-	}
+	holds := func(name string) bool { return present(filepath.Join(path, name)) }
 	if err := checkFinished(path); err != nil {
 		return nil, err
 	}

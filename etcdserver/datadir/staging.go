@@ -207,14 +207,8 @@ func rename(from, to string) error {
 	if err := makeDir(filepath.Dir(to)); err != nil {
 		return err
 	}
-	err := os.Rename(from, to)
-	for _, name := range []string{to, from} {
-		if err == nil {
-			var dir *os.File
-			if dir, err = os.Open(filepath.Dir(name)); err == nil {
-				err = cmp.Or(dir.Sync(), dir.Close())
-			}
-		}
+	if err := os.Rename(from, to); err != nil {
+		return err
 	}
-	return err
+	return cmp.Or(syncDir(filepath.Dir(to)), syncDir(filepath.Dir(from)))
 }

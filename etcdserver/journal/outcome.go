@@ -50,7 +50,7 @@ type Outcome struct {
 	Err error
 	// Revision is the one that the request was evaluated against.
 	Revision mvcc.Revision
-	// Changed says that the request made the next revision, or cleared an alarm.
+	// Changed says that the request made the next revision, or raised or cleared an alarm.
 	Changed  bool
 	Branches mvcc.Branches
 	// Lease and TTL are those granted or renewed.

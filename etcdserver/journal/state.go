@@ -80,6 +80,7 @@ func (s *State) Apply(rec *Record) {
 	if len(rec.Writes) > 0 {
 		s.Revision++
 	}
+	// A revocation writes only the deletions of its lease's keys, which its effect detaches in bulk.
 	_, revokes := rec.Effect.(Revoke)
 	for i := range rec.Writes {
 		w := &rec.Writes[i]

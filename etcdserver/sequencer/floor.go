@@ -1,6 +1,7 @@
 package sequencer
 
 import (
+	"math"
 	"time"
 
 	"github.com/hmetcd/hmetcd/etcdserver/journal"
@@ -29,7 +30,7 @@ type FloorNotice struct {
 }
 
 // Unheld is the Held of a member that can bear any floor.
-const Unheld = mvcc.Revision(1<<63 - 1)
+const Unheld = mvcc.Revision(math.MaxInt64)
 
 // Announce sends a notice to every member, since any may lead next.
 func (in *Intake) Announce(n FloorNotice) {

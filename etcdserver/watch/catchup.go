@@ -15,8 +15,8 @@ const (
 	retryPause = 100 * time.Millisecond
 	// previousOverhead is what a previous version takes beside its key and value.
 	previousOverhead = 160
-	// As in etcd, a watcher that keeps up gets a response for each revision. Once
-	// so many of its revisions wait in a row, they share one.
+	// A synced watcher gets a response for each revision, as in etcd, unless so many
+	// of them are adjacent in what its stream took from the queue. Those share one.
 	backlogRevisions = 8
 )
 

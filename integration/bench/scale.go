@@ -155,16 +155,13 @@ func measureCatchUp(t harness.T, c *harness.Cluster, keys int) {
 	began := time.Now()
 	added, err := first.MemberAdd(harness.Context(t), &pb.MemberAddRequest{PeerURLs: []string{learner.PeerURL()}, IsLearner: true})
 	harness.Check(t, "adding a learner", err)
-	c.Join(learner)
-	var bytes int64
-	until(t, "the learner to catch up", func() bool {
-		bytes = 0
-		return !slices.ContainsFunc(c.Regions(), func(r harness.Region) bool {
-			bytes += r.Bytes
-			return !slices.Contains(r.Replicas, added.Member.ID)
-		})
-	})
-	fmt.Printf("  a new member catches up: %.0f MB/s\n\n", float64(bytes)/1e6/time.Since(began).Seconds())
+	c.StartJoiner(learner)
+	until(t, "the learner to catch up", func() bool { return learner.Logged("ready to serve client requests") > 0 })
+	elapsed, bytes := time.Since(began), int64(0)
+	for _, r := range c.Regions() {
+		bytes += r.Bytes
+	}
+	fmt.Printf("  a new member catches up: %.0f MB/s\n\n", float64(bytes)/1e6/elapsed.Seconds())
 	printLatencyHeading()
 	printLatencies("puts meanwhile", stop())
 

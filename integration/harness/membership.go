@@ -32,6 +32,13 @@ func (m *Member) PeerURL() string { return "http://" + m.PeerAddress }
 // Join starts a member that has been added, and waits until it serves what a learner may.
 func (c *Cluster) Join(m *Member) {
 	c.t.Helper()
+	c.StartJoiner(m)
+	m.ID()
+}
+
+// StartJoiner is Join without the wait.
+func (c *Cluster) StartJoiner(m *Member) {
+	c.t.Helper()
 	c.Members = append(c.Members, m)
 	var peers []string
 	for _, other := range c.Members {
@@ -39,7 +46,6 @@ func (c *Cluster) Join(m *Member) {
 	}
 	m.Flags["--initial-cluster"] = strings.Join(peers, ",")
 	m.Start()
-	m.ID()
 }
 
 // Drop takes a member out of Members.

@@ -21,7 +21,7 @@ const (
 	dataHeaderBytes = 1 + 8
 	// maxPlainKey leaves room for the header and a hash in Badger's 65,000 bytes.
 	// A longer key is stored as this many bytes and its hash, and the rest of
-	// it, its tail, goes in its records.
+	// it, its suffix, goes in its records.
 	maxPlainKey = 64_900
 	// longKeyGroupBytes is the part of a stored long key that is in key order.
 	longKeyGroupBytes = dataHeaderBytes + maxPlainKey
@@ -122,13 +122,13 @@ func payloadOf(e *Entry) []byte {
 	if len(e.Key) <= maxPlainKey {
 		return value
 	}
-	tail := e.Key[maxPlainKey:]
-	payload := make([]byte, 0, binary.MaxVarintLen64+len(tail)+len(value))
-	payload = binary.AppendUvarint(payload, uint64(len(tail)))
-	return append(append(payload, tail...), value...)
+	suffix := e.Key[maxPlainKey:]
+	payload := make([]byte, 0, binary.MaxVarintLen64+len(suffix)+len(value))
+	payload = binary.AppendUvarint(payload, uint64(len(suffix)))
+	return append(append(payload, suffix...), value...)
 }
 
-func splitPayload(storedKey, payload []byte) (tail, value []byte, err error) {
+func splitPayload(storedKey, payload []byte) (suffix, value []byte, err error) {
 	if !isLong(storedKey) {
 		return nil, payload, nil
 	}

@@ -2,18 +2,14 @@ package engine
 
 import (
 	"encoding/binary"
-	"errors"
 	"fmt"
 	"hash/crc32"
 	"io/fs"
 	"maps"
 	"os"
 
-	"github.com/dgraph-io/badger/v4"
 	"github.com/dgraph-io/badger/v4/pb"
 	"google.golang.org/protobuf/proto"
-
-	"github.com/hmetcd/hmetcd/raftimpl/disk"
 )
 
 // Badger's manifest is a header and records: a length, a CRC-32C and a change set.
@@ -92,18 +88,4 @@ func readChangeSet(file *os.File, from, to int64) (*pb.ManifestChangeSet, error)
 		return nil, fmt.Errorf("%s does not end in one whole change", file.Name())
 	}
 	return set, proto.Unmarshal(body, set)
-}
-
-// adoptManifest reads a manifest that Badger alone has kept, and refuses any other.
-func adoptManifest(dir disk.Dir) (roster, error) {
-	file, err := os.Open(dir.Path(badger.ManifestFilename))
-	if err != nil {
-		return nil, err
-	}
-	manifest, _, err := badger.ReplayManifestFile(file, 0, badger.Options{})
-	tables := roster{}
-	for id, table := range manifest.Tables {
-		tables[id] = uint32(table.Level)
-	}
-	return tables, errors.Join(err, file.Close())
 }

@@ -54,7 +54,7 @@ func (r *request) add(key []byte, rec record) {
 	entry := badger.Entry{Key: r.buffer[start:][:len(key)], Value: r.buffer[start+len(key):]}
 	if rec.deleted() {
 		// Badger treats what has expired as it does a tombstone, which could
-		// hold neither a checksum nor the tail of a long key.
+		// hold neither a checksum nor the suffix of a long key.
 		entry.ExpiresAt = 1
 	}
 	r.records = append(r.records, pendingRecord{entry, rec.stamp})

@@ -70,16 +70,11 @@ func readRoster(dir disk.Dir) (roster, error) {
 	return tables, nil
 }
 
-// firstRoster is that of a new store, or of one from before there were rosters.
+// firstRoster is that of a new store. Tables without a roster are damage.
 func firstRoster(dir disk.Dir) (roster, error) {
 	names, err := dir.List()
 	if err != nil || !slices.ContainsFunc(names, func(name string) bool { return filepath.Ext(name) == tableExtension }) {
 		return roster{}, err
-	}
-	tables, err := adoptManifest(dir)
-	// A lack of descriptors or of permission says nothing about the files.
-	if _, fromSystem := errors.AsType[*fs.PathError](err); err == nil || fromSystem && !errors.Is(err, fs.ErrNotExist) {
-		return tables, err
 	}
 	return nil, fmt.Errorf("there are tables but no %s: %w", rosterName, ErrDamaged)
 }

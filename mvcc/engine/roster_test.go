@@ -35,22 +35,6 @@ func TestADamagedRosterIsRefused(t *testing.T) {
 	}
 }
 
-func TestAStoreFromBeforeRostersIsAdopted(t *testing.T) {
-	dir := t.TempDir()
-	o := badgerOptions(dir, nil)
-	o.ExternalMagicVersion = 0
-	db, err := badger.OpenManaged(o)
-	check(t, err)
-	w := writer{request: request{db: db, health: newHealth(t.Context(), dir)}}
-	entry := sequenceEntry(0)
-	w.put(&entry)
-	_, err = w.finish()
-	check(t, errors.Join(err, db.Close()))
-	if n := survivors(t, open(t, dir)); n != 1 {
-		t.Errorf("%d entries, want 1", n)
-	}
-}
-
 func TestAnOpenStoreIsNotOpenedAgain(t *testing.T) {
 	dir := t.TempDir()
 	b := open(t, dir)

@@ -8,8 +8,6 @@ import (
 	"os"
 	"path/filepath"
 
-	"github.com/dgraph-io/badger/v4"
-
 	"github.com/hmetcd/hmetcd/raftimpl/disk"
 )
 
@@ -46,10 +44,10 @@ func linkTables(dir, scratch string) error {
 		from, to := filepath.Join(dir, name), filepath.Join(scratch, name)
 		if filepath.Ext(name) == tableExtension {
 			err = os.Symlink(from, to)
-		} else if name == rosterName || name == badger.ManifestFilename {
-			var manifest []byte
-			if manifest, err = os.ReadFile(from); err == nil {
-				err = os.WriteFile(to, manifest, 0o600)
+		} else if name == rosterName {
+			var data []byte
+			if data, err = os.ReadFile(from); err == nil {
+				err = os.WriteFile(to, data, 0o600)
 			}
 		}
 	}

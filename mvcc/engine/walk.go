@@ -122,8 +122,8 @@ func fullKey(db *badger.DB, c *cursor) ([]byte, error) {
 			return nil, err
 		}
 		if len(payload) > 0 {
-			tail, _, err := splitPayload(c.key, payload)
-			return slices.Concat(c.key[dataHeaderBytes:longKeyGroupBytes], tail), err
+			suffix, _, err := splitPayload(c.key, payload)
+			return slices.Concat(c.key[dataHeaderBytes:longKeyGroupBytes], suffix), err
 		}
 	}
 	return nil, nil

@@ -113,7 +113,7 @@ func (g *Group) Applied(p Progress) {
 	if g.applying.Index == 0 || p.Position != g.applying {
 		panic(fmt.Sprintf("raft: group %d applied through %v, but its batch ends at %v", g.id.Group, p.Position, g.applying))
 	}
-	g.Contact() // a sole voter may be about to get company
+	g.hearSelf() // a sole voter may be about to get company
 	g.progress, g.applying = p, raftimpl.Position{}
 	g.replica.Applied(p.Index, p.Members)
 	g.touch()

@@ -11,14 +11,7 @@ import (
 	"github.com/hmetcd/hmetcd/raftimpl/wal"
 )
 
-var (
-	// ErrNotLeader refuses a proposal on a replica that does not lead, is handing over or has stopped.
-	ErrNotLeader = raftimpl.ErrNotLeader
-	// ErrChangePending refuses a membership proposal while an earlier one is not applied.
-	ErrChangePending = raftimpl.ErrChangePending
-
-	errTooLarge = errors.New("the proposal is larger than a peer message can be")
-)
+var errTooLarge = errors.New("the proposal is larger than a peer message can be")
 
 // Options describes a replica to start.
 type Options struct {
@@ -146,7 +139,7 @@ func (g *Group) ProposeMembership(data []byte) (raftimpl.Position, error) {
 func (g *Group) propose(as func([]byte) (raftimpl.Position, error), data []byte) (raftimpl.Position, error) {
 	switch {
 	case g.stopped:
-		return raftimpl.Position{}, ErrNotLeader
+		return raftimpl.Position{}, raftimpl.ErrNotLeader
 	case len(data) > peer.MaxPayload:
 		return raftimpl.Position{}, errTooLarge
 	}
@@ -210,10 +203,15 @@ func (g *Group) Wake() {
 // Contact is when the replica last heard from its leader, or as leader from a
 // quorum. It is zero if that never happened, and stands still during sleep.
 func (g *Group) Contact() time.Time {
+	g.hearSelf()
+	return g.contact
+}
+
+// hearSelf keeps the contact of a sole voter current, since it is its own quorum.
+func (g *Group) hearSelf() {
 	if g.leads() && len(g.progress.Members.Voters) == 1 {
 		g.contact = g.host.config.Loop.Now()
 	}
-	return g.contact
 }
 
 func (g *Group) step(m raftimpl.Message, now time.Time) {

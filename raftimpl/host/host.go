@@ -8,7 +8,6 @@ package host
 
 import (
 	"errors"
-	"fmt"
 	"log/slog"
 	"math/rand/v2"
 	"time"
@@ -86,7 +85,7 @@ func Open(config Config) (*Host, error) {
 		Alive:          h.Alive,
 	}
 	if err := h.storage.open(h); err != nil {
-		return nil, fmt.Errorf("opening the Raft log: %w", err)
+		return nil, err
 	}
 	h.nodes = nodes{host: h, boot: config.Rand.Uint64() | 1, byID: map[raftimpl.NodeID]*node{}}
 	h.senders.host, h.receivers.host = h, h

@@ -244,7 +244,7 @@ func TestDropSilencesOneGroup(t *testing.T) {
 func TestStoppedGroupRefusesProposals(t *testing.T) {
 	_, leader, _ := trio(t, false)
 	leader.stop()
-	if _, err := leader.propose(nil); !errors.Is(err, ErrNotLeader) {
+	if _, err := leader.propose(nil); !errors.Is(err, raftimpl.ErrNotLeader) {
 		t.Errorf("got %v", err)
 	}
 }

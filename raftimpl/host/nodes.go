@@ -190,8 +190,7 @@ func (h *Host) receive(from raftimpl.NodeID, payload []byte) {
 	for r := wire.NewReader(payload[bootBytes:]); r.More(); {
 		group := raftimpl.GroupID(r.Uint())
 		m := raftimpl.DecodeMessage(r, from, h.config.Self)
-		// A reader that failed has nothing left.
-		if !r.More() && r.Finish() != nil {
+		if r.Failed() {
 			h.reportMalformed(from)
 			return
 		}

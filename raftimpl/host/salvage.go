@@ -1,6 +1,7 @@
 package host
 
-// Idle reports whether the machine has applied all that is known to be committed.
+// Idle reports whether the machine has applied all that is known to be committed,
+// and no write is due or under way. Committed comes first: it may ask for a write.
 func (g *Group) Idle() bool {
 	return !g.machineBusy() && len(g.replica.Committed()) == 0 && !g.replica.HasWrite() && !g.host.storage.writing
 }

@@ -1,7 +1,6 @@
 package host
 
 import (
-	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -44,7 +43,7 @@ func (s *storage) open(h *Host) error {
 	}
 	*s = storage{host: h, wal: w, dormant: map[wal.LogID]dormantLog{}, toWrite: groupQueue{flag: inToWrite}}
 	for id, log := range logs {
-		s.dormant[id] = dormantLog{Stored: raftimpl.Stored(log), synced: true}
+		s.dormant[id] = dormantLog{Stored: log, synced: true}
 	}
 	return nil
 }
@@ -63,9 +62,7 @@ func (h *Host) Logs() []wal.LogID {
 	for _, g := range h.groups {
 		ids = append(ids, g.id)
 	}
-	slices.SortFunc(ids, func(a, b wal.LogID) int {
-		return cmp.Or(cmp.Compare(a.Group, b.Group), cmp.Compare(a.Serial, b.Serial))
-	})
+	slices.SortFunc(ids, wal.LogID.Compare)
 	return ids
 }
 
@@ -114,7 +111,7 @@ func (s *storage) maybeWrite() {
 			return
 		}
 		log, whole := g.replica.TakeWrite()
-		update := wal.Update{ID: g.id, Op: wal.Append, Log: wal.Log(log)}
+		update := wal.Update{ID: g.id, Op: wal.Append, Log: log}
 		if whole {
 			update.Op = wal.Replace
 		}
@@ -133,6 +130,11 @@ func (s *storage) write(updates []wal.Update, groups []*Group) {
 	if shrink {
 		for _, g := range s.host.groups {
 			live += g.replica.LogBytes()
+		}
+		for _, log := range s.dormant {
+			for _, e := range log.Entries {
+				live += int64(len(e.Data))
+			}
 		}
 	}
 	s.updates, s.writing, s.shrink = nil, true, false
@@ -165,6 +167,6 @@ func (s *storage) copyForward(id wal.LogID) {
 		g.replica.Rewrite()
 		s.want(g)
 	} else if log, ok := s.dormant[id]; ok {
-		s.updates = append(s.updates, wal.Update{ID: id, Op: wal.Replace, Log: wal.Log(log.Stored)})
+		s.updates = append(s.updates, wal.Update{ID: id, Op: wal.Replace, Log: log.Stored})
 	}
 }

@@ -24,15 +24,15 @@ func damaged(dir disk.Dir, name, how string) error {
 // recovery reads a WAL to its end, and only then changes any file.
 type recovery struct {
 	*segments
-	ledger *ledger
-	logs   replay
-	strays []string // segments that a crash left outside the manifest
+	accounts *accounts
+	logs     replay
+	strays   []string // segments that a crash left outside the manifest
 	// doubtful is the size of the last frame, unless the manifest vouches for it.
 	doubtful int64
 }
 
 func (w *WAL) recover() (map[LogID]Log, error) {
-	r := recovery{segments: w.segments, ledger: &w.ledger, logs: replay{}}
+	r := recovery{segments: w.segments, accounts: &w.accounts, logs: replay{}}
 	if err := r.survey(); err != nil {
 		return nil, err
 	}
@@ -152,7 +152,7 @@ func (r *recovery) replayFrame(body []byte, segment uint64) bool {
 	for records.More() {
 		u := decodeUpdate(records)
 		r.logs.apply(u)
-		r.ledger.record(u, segment)
+		r.accounts.record(u, segment)
 	}
 	return records.Finish() == nil
 }

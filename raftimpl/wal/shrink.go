@@ -26,9 +26,9 @@ func (w *WAL) shrink(live, room int64) error {
 			return err
 		}
 	}
-	if live > room || s.endedBytes+s.fileBytes < 2*(live+logOverhead*int64(len(w.ledger.logs)))+min(minShrinkBytes, s.segmentBytes) {
+	if live > room || s.endedBytes+s.fileBytes < 2*(live+logOverhead*int64(len(w.accounts.logs)))+min(minShrinkBytes, s.segmentBytes) {
 		return nil
 	}
 	w.unwanted = s.last().number
-	return s.turn(true, w.ledger.needs)
+	return s.turn(true, w.accounts.needs)
 }

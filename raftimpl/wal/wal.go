@@ -24,16 +24,13 @@ type LogID struct {
 	Serial raftimpl.Serial
 }
 
-func (id LogID) compare(other LogID) int {
+// Compare orders logs by group, then by serial.
+func (id LogID) Compare(other LogID) int {
 	return cmp.Or(cmp.Compare(id.Group, other.Group), cmp.Compare(id.Serial, other.Serial))
 }
 
 // Log is what a replica keeps on disk.
-type Log struct {
-	State   raftimpl.HardState
-	Cut     raftimpl.Position // the last entry that was dropped
-	Entries []raftimpl.Entry  // follow Cut
-}
+type Log = raftimpl.Stored
 
 // Op says how an Update changes its log. The values are stored.
 type Op byte
@@ -65,7 +62,7 @@ type Options struct {
 // WAL is an open write-ahead log. Calls of its methods must not overlap.
 type WAL struct {
 	segments *segments
-	ledger   ledger
+	accounts accounts
 	frame    frameWriter
 	failure  error
 	// unwanted is the last segment that Shrink has asked to be rid of.
@@ -78,7 +75,7 @@ type WAL struct {
 func Open(dir disk.Dir, options Options) (*WAL, map[LogID]Log, error) {
 	w := &WAL{
 		segments: &segments{dir: dir, segmentBytes: cmp.Or(options.SegmentBytes, defaultSegmentBytes)},
-		ledger:   newLedger(),
+		accounts: newAccounts(),
 	}
 	logs, err := w.recover()
 	if err != nil {
@@ -93,9 +90,7 @@ func Open(dir disk.Dir, options Options) (*WAL, map[LogID]Log, error) {
 // the one before.
 func (w *WAL) Write(updates []Update) error {
 	if w.failure == nil && len(updates) > 0 {
-		if err := w.write(updates); err != nil {
-			w.failure = fmt.Errorf("writing the WAL: %w", err)
-		}
+		w.failure = w.write(updates)
 	}
 	return w.failure
 }
@@ -104,9 +99,9 @@ func (w *WAL) write(updates []Update) error {
 	s := w.segments
 	w.frame.begin(s.file, s.nextFrame())
 	for _, u := range updates {
-		w.ledger.check(u)
+		w.accounts.check(u)
 		// Each record holds the cut in force, so that none needs an earlier one.
-		u.Cut = w.ledger.record(u, s.last().number)
+		u.Cut = w.accounts.record(u, s.last().number)
 		encodeUpdate(&w.frame, u)
 	}
 	end, err := w.frame.finish(s.zerosAfter)
@@ -117,7 +112,7 @@ func (w *WAL) write(updates []Update) error {
 		return err
 	}
 	s.last().length = end
-	return s.tidy(w.ledger.needs)
+	return s.tidy(w.accounts.needs)
 }
 
 // Stragglers lists, in order, logs that keep old segments from being deleted
@@ -129,10 +124,10 @@ func (w *WAL) Stragglers() []LogID {
 		return nil
 	}
 	if s.list[0].number <= w.unwanted {
-		return w.ledger.stragglers(s.list[0].number, math.MaxInt64)
+		return w.accounts.stragglers(s.list[0].number, math.MaxInt64)
 	}
 	// The newest segments are left to the logs' own trimming.
-	return w.ledger.stragglers(s.list[0].number, s.endedBytes-2*s.segmentBytes)
+	return w.accounts.stragglers(s.list[0].number, s.endedBytes-2*s.segmentBytes)
 }
 
 // Close records where the WAL ends, so that Open takes no damage for a torn

@@ -131,7 +131,7 @@ func TestIdleLogsAreCopiedForward(t *testing.T) {
 	copied, busy := 0, Update{}
 	for i := range raftimpl.Index(writes) {
 		ids := w.Stragglers()
-		if !slices.IsSortedFunc(ids, LogID.compare) || len(ids) == logs || slices.Contains(ids, LogID{Group: 1}) {
+		if !slices.IsSortedFunc(ids, LogID.Compare) || len(ids) == logs || slices.Contains(ids, LogID{Group: 1}) {
 			t.Fatalf("%d stragglers: unsorted, unbounded or busy", len(ids))
 		}
 		copied += len(ids)
@@ -165,8 +165,8 @@ func TestCopyingEnds(t *testing.T) {
 		for id := range w.want {
 			w.put(Update{ID: id, Op: Drop})
 		}
-		if s := w.segments; len(s.list) != 1 || s.endedBytes != 0 || w.ledger.liveBytes != 0 || len(capture(t, s.dir)) > 2+maxSpares {
-			t.Fatalf("seed %d: with no logs, segments %v and %d live bytes remain", seed, s.list, w.ledger.liveBytes)
+		if s := w.segments; len(s.list) != 1 || s.endedBytes != 0 || w.accounts.liveBytes != 0 || len(capture(t, s.dir)) > 2+maxSpares {
+			t.Fatalf("seed %d: with no logs, segments %v and %d live bytes remain", seed, s.list, w.accounts.liveBytes)
 		}
 	}
 }

@@ -1,4 +1,4 @@
-// Elements and numbers. All that comes from the member enters the page here, as text.
+// Elements and numbers. What comes from the member enters the page only as text, here and in every other file.
 
 export const byId = (id) => document.getElementById(id);
 

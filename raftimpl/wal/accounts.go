@@ -19,8 +19,8 @@ const (
 	copyBytes = 4 << 20
 )
 
-// ledger knows which segments each log still needs, and what copying it costs.
-type ledger struct {
+// accounts knows which segments each log still needs, and what copying it costs.
+type accounts struct {
 	logs      map[LogID]*account
 	pins      map[uint64]map[LogID]*account // by account.pin; no set is empty
 	liveBytes int64                         // the sum of account.bytes
@@ -40,14 +40,14 @@ type placement struct {
 	bytes   int64
 }
 
-func newLedger() ledger {
-	return ledger{logs: map[LogID]*account{}, pins: map[uint64]map[LogID]*account{}}
+func newAccounts() accounts {
+	return accounts{logs: map[LogID]*account{}, pins: map[uint64]map[LogID]*account{}}
 }
 
-func (l *ledger) needs(segment uint64) bool { return l.pins[segment] != nil }
+func (l *accounts) needs(segment uint64) bool { return l.pins[segment] != nil }
 
 // check panics on an update that would make the WAL unreadable.
-func (l *ledger) check(u Update) {
+func (l *accounts) check(u Update) {
 	if u.Op > Drop {
 		panic(fmt.Sprintf("wal: unknown operation %d", u.Op))
 	}
@@ -65,7 +65,7 @@ func (l *ledger) check(u Update) {
 }
 
 // record accounts for an update that is in segment, and returns the log's cut.
-func (l *ledger) record(u Update, segment uint64) raftimpl.Position {
+func (l *accounts) record(u Update, segment uint64) raftimpl.Position {
 	if u.Op != Append {
 		l.forget(u.ID)
 	}
@@ -87,7 +87,7 @@ func (l *ledger) record(u Update, segment uint64) raftimpl.Position {
 	return a.cut
 }
 
-func (l *ledger) add(id LogID, a *account, pin uint64) {
+func (l *accounts) add(id LogID, a *account, pin uint64) {
 	if l.pins[pin] == nil {
 		l.pins[pin] = map[LogID]*account{}
 	}
@@ -96,7 +96,7 @@ func (l *ledger) add(id LogID, a *account, pin uint64) {
 	l.liveBytes += a.bytes
 }
 
-func (l *ledger) forget(id LogID) {
+func (l *accounts) forget(id LogID) {
 	a := l.logs[id]
 	if a == nil {
 		return
@@ -114,14 +114,14 @@ func (l *ledger) forget(id LogID) {
 // than it writes, so copying ends, and costs no more than the writes that
 // caused it. A large log stalls the writer while it is copied, and is likely
 // to be trimmed soon anyway, so it gets twice as long.
-func (l *ledger) stragglers(oldest uint64, oldBytes int64) []LogID {
+func (l *accounts) stragglers(oldest uint64, oldBytes int64) []LogID {
 	if oldBytes <= 2*l.liveBytes {
 		return nil
 	}
 	var ids []LogID
 	var total int64
 	pins := l.pins[oldest]
-	for _, id := range slices.SortedFunc(maps.Keys(pins), LogID.compare) {
+	for _, id := range slices.SortedFunc(maps.Keys(pins), LogID.Compare) {
 		bytes := pins[id].bytes
 		if bytes > copyBytes && oldBytes <= 4*l.liveBytes {
 			continue
