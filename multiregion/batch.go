@@ -38,10 +38,7 @@ func (b *batch) encode(w *wire.Writer) {
 		f.at.Encode(w)
 	}
 	b.to.encode(w)
-	w.Count(len(b.writes))
-	for i := range b.writes {
-		b.writes[i].Encode(w)
-	}
+	mvcc.EncodeWrites(w, b.writes)
 }
 
 func decodeBatch(r *wire.Reader) *batch {

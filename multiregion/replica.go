@@ -6,6 +6,9 @@ import (
 	"github.com/hmetcd/hmetcd/raftimpl/host"
 )
 
+// largeCommand is the size from which decoding could keep the loop from its heartbeats.
+const largeCommand = 1 << 20
+
 // replica is this node's copy of a region: the host.Machine of its group.
 type replica struct {
 	node   *Node
@@ -15,7 +18,7 @@ type replica struct {
 	// state is nil until a snapshot or its parent's split gives it one. Meanwhile it only votes.
 	state *state
 
-	// busy says that a job is writing the replica's record. Nothing else may change or remove it then.
+	// busy says that a job is at work on the replica. Nothing else may change or remove its record then.
 	busy    bool
 	stopped bool
 	// merged says that the journal knows the region to be merged away.
@@ -62,12 +65,22 @@ func (r *replica) applyNext() {
 		r.skip(e.Position, done)
 		return
 	}
-	c, err := decodeCommand(e.Data)
-	if err != nil {
-		r.node.env.Fail(err)
-		return
+	var c command
+	decode := func() (err error) {
+		c, err = decodeCommand(e.Data)
+		return err
 	}
-	c.apply(r, e.Position)
+	if len(e.Data) > largeCommand {
+		r.busy = true
+		r.node.env.Keeper.Run("applying a region's log", decode, func() {
+			r.busy = false
+			c.apply(r, e.Position)
+		})
+	} else if err := decode(); err != nil {
+		r.node.env.Fail(err)
+	} else {
+		c.apply(r, e.Position)
+	}
 }
 
 // skip finishes an entry that changes nothing.

@@ -12,10 +12,12 @@ import (
 const (
 	shipTick = 20 * time.Millisecond
 	// A round of shipments is followed by a pause, so that batches are large:
-	// the longer of shipPause and pausePerRegion for each region it reached.
+	// the longest of shipPause, pausePerRegion for each region it reached, and
+	// pausePerWrite for each write in the tail, all of which a round looks at.
 	shipPause      = 100 * time.Millisecond
 	pausePerRegion = 3 * time.Millisecond
-	// urgentTail is the memory of the tail from which the pause is shipPause alone.
+	pausePerWrite  = time.Microsecond
+	// urgentTail is the memory of the tail from which the regions do not lengthen the pause.
 	urgentTail   = 32 << 20
 	maxShipments = 32
 	retryPause   = 100 * time.Millisecond
@@ -87,7 +89,7 @@ func (s *Shipper) schedule() {
 
 func (s *Shipper) tick() {
 	ledger, goal := s.journal.Ledger()
-	pause := shipPause
+	pause := max(shipPause, time.Duration(ledger.Tail.Len())*pausePerWrite)
 	if goal.Compacted > s.lastGoal.Compacted {
 		pause = 0
 	} else if ledger.Tail.Memory() < urgentTail {
@@ -163,8 +165,7 @@ func (s *Shipper) ship(region *Descriptor) {
 	s.env.Loop.Go(func() {
 		var b *batch
 		b, waiting = ledger.nextBatch(region, goal)
-		mark, data = b.to, make([]byte, 0, min(waiting, batchBytes)+128)
-		b.encode(&data)
+		mark, data = b.to, encodeCommand(b)
 	}, func() {
 		if s.stopped {
 			return

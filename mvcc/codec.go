@@ -1,6 +1,10 @@
 package mvcc
 
-import "github.com/hmetcd/hmetcd/raftimpl/wire"
+import (
+	"slices"
+
+	"github.com/hmetcd/hmetcd/raftimpl/wire"
+)
 
 // The decoders here return bytes that alias their input.
 
@@ -55,7 +59,21 @@ func DecodeWrite(r *wire.Reader) Write {
 	return Write{KeyValue: DecodeKeyValue(r), ReplacedSize: r.Int(), ReplacedLease: LeaseID(r.Int())}
 }
 
-// DecodeWrites reads a count and that many writes.
+// EncodeWrites appends a count and the writes. It makes room first, since there may be millions.
+func EncodeWrites(w *wire.Writer, writes []Write) {
+	const usualNumbersBytes = 24
+	size := 0
+	for i := range writes {
+		size += len(writes[i].Key) + len(writes[i].Value) + usualNumbersBytes
+	}
+	*w = slices.Grow(*w, size)
+	w.Count(len(writes))
+	for i := range writes {
+		writes[i].Encode(w)
+	}
+}
+
+// DecodeWrites reads what EncodeWrites wrote.
 func DecodeWrites(r *wire.Reader) []Write {
 	const smallestWrite = 9
 	n := r.Count()

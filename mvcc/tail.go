@@ -39,6 +39,9 @@ func NewTail() *Tail {
 // Clone returns an independent copy in constant time.
 func (t *Tail) Clone() *Tail { return &Tail{writes: t.writes.Copy(), memory: t.memory} }
 
+// Len is the number of writes.
+func (t *Tail) Len() int { return t.writes.Len() }
+
 // Memory estimates the bytes that the tail holds on to.
 func (t *Tail) Memory() int64 { return t.memory }
 
@@ -62,24 +65,29 @@ func (t *Tail) Remove(w *Write) {
 
 // Drop removes the writes to span at or below through.
 func (t *Tail) Drop(span Span, through Revision) {
-	var taken []*Write
+	going := 0
+	for w := range t.Writes(span) {
+		if w.Modified <= through {
+			going++
+		}
+	}
+	// Usually nearly all of it goes, and building the rest anew is cheaper.
+	if going > t.Len()/2 {
+		rest := NewTail()
+		for w := range t.Writes(Span{}) {
+			if w.Modified > through || !span.Contains(w.Key) {
+				rest.writes.Load(w)
+				rest.memory += w.Memory()
+			}
+		}
+		*t = *rest
+		return
+	}
+	taken := make([]*Write, 0, going)
 	for w := range t.Writes(span) {
 		if w.Modified <= through {
 			taken = append(taken, w)
 		}
-	}
-	// Usually nearly all of it goes, and building the rest anew is cheaper.
-	if len(taken) > t.writes.Len()/2 {
-		rest := NewTail()
-		for w := range t.Writes(Span{}) {
-			if len(taken) > 0 && w == taken[0] {
-				taken = taken[1:]
-				continue
-			}
-			rest.writes.Load(w)
-			rest.memory += w.Memory()
-		}
-		*t = *rest
 	}
 	for _, w := range taken {
 		t.Remove(w)

@@ -250,3 +250,13 @@ func TestAReadSetFetchesOnlyTheValuesThatAreNeeded(t *testing.T) {
 	same(t, "overlaps its last key", set.Overlaps(SpanOf([]byte("c"), nil)), true)
 	same(t, "overlaps what follows", set.Overlaps(Span{Start: []byte("d")}), false)
 }
+
+func TestPlainPutsReadNothingWhateverTheOtherBranchHolds(t *testing.T) {
+	txn := PutTxn(&pb.PutRequest{Key: []byte("a")})
+	txn.Success = append(txn.Success, PutTxn(&pb.PutRequest{Key: []byte("b")}).Success...)
+	txn.Failure = []*pb.RequestOp{{Request: &pb.RequestOp_RequestRange{RequestRange: &pb.RangeRequest{Key: []byte("a")}}}}
+	// Any read would panic, for want of a Reader.
+	if resp, err := (Snapshot{Revision: 5}).Respond(txn, Branches{true}); err != nil || resp.Header.Revision != 6 {
+		t.Errorf("got %v, error %v", resp, err)
+	}
+}

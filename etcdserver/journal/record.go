@@ -46,10 +46,7 @@ func (rec *Record) Encode(w *wire.Writer) {
 		(*w)[partsAt] |= hasRetry
 		rec.Retry.Encode(w)
 	}
-	w.Count(len(rec.Writes))
-	for i := range rec.Writes {
-		rec.Writes[i].Encode(w)
-	}
+	mvcc.EncodeWrites(w, rec.Writes)
 	if rec.Effect != nil {
 		(*w)[partsAt] |= hasEffect
 		rec.Effect.encode(w)
