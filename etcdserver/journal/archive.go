@@ -150,9 +150,7 @@ func (a *archive) writeImage(img image, index mvcc.Generation, saved func()) {
 	size := 0
 	a.run("writing the journal's checkpoint", func() error {
 		chunks := img.encode()
-		for _, chunk := range chunks {
-			size += len(chunk)
-		}
+		size = sizeOf(chunks)
 		return writeCheckpoint(a.dir, index, chunks)
 	}, func() {
 		a.checkpointing, a.imageSize = false, size

@@ -1,6 +1,7 @@
 package journal
 
 import (
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -17,7 +18,7 @@ const checkpointName = "checkpoint"
 
 // writeCheckpoint replaces the checkpoint, atomically and durably.
 func writeCheckpoint(dir disk.Dir, index mvcc.Generation, chunks [][]byte) error {
-	var w wire.Writer
+	w := make(wire.Writer, 0, sizeOf(chunks)+(len(chunks)+2)*binary.MaxVarintLen64)
 	w.Uint(uint64(index))
 	for _, chunk := range chunks {
 		w.Bytes(chunk)

@@ -54,7 +54,7 @@ func (img image) encode() (chunks [][]byte) {
 	var w wire.Writer
 	part := func(kind byte) *wire.Writer {
 		if len(w) >= chunkBytes {
-			chunks, w = append(chunks, w), nil
+			chunks, w = append(chunks, w), make(wire.Writer, 0, chunkBytes+chunkBytes/16)
 		}
 		w.Byte(kind)
 		return &w
@@ -100,6 +100,13 @@ func (img image) encode() (chunks [][]byte) {
 	}
 	img.ledger.Encode(func() *wire.Writer { return part(partLedger) })
 	return append(chunks, w)
+}
+
+func sizeOf(chunks [][]byte) (size int) {
+	for _, chunk := range chunks {
+		size += len(chunk)
+	}
+	return size
 }
 
 // decode adds a chunk to an image that began with no founders, and keeps the chunk.

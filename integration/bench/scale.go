@@ -22,6 +22,7 @@ const (
 	pages        = 200
 	// replacedKeys is the garbage of a small compaction.
 	replacedKeys = 1000
+	restTime     = 2 * time.Second
 )
 
 type scaleSettings struct {
@@ -75,7 +76,15 @@ func measureScale(t harness.T, s scaleSettings) {
 func (m *grownMember) grow(keys int) {
 	began := time.Now()
 	preloadFrom(m.t, m.Member, m.keys, keys, m.valueBytes)
-	fmt.Printf("  loading: %.0f MB/s\n", float64((keys-m.keys)*m.valueBytes)/1e6/time.Since(began).Seconds())
+	loading := time.Since(began)
+	// The compactions that the load has left behind would be charged to the next figures.
+	until(m.t, "the member to come to rest", func() bool {
+		before := statOf(m.t, m.Member).CPUTime()
+		pause(m.t, restTime)
+		return statOf(m.t, m.Member).CPUTime()-before < restTime.Seconds()/4
+	})
+	fmt.Printf("  loading: %.0f MB/s, and at rest %.0f s later\n",
+		float64((keys-m.keys)*m.valueBytes)/1e6/loading.Seconds(), (time.Since(began) - loading - restTime).Seconds())
 	m.keys = keys
 }
 

@@ -131,6 +131,8 @@ func badgerOptions(dir string, logger badger.Logger) badger.Options {
 	// own would only hold a second copy.
 	o.Compression = options.None
 	o.BlockCacheSize = 0
+	// A builder sets aside a whole block even for one record, and copies a record that outgrows it.
+	o.BlockSize = 64 << 10
 
 	o.MemTableSize = memtableBytes
 	o.NumMemtables = 2
