@@ -13,6 +13,7 @@ import (
 	"github.com/hmetcd/hmetcd/mvcc"
 	"github.com/hmetcd/hmetcd/raftimpl"
 	"github.com/hmetcd/hmetcd/raftimpl/peer"
+	"github.com/hmetcd/hmetcd/raftimpl/wal"
 )
 
 func TestHugeKeyCausesNoSplitLoop(t *testing.T) {
@@ -200,4 +201,25 @@ func TestFloorMovesThoughLeadersChange(t *testing.T) {
 		s.pass(2 * simElection)
 	}
 	s.expect(s.leader().core.journal.View().Floor > 0, "90 s after a compaction, its versions are still kept")
+}
+
+// A load in key order leaves such regions behind it, each of which would hold on to megabytes.
+func TestQuietRegionKeepsNoLog(t *testing.T) {
+	s := newScript(t, 1, keepLogs)
+	tape := s.record(channelCommand)
+	s.expect(s.takesWrites(boundary), "no batch was shipped")
+	stale := s.toAll(*tape)
+	s.split(boundary + 10)
+	s.pass(flushWait)
+	before := s.leaderOf(s.right).report(s.right).Applied
+	s.play(stale)
+	s.await("a stale batch's entry", func() bool { return s.leaderOf(s.right).report(s.right).Applied > before })
+	s.pass(flushWait)
+	for _, n := range s.nodes {
+		serial := n.report(s.right).Serial
+		n.crash()
+		_, logs, err := wal.Open(n.wal, wal.Options{})
+		log, found := logs[wal.LogID{Group: raftimpl.GroupID(s.right), Serial: serial}]
+		s.expect(found && len(log.Entries) == 0, "node %v keeps %d entries: %v", n.id, len(log.Entries), err)
+	}
 }

@@ -51,11 +51,16 @@ func decodeBatch(r *wire.Reader) *batch {
 }
 
 func (b *batch) apply(r *replica, at raftimpl.Position) {
-	if b.epoch != r.state.Epoch || r.state.frozen || b.leavesGap(r.state) {
+	if r.state.frozen {
 		r.skip(at, refused)
 		return
 	}
 	next, store := r.state.after(at), r.node.env.Store
+	if b.epoch != r.state.Epoch || b.leavesGap(r.state) {
+		// The log is cut only at a stored state, and this may be its last entry for good, as after a split.
+		r.commitState(transition{next: next, fate: refused})
+		return
+	}
 	r.commit(transition{next: next}, func() (engine.Ticket, error) {
 		rest := b.writes
 		for i, old := range next.pieces {

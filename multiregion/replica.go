@@ -92,6 +92,7 @@ func (r *replica) skip(at raftimpl.Position, v fate) {
 // transition is what an entry makes of a replica.
 type transition struct {
 	next *state
+	fate fate
 	// event, if not empty, is logged with the merge that it belongs to.
 	event string
 	merge mergeID
@@ -123,7 +124,7 @@ func (r *replica) commit(t transition, write func() (engine.Ticket, error)) {
 				flushed()
 			}
 		})
-		res := result{fate: done}
+		res := result{fate: t.fate}
 		if t.born != nil {
 			res.regions = append(res.regions, t.born)
 		}

@@ -12,18 +12,19 @@ type Stored struct {
 	Entries []Entry  // follow Cut
 }
 
-// unsaved is what the disk lacks, apart from entries. A new cut, and as a rule
-// a new commit index, is not worth a write: it goes with the next.
+// unsaved is what the disk lacks, apart from entries. As a rule a new commit
+// index is not worth a write: it goes with the next.
 type unsaved struct {
 	vote         bool // term or vote, not yet taken
 	voteInFlight bool
 	whole        bool // the log must be written anew
 	commit       bool // a membership entry waits for the commit index
+	cut          bool // a group that has gone quiet would keep what it cut on the disk for ever
 }
 
 // HasWrite reports whether TakeWrite has anything that is worth a write.
 func (r *Replica) HasWrite() bool {
-	return r.unsaved.vote || r.unsaved.whole || r.unsaved.commit || r.log.taken < r.log.lastIndex()
+	return r.unsaved.vote || r.unsaved.whole || r.unsaved.commit || r.unsaved.cut || r.log.taken < r.log.lastIndex()
 }
 
 // TakeWrite returns what to write, atomically, before calling Written. Its
@@ -69,6 +70,7 @@ func (r *Replica) stored(after, through Index) Stored {
 func (r *Replica) Trim(through Index) {
 	if through = min(through, r.log.applied); through > r.log.cut.Index {
 		r.log.trim(through)
+		r.unsaved.cut = true
 	}
 }
 
