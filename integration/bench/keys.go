@@ -3,11 +3,13 @@ package main
 import (
 	"context"
 	"crypto/rand"
+	"errors"
 	"fmt"
 	"sync"
 	"sync/atomic"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 
 	"github.com/hmetcd/hmetcd/integration/harness"
 )
@@ -30,15 +32,21 @@ func preload(t harness.T, m *harness.Member, keys, valueBytes int) {
 	preloadFrom(t, m, 0, keys, valueBytes)
 }
 
-func preloadFrom(t harness.T, m *harness.Member, from, keys, valueBytes int) {
+// preloadFrom sends again what is refused for a lack of room, and returns how often that was.
+func preloadFrom(t harness.T, m *harness.Member, from, keys, valueBytes int) (refused int64) {
+	var refusals atomic.Int64
 	together(t, preloaders, func(ctx context.Context, batch int) (bool, error) {
 		request, first := &pb.TxnRequest{}, from+batch*preloadBatch
 		for n := first; n < min(first+preloadBatch, keys); n++ {
 			request.Success = append(request.Success, harness.PutOp(&pb.PutRequest{Key: key(uint64(n)), Value: randomValue(valueBytes)}))
 		}
 		_, err := m.Txn(ctx, request)
+		for ; errors.Is(err, rpctypes.ErrGRPCRequestTooManyRequests); _, err = m.Txn(ctx, request) {
+			refusals.Add(1)
+		}
 		return first < keys, err
 	})
+	return refusals.Load()
 }
 
 // together has each client take numbered steps until one says that there are no more. It returns how many were taken.

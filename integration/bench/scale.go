@@ -2,15 +2,18 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"os"
 	"runtime"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/spf13/pflag"
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 
 	"github.com/hmetcd/hmetcd/integration/harness"
 )
@@ -75,7 +78,7 @@ func measureScale(t harness.T, s scaleSettings) {
 
 func (m *grownMember) grow(keys int) {
 	began := time.Now()
-	preloadFrom(m.t, m.Member, m.keys, keys, m.valueBytes)
+	refused := preloadFrom(m.t, m.Member, m.keys, keys, m.valueBytes)
 	loading := time.Since(began)
 	// The compactions that the load has left behind would be charged to the next figures.
 	until(m.t, "the member to come to rest", func() bool {
@@ -83,8 +86,8 @@ func (m *grownMember) grow(keys int) {
 		pause(m.t, restTime)
 		return statOf(m.t, m.Member).CPUTime()-before < restTime.Seconds()/4
 	})
-	fmt.Printf("  loading: %.0f MB/s, and at rest %.0f s later\n",
-		float64((keys-m.keys)*m.valueBytes)/1e6/loading.Seconds(), (time.Since(began) - loading - restTime).Seconds())
+	fmt.Printf("  loading: %.0f MB/s with %d requests refused, and at rest %.0f s later\n",
+		float64((keys-m.keys)*m.valueBytes)/1e6/loading.Seconds(), refused, (time.Since(began) - loading - restTime).Seconds())
 	m.keys = keys
 }
 
@@ -108,18 +111,24 @@ func (m *grownMember) replaceAny(ctx context.Context) error {
 }
 
 func (m *grownMember) measureRates() {
-	gets := m.rate(func(ctx context.Context) error {
+	m.measureRate("gets of a hot set", func(ctx context.Context) error {
 		return get(ctx, m.Member, key(rand.Uint64N(hotKeys)*uint64(m.keys/hotKeys)))
 	})
-	fmt.Printf("  gets of a hot set: %.0f a second\n  puts of any key: %.0f a second\n", gets, m.rate(m.replaceAny))
+	m.measureRate("puts of any key", m.replaceAny)
 }
 
-func (m *grownMember) rate(operate func(context.Context) error) float64 {
+func (m *grownMember) measureRate(what string, operate func(context.Context) error) {
+	var refused atomic.Int64
 	began := time.Now()
-	done := together(m.t, scaleClients, func(ctx context.Context, _ int) (bool, error) {
-		return time.Since(began) < m.duration, operate(ctx)
+	sent := together(m.t, scaleClients, func(ctx context.Context, _ int) (bool, error) {
+		more, err := time.Since(began) < m.duration, operate(ctx)
+		if errors.Is(err, rpctypes.ErrGRPCRequestTooManyRequests) {
+			refused.Add(1)
+			return more, nil
+		}
+		return more, err
 	})
-	return float64(done) / time.Since(began).Seconds()
+	fmt.Printf("  %s: %.0f a second, and %d refused\n", what, float64(sent-refused.Load())/time.Since(began).Seconds(), refused.Load())
 }
 
 // measureRestart follows the puts at once, so that the logs have something to replay.
