@@ -15,8 +15,12 @@ const (
 // pace delays a request of so many bytes. Once level 0 is full, Badger takes
 // what its memtables can hold and then nothing, until the deeper levels have made
 // room. In a large store that takes seconds, so the memtables are made to last.
-func pace(db *badger.DB, bytes int) {
-	for ; bytes >= bytesPerTick && db.Levels()[0].NumTables >= db.Opts().NumLevelZeroTablesStall; bytes -= bytesPerTick {
+func pace(bytes int, full func() bool) {
+	for ; bytes >= bytesPerTick && full(); bytes -= bytesPerTick {
 		time.Sleep(paceTick)
 	}
+}
+
+func levelZeroIsFull(db *badger.DB) bool {
+	return db.Levels()[0].NumTables >= db.Opts().NumLevelZeroTablesStall
 }

@@ -66,7 +66,7 @@ func (r *request) commit() {
 		return
 	}
 	if r.err == nil {
-		pace(r.db, r.bytes)
+		pace(r.bytes, func() bool { return levelZeroIsFull(r.db) })
 		// A write can be long, and the disk can fill meanwhile.
 		r.err = r.health.awaitRoom()
 	}
