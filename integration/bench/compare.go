@@ -20,6 +20,7 @@ type settings struct {
 	workloads []string
 	members   []int
 	rounds    int
+	chart     string
 	// load is passed on to hmetcd bench, and ours to our members.
 	load, ours []string
 }
@@ -44,6 +45,7 @@ func parseFlags() (s settings) {
 	pflag.IntSliceVar(&s.members, "members", []int{1, 3}, "cluster sizes")
 	pflag.IntVar(&s.rounds, "rounds", 3, "measurements of each server for each row")
 	pflag.StringArrayVar(&s.ours, "server-flag", nil, "a flag for hmetcd's members, as --name=value")
+	pflag.StringVar(&s.chart, "chart", "", "an SVG file to draw the ratios in")
 	pflag.Parse()
 	if s.load = pflag.Args(); s.rounds < 1 || len(s.members) == 0 || slices.Min(s.members) < 1 {
 		fmt.Fprintln(os.Stderr, "--rounds and --members must be positive")
@@ -61,6 +63,9 @@ func compareAll(t harness.T, s settings) {
 		}
 	}
 	printSummary(summary)
+	if s.chart != "" {
+		harness.Check(t, "writing the chart", os.WriteFile(s.chart, chart(s, summary), 0o600))
+	}
 }
 
 // compare gives each measurement a new cluster, and swaps who goes first each round, so that

@@ -27,15 +27,19 @@ func printSummary(comparisons []comparison) {
 	fmt.Println("\nMedians over the rounds, as etcd / hmetcd. A round's ratio is hmetcd's rate over etcd's.")
 	fmt.Println("\n| Workload | Members | Per second | Ratio (lowest–highest) | p99, ms | Server CPU for each, µs | Heap, MiB |\n|---|---|---|---|---|---|---|")
 	for _, c := range comparisons {
-		var ratios []float64
-		for round := range c.etcd {
-			ratios = append(ratios, c.hmetcd[round].PerSecond/c.etcd[round].PerSecond)
-		}
+		ratios := c.ratios()
 		fmt.Printf("| `%s` | %d | %s | %.2f (%.2f–%.2f) | %s | %s | %s |\n", c.workload, c.members,
 			c.medians(0, func(r result) float64 { return r.PerSecond }), median(ratios), slices.Min(ratios), slices.Max(ratios),
 			c.medians(1, func(r result) float64 { return r.P99 }), c.medians(0, func(r result) float64 { return r.CPU }),
 			c.medians(0, func(r result) float64 { return r.Heap / (1 << 20) }))
 	}
+}
+
+func (c comparison) ratios() (ratios []float64) {
+	for round := range c.etcd {
+		ratios = append(ratios, c.hmetcd[round].PerSecond/c.etcd[round].PerSecond)
+	}
+	return ratios
 }
 
 func (c comparison) medians(decimals int, figure func(result) float64) string {
