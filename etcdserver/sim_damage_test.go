@@ -44,6 +44,8 @@ func (r *rot) hits(e engine.Entry) bool {
 func (n *simNode) damage(kind rotKind, key []byte) {
 	generations, err := n.env.Store.Generations()
 	must(n.w.t, err)
+	ofAnIndex := func(g mvcc.Generation) bool { return g >= 1<<62 }
+	generations = slices.DeleteFunc(generations, ofAnIndex)
 	n.rot = &rot{kind, key, engine.Version(n.w.model.revision), slices.Max(generations)}
 	if n.w.note(n, "rot"); kind == rotHides {
 		n.env.Store.NoteDamage(errRot)

@@ -3,6 +3,7 @@ package mvcc
 import (
 	"encoding/binary"
 	"fmt"
+	"math"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -27,8 +28,14 @@ const (
 	damageRecord         = "d"
 )
 
-// recordSpace holds small named records, which have no versions.
-const recordSpace engine.Space = 0
+// What has no versions sorts after all keys. In front of them it would share a table with the keys
+// being written, which the engine would take for old, and merge with all that lies between the two.
+const (
+	// indexGenerations is added to the generation of a change index.
+	indexGenerations Generation = 1 << 62
+	// recordSpace holds small named records.
+	recordSpace engine.Space = math.MaxUint64
+)
 
 // Record is a named value. A nil value deletes the record.
 type Record struct {
@@ -138,14 +145,21 @@ func (s *Store) writeRecords(records []Record) (engine.Ticket, error) {
 
 // NewGeneration returns a generation that holds nothing. It stays among
 // Generations until retire, so that a crash cannot orphan its data.
-func (s *Store) NewGeneration() (Generation, error) {
+func (s *Store) NewGeneration() (Generation, error) { return s.newGeneration(0) }
+
+// NewIndexGeneration is NewGeneration for a ChangeIndex.
+func (s *Store) NewIndexGeneration() (Generation, error) { return s.newGeneration(indexGenerations) }
+
+func (s *Store) newGeneration(base Generation) (Generation, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.lastGeneration++
-	var number wire.Writer
-	number.Uint(uint64(s.lastGeneration))
-	_, err := s.writeRecords([]Record{{lastGenerationRecord, number}, {s.lastGeneration.recordName(), number}})
-	return s.lastGeneration, err
+	g := base + s.lastGeneration
+	var last, number wire.Writer
+	last.Uint(uint64(s.lastGeneration))
+	number.Uint(uint64(g))
+	_, err := s.writeRecords([]Record{{lastGenerationRecord, last}, {g.recordName(), number}})
+	return g, err
 }
 
 // Generations lists those that may hold data, in ascending order.

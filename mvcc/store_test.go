@@ -179,3 +179,13 @@ func TestKeeperReportsAFailedEngineInsteadOfGoingOn(t *testing.T) {
 	sim.Run(time.Minute)
 	same(t, "the engine's error is reported", errors.Is(failure, engine.ErrClosed), true)
 }
+
+func TestAnIndexSortsAfterEveryGenerationOfKeys(t *testing.T) {
+	store, _ := newStore(t)
+	index, indexErr := store.NewIndexGeneration()
+	keys, keysErr := store.NewGeneration()
+	all, err := store.Generations()
+	if err := errors.Join(indexErr, keysErr, err); err != nil || !slices.Equal(all, []Generation{FirstGeneration, keys, index}) || keys >= index {
+		t.Errorf("made %d for an index and then %d for keys, and listed %d, with error %v", index, keys, all, err)
+	}
+}

@@ -53,7 +53,7 @@ func openArchive(env multiregion.Env, c Config) (*archive, image, error) {
 	}
 	if generation == 0 {
 		img = newImage(c.Founders)
-		generation, err = env.Store.NewGeneration()
+		generation, err = env.Store.NewIndexGeneration()
 	} else {
 		err = checkCovered(env.Store, img.applied.Index)
 	}

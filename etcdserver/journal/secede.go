@@ -32,7 +32,7 @@ func (j *Journal) Secede(store *mvcc.Store, self Member, floor mvcc.Revision) (*
 
 	after := raftimpl.Position{Index: max(j.group.LastIndex(), j.image.applied.Index) + 1, Term: j.group.Status().Term + 1}
 	s := &Seed{store: store, image: image{applied: after, state: state}, compacted: state.Compacted}
-	generation, err := store.NewGeneration()
+	generation, err := store.NewIndexGeneration()
 	if err == nil {
 		s.index, err = store.OpenChangeIndex(generation, mvcc.FirstRevision)
 	}

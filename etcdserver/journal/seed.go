@@ -24,7 +24,7 @@ func NewSeed(store *mvcc.Store, founders []Member, compacted mvcc.Revision, effe
 	for _, e := range effects {
 		e.apply(s.image.state)
 	}
-	generation, err := store.NewGeneration()
+	generation, err := store.NewIndexGeneration()
 	if err == nil {
 		s.index, err = store.OpenChangeIndex(generation, mvcc.FirstRevision)
 	}

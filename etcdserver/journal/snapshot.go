@@ -68,7 +68,7 @@ type snapshotSink struct {
 
 func (s *snapshotSink) Write(chunk []byte) (err error) {
 	if store := s.journal.env.Store; s.index == nil {
-		if s.generation, err = store.NewGeneration(); err != nil {
+		if s.generation, err = store.NewIndexGeneration(); err != nil {
 			return err
 		}
 		if s.index, err = store.OpenChangeIndex(s.generation, mvcc.FirstRevision); err != nil {

@@ -135,10 +135,13 @@ func (b *Badger) retireMemtable() error {
 	return nil
 }
 
+// pad gives the padding the newest version there is. Badger moves a level's oldest table down
+// first, and so the first table, which has the marker, stays where it is. Were it to move, it
+// would overlap, and so rewrite, every key that sorts before those that are being written.
 func (w *writer) pad() error {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.add(paddingKey, record{stamp: 1, body: padding[:]})
+	w.add(paddingKey, record{stamp: stampOf(Latest), body: padding[:]})
 	w.commit()
 	return w.err
 }
