@@ -24,8 +24,10 @@ const (
 	// grace is the logical bytes that a disk which is short may take while space is
 	// coming back, so that an alarm which is disarmed right after a compaction stays off.
 	grace = 4 << 20
-	// aftermath is how long the WAL takes to follow the store.
-	aftermath = 2 * time.Second
+	// The WAL follows the store late, and the later the slower the disk. So it is shrunk
+	// after a short wait, and again after each wait of four times the last.
+	shortestAftermath = 2 * time.Second
+	longestAftermath  = 32 * time.Second
 )
 
 // Node is what a Steward looks after. Its methods may block.
@@ -54,7 +56,8 @@ type Steward struct {
 	// These belong to the goroutine that looks.
 	seen      engine.Reclaimable
 	shrinkAt  time.Time
-	graceFrom int64 // the least that the node has held since it last had no need of grace
+	aftermath time.Duration // the wait that ends at shrinkAt, or zero if there is none
+	graceFrom int64         // the least that the node has held since it last had no need of grace
 	short     bool
 }
 
@@ -108,13 +111,7 @@ func (s *Steward) look(ctx context.Context) (pause time.Duration, err error) {
 	pause = min(max(time.Duration(float64(headroom)/fastestBytesPerSecond*float64(time.Second)), shortestPause), longestPause)
 	pause = max(pause, min(10*time.Since(began), longestPause))
 
-	// Logs are cut a little after their entries are flushed, so the WAL waits for things to be still.
-	if v.Reclaimable != s.seen {
-		s.shrinkAt = began.Add(aftermath)
-	} else if !s.shrinkAt.IsZero() && began.After(s.shrinkAt) && v.settled() {
-		s.shrinkAt = time.Time{}
-		s.node.ShrinkLog()
-	}
+	s.followWithLog(v, began)
 	erasing := v.Reclaimable.Erasures != s.seen.Erasures
 	s.seen = v.Reclaimable
 	if !erasing && v.canReclaim() && last.isDue(v, began) || headroom < 0 && !v.settled() {
@@ -136,12 +133,28 @@ func (s *Steward) look(ctx context.Context) (pause time.Duration, err error) {
 	return max(pause, alarmedPause), s.node.Alarm(ctx)
 }
 
+// followWithLog waits for things to be still, since logs are cut only once their entries are flushed.
+func (s *Steward) followWithLog(v Survey, now time.Time) {
+	switch {
+	case v.Reclaimable != s.seen:
+		s.aftermath = shortestAftermath
+	case s.aftermath == 0 || !now.After(s.shrinkAt) || !v.settled():
+		return
+	default:
+		s.node.ShrinkLog()
+		if s.aftermath *= 4; s.aftermath > longestAftermath {
+			s.aftermath = 0
+		}
+	}
+	s.shrinkAt = now.Add(s.aftermath)
+}
+
 func (s *Steward) noteShortage(v Survey) {
 	headroom, was := v.headroom(), s.short
 	switch s.short = headroom < 0; {
 	case s.short && !was:
 		s.node.ShrinkLog()
-		s.log.Warn("the disk is nearly full: delete keys and compact, or make room, and then disarm the alarm", "lacking-bytes", -headroom,
+		s.log.Warn(v.shortage(), "lacking-bytes", -headroom,
 			"store-bytes", v.Tables, "free-bytes", v.Room, "free-bytes-for-wal", v.LogRoom, "bytes-within-open-file-limit", v.Openable)
 	case was && !s.short:
 		s.log.Info("the disk has room again", "spare-bytes", headroom)

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"log/slog"
 	"math/rand/v2"
+	"strings"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -32,6 +33,7 @@ type disk struct {
 	held    bool
 	alarmed bool
 	passes  int
+	shrunk  time.Time
 }
 
 func (d *disk) do(change func()) {
@@ -67,7 +69,7 @@ func (d *disk) Reclaim(context.Context) error {
 	return nil
 }
 
-func (d *disk) ShrinkLog() {}
+func (d *disk) ShrinkLog() { d.do(func() { d.shrunk = time.Now() }) }
 
 func (d *disk) Hurry(context.Context) error {
 	time.Sleep(time.Second)
@@ -159,6 +161,20 @@ func TestPassesFollowTheWaste(t *testing.T) {
 	})
 }
 
+func TestALogThatIsCutLateIsStillShrunk(t *testing.T) {
+	onDisk(t, 1<<40, 2048*mib, func(d *disk) {
+		d.compact(90)
+		d.settle()
+		cut := time.Now().Add(30 * time.Second)
+		d.wantAfter(time.Hour, 1, false)
+		d.do(func() {
+			if after := d.shrunk.Sub(cut); after < 0 || after > time.Minute {
+				d.t.Errorf("the last shrink came %v after the cut", after)
+			}
+		})
+	})
+}
+
 func TestAPassWaitsForAnErasureToEnd(t *testing.T) {
 	onDisk(t, 1<<40, 2048*mib, func(d *disk) {
 		for range 100 {
@@ -230,6 +246,9 @@ func TestEachResourceCanBeTheOneThatIsShort(t *testing.T) {
 		v := ample
 		if change(&v); v.headroom() >= 0 {
 			t.Errorf("%s: the headroom is %d", name, v.headroom())
+		}
+		if said := v.shortage(); strings.Contains(said, "open files") != (name == "open files") {
+			t.Errorf("%s: the warning is %q", name, said)
 		}
 	}
 }

@@ -47,6 +47,14 @@ func (v Survey) headroom() int64 {
 	)
 }
 
+// shortage names what bounds the headroom, and its remedy.
+func (v Survey) shortage() string {
+	if v.headroom() == v.Openable-v.Tables {
+		return "the store is too large for the limit on open files: raise it (ulimit -n), or delete keys and compact, and then disarm the alarm"
+	}
+	return "the disk is nearly full: delete keys and compact, or make room, and then disarm the alarm"
+}
+
 // settled reports whether all that is compacted may be discarded.
 func (v Survey) settled() bool {
 	return !v.Any || mvcc.Revision(v.Reclaimable.Discard) >= v.Discardable
@@ -81,7 +89,7 @@ func (p *pass) promisesRoom(v Survey, now time.Time) bool {
 	if v.Room+v.Unfinished < engine.MinRoom {
 		return false
 	}
-	return !v.settled() || p.isDue(v, now) && v.canReclaim() || !p.first && now.Sub(p.ended) < 2*aftermath
+	return !v.settled() || p.isDue(v, now) && v.canReclaim() || !p.first && now.Sub(p.ended) < 2*shortestAftermath
 }
 
 // isDue weighs the next pass. A quarter of the store is freed at once, unless
