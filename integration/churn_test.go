@@ -1,6 +1,7 @@
 package integration
 
 import (
+	"cmp"
 	"context"
 	"encoding/binary"
 	"encoding/hex"
@@ -68,7 +69,7 @@ func (ch *churn) split(ctx context.Context, m *harness.Member) error {
 func (ch *churn) nextSplit(ctx context.Context) error {
 	for before := ch.splits.Load(); ch.splits.Load() == before; time.Sleep(churnPause / 4) {
 		if ctx.Err() != nil {
-			return fmt.Errorf("gave up waiting for a split; the last failure was: %w", *ch.lastError.Load())
+			return fmt.Errorf("gave up waiting for a split; the last failure was: %w", cmp.Or(*ch.lastError.Load(), ctx.Err()))
 		}
 	}
 	return nil

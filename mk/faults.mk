@@ -19,8 +19,9 @@ fuzz:
 		go test "./$$(dirname "$$file")" -run '^$$' -fuzz "^$$name\$$" -fuzztime $(FUZZ_TIME) || exit 1; \
 	done
 
-# A race ends the server that has it, and that fails its test.
+# A race ends the server that has it, and that fails its test. Such servers are about ten
+# times slower, so the tests take turns.
 race:
 	go test -race -timeout=0 ./...
 	go build -race -o bin/hmetcd-race ./cmd/hmetcd
-	HMETCD_BINARY=$(CURDIR)/bin/hmetcd-race GORACE=halt_on_error=1 $(INTEGRATION_TEST) -race -timeout=0 ./...
+	HMETCD_BINARY=$(CURDIR)/bin/hmetcd-race GORACE=halt_on_error=1 $(INTEGRATION_TEST) -p=1 -parallel=1 -race -timeout=0 ./...
