@@ -20,8 +20,9 @@ const (
 	memtableBytes  = 16 << 20
 	tableBytes     = 4 << 20
 	tableExtension = ".sst"
-	// levelZeroTables is how many call for a merge into the next level.
-	levelZeroTables = 5
+	// levelZeroTables is how many call for a merge into the next level. Each spans
+	// all keys, so every merge rewrites that level, and had better bring much to it.
+	levelZeroTables = 10
 )
 
 // Badger is the Engine on disk. docs/storage.md explains the hazards that shape it.

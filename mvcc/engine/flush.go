@@ -1,7 +1,7 @@
 package engine
 
 import (
-	"bytes"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -48,8 +48,8 @@ type durability struct {
 func newestMarker(db *badger.DB) Ticket {
 	var newest uint64
 	for _, table := range db.Tables() {
-		if bytes.Equal(y.ParseKey(table.Left), markerKey) {
-			newest = max(newest, y.ParseTs(table.Left))
+		if key := y.ParseKey(table.Right); len(key) == len(markerKey(0)) && key[0] == tagMarker {
+			newest = max(newest, binary.BigEndian.Uint64(key[1:]))
 		}
 	}
 	return Ticket(newest)
@@ -135,9 +135,8 @@ func (b *Badger) retireMemtable() error {
 	return nil
 }
 
-// pad gives the padding the newest version there is. Badger moves a level's oldest table down
-// first, and so the first table, which has the marker, stays where it is. Were it to move, it
-// would overlap, and so rewrite, every key that sorts before those that are being written.
+// pad gives the padding the newest version there is. Badger moves a level's oldest
+// table down first, and so the last one, whose keys are soon replaced, stays where it is.
 func (w *writer) pad() error {
 	w.mu.Lock()
 	defer w.mu.Unlock()

@@ -10,11 +10,13 @@ import (
 
 // The first byte of a Badger key says what it holds. docs/storage.md has the whole format.
 const (
-	tagMarker byte = iota // sorts first, so that a table's smallest key is its newest marker
-	tagPadding
+	// tagData comes first, so that a table of appended keys does not span the older ones.
+	// Moving it down a level would rewrite them all.
+	tagData byte = iota
 	tagBlobOwner
 	tagChunk
-	tagData
+	tagPadding
+	tagMarker // sorts last, so that a table's largest key is its newest marker
 )
 
 const (

@@ -2,6 +2,7 @@ package engine
 
 import (
 	"bytes"
+	"cmp"
 	"log/slog"
 	"slices"
 	"testing"
@@ -49,5 +50,39 @@ func TestAppendingLeavesOldTablesAlone(t *testing.T) {
 	appendRounds(3)
 	if after := tableOf(old); before == 0 || after != before {
 		t.Errorf("an old key was in table %d of the last level, and is now in table %d", before, after)
+	}
+}
+
+func openPlain(t *testing.T) *Badger {
+	b, err := OpenBadger(t.TempDir(), slog.New(slog.DiscardHandler))
+	check(t, err)
+	t.Cleanup(func() { check(t, b.Close()) })
+	return b
+}
+
+func TestATableOfAppendedKeysSpansNoOlderKey(t *testing.T) {
+	b := openPlain(t)
+	for _, key := range []string{"old", "recent"} {
+		write(t, b, Entry{Space: 1, Key: []byte(key), Version: 2, Value: noise(1, 2*maxBodyBytes)})
+		check(t, b.Flush())
+	}
+	newest := slices.MaxFunc(b.db.Tables(), func(a, b badger.TableInfo) int { return cmp.Compare(a.ID, b.ID) })
+	if got, want := y.ParseKey(newest.Left), appendDataKey(nil, 1, []byte("recent")); !bytes.Equal(got, want) {
+		t.Errorf("the newest table starts at %q, want %q", got, want)
+	}
+}
+
+func TestOnlyTheNewestMarkerIsKept(t *testing.T) {
+	b := openPlain(t)
+	for range 1000 {
+		write(t, b, Entry{Space: 1, Key: []byte("k")})
+	}
+	check(t, b.Reclaim(t.Context()))
+	var records uint32
+	for _, table := range b.db.Tables() {
+		records += table.KeyCount
+	}
+	if records != 3 {
+		t.Errorf("the tables have %d records, want the key, the padding and a marker", records)
 	}
 }

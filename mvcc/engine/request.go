@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"encoding/binary"
 	"fmt"
 
 	"github.com/dgraph-io/badger/v4"
@@ -15,11 +16,11 @@ const (
 	recordOverhead = 32
 )
 
-var markerKey = []byte{tagMarker}
+func markerKey(t Ticket) []byte { return binary.BigEndian.AppendUint64([]byte{tagMarker}, uint64(t)) }
 
 // request gathers records that Badger will put in one memtable, so that they
-// survive a crash together or not at all. Each carries a marker stamped with
-// its ticket.
+// survive a crash together or not at all. Each carries a marker named by its
+// ticket, and deletes the one before.
 type request struct {
 	db        *badger.DB
 	health    *health
@@ -71,7 +72,8 @@ func (r *request) commit() {
 		r.err = r.health.awaitRoom()
 	}
 	if r.err == nil {
-		r.add(markerKey, record{stamp: r.ticket()})
+		r.add(markerKey(r.committed), record{stamp: r.ticket(), flags: flagDeleted})
+		r.add(markerKey(r.committed+1), record{stamp: r.ticket()})
 		if r.err = r.send(); r.err == nil {
 			r.committed++
 		} else {
