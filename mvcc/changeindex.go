@@ -54,6 +54,15 @@ func (c IndexedChange) Keys(visit func(key []byte, deleted bool)) {
 	}
 }
 
+// NewChangeIndex returns an empty index in a new generation.
+func (s *Store) NewChangeIndex() (*ChangeIndex, error) {
+	g, err := s.newGeneration(indexGenerations)
+	if err != nil {
+		return nil, err
+	}
+	return &ChangeIndex{store: s, generation: g, stored: FirstRevision}, nil
+}
+
 // OpenChangeIndex opens the index as it was when sealed at last, and removes
 // later pages, whose changes are about to be appended again.
 func (s *Store) OpenChangeIndex(g Generation, last Revision) (*ChangeIndex, error) {

@@ -147,9 +147,6 @@ func (s *Store) writeRecords(records []Record) (engine.Ticket, error) {
 // Generations until retire, so that a crash cannot orphan its data.
 func (s *Store) NewGeneration() (Generation, error) { return s.newGeneration(0) }
 
-// NewIndexGeneration is NewGeneration for a ChangeIndex.
-func (s *Store) NewIndexGeneration() (Generation, error) { return s.newGeneration(indexGenerations) }
-
 func (s *Store) newGeneration(base Generation) (Generation, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()

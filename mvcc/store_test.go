@@ -182,10 +182,12 @@ func TestKeeperReportsAFailedEngineInsteadOfGoingOn(t *testing.T) {
 
 func TestAnIndexSortsAfterEveryGenerationOfKeys(t *testing.T) {
 	store, _ := newStore(t)
-	index, indexErr := store.NewIndexGeneration()
+	changes, err := store.NewChangeIndex()
+	check(t, err)
+	index := changes.Generation()
 	keys, keysErr := store.NewGeneration()
 	all, err := store.Generations()
-	if err := errors.Join(indexErr, keysErr, err); err != nil || !slices.Equal(all, []Generation{FirstGeneration, keys, index}) || keys >= index {
+	if err := errors.Join(keysErr, err); err != nil || !slices.Equal(all, []Generation{FirstGeneration, keys, index}) || keys >= index {
 		t.Errorf("made %d for an index and then %d for keys, and listed %d, with error %v", index, keys, all, err)
 	}
 }

@@ -51,17 +51,13 @@ func openArchive(env multiregion.Env, c Config) (*archive, image, error) {
 	if err != nil {
 		return nil, img, err
 	}
+	a := &archive{env: env, dir: c.Dir, everyEntries: c.CheckpointEntries}
 	if generation == 0 {
 		img = newImage(c.Founders)
-		generation, err = env.Store.NewIndexGeneration()
-	} else {
-		err = checkCovered(env.Store, img.applied.Index)
+		a.index, err = env.Store.NewChangeIndex()
+	} else if err = checkCovered(env.Store, img.applied.Index); err == nil {
+		a.index, err = env.Store.OpenChangeIndex(generation, img.state.Revision)
 	}
-	if err != nil {
-		return nil, img, err
-	}
-	a := &archive{env: env, dir: c.Dir, everyEntries: c.CheckpointEntries}
-	a.index, err = env.Store.OpenChangeIndex(generation, img.state.Revision)
 	return a, img, err
 }
 

@@ -31,14 +31,11 @@ func (j *Journal) Secede(store *mvcc.Store, self Member, floor mvcc.Revision) (*
 	Discard{floor}.apply(state)
 
 	after := raftimpl.Position{Index: max(j.group.LastIndex(), j.image.applied.Index) + 1, Term: j.group.Status().Term + 1}
-	s := &Seed{store: store, image: image{applied: after, state: state}, compacted: state.Compacted}
-	generation, err := store.NewIndexGeneration()
-	if err == nil {
-		s.index, err = store.OpenChangeIndex(generation, mvcc.FirstRevision)
-	}
+	index, err := store.NewChangeIndex()
 	if err != nil {
 		return nil, err
 	}
+	s := &Seed{store: store, image: image{applied: after, state: state}, index: index, compacted: state.Compacted}
 	return s, copyIndex(from, s.index, state.Compacted, state.Revision)
 }
 

@@ -24,10 +24,8 @@ func NewSeed(store *mvcc.Store, founders []Member, compacted mvcc.Revision, effe
 	for _, e := range effects {
 		e.apply(s.image.state)
 	}
-	generation, err := store.NewIndexGeneration()
-	if err == nil {
-		s.index, err = store.OpenChangeIndex(generation, mvcc.FirstRevision)
-	}
+	var err error
+	s.index, err = store.NewChangeIndex()
 	return s, err
 }
 

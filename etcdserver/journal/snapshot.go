@@ -58,20 +58,16 @@ func (j *Journal) ReceiveSnapshot(host.Progress, []byte) (host.SnapshotSink, err
 }
 
 type snapshotSink struct {
-	journal    *Journal
-	image      image
-	chunks     [][]byte // of the image, for its checkpoint
-	generation mvcc.Generation
-	index      *mvcc.ChangeIndex
-	prepared   bool
+	journal  *Journal
+	image    image
+	chunks   [][]byte // of the image, for its checkpoint
+	index    *mvcc.ChangeIndex
+	prepared bool
 }
 
 func (s *snapshotSink) Write(chunk []byte) (err error) {
-	if store := s.journal.env.Store; s.index == nil {
-		if s.generation, err = store.NewIndexGeneration(); err != nil {
-			return err
-		}
-		if s.index, err = store.OpenChangeIndex(s.generation, mvcc.FirstRevision); err != nil {
+	if s.index == nil {
+		if s.index, err = s.journal.env.Store.NewChangeIndex(); err != nil {
 			return err
 		}
 	}
@@ -100,7 +96,7 @@ func (s *snapshotSink) Commit() error {
 	if err := store.Flush(); err != nil {
 		return err
 	}
-	return writeCheckpoint(s.journal.archive.dir, s.generation, s.chunks)
+	return writeCheckpoint(s.journal.archive.dir, s.index.Generation(), s.chunks)
 }
 
 func (s *snapshotSink) Install() {
@@ -117,7 +113,7 @@ func (s *snapshotSink) Abort() {
 	if s.prepared {
 		s.journal.archive.installing = false
 	}
-	if s.generation != 0 {
-		s.journal.env.Keeper.Erase(mvcc.Extent{Generation: s.generation}, true)
+	if s.index != nil {
+		s.journal.env.Keeper.Erase(mvcc.Extent{Generation: s.index.Generation()}, true)
 	}
 }
