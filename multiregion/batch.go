@@ -104,8 +104,9 @@ func (p piece) take(n *Node, writes []mvcc.Write, to Mark) (*piece, error) {
 		}
 		p.usage.Add(added)
 	}
-	p.garbage.note(writes, p.Through)
-	p.Mark = p.raised(to)
+	mark := p.raised(to)
+	p.garbage.note(writes, p.Through, mark.Through)
+	p.Mark = mark
 	p.counter.Note(writes, p.Through)
 
 	if p.usage.Garbage == 0 || p.usage.Garbage > p.Compacted || n.healthOf(&p) == damaged {

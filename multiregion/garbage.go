@@ -6,7 +6,7 @@ import "github.com/hmetcd/hmetcd/mvcc"
 const maxListedGarbage = 1024
 
 // garbageList remembers what a piece's latest writes have replaced, so that a
-// small compaction need not measure the piece again. The zero value lists nothing.
+// compaction among them need not measure the piece again. The zero value lists nothing.
 type garbageList struct {
 	// from is the first revision whose writes are all listed, or zero.
 	from  mvcc.Revision
@@ -19,34 +19,34 @@ type garbage struct {
 	bytes int64
 }
 
-// note takes all the piece's writes after through. Too many make the list start again.
-func (l *garbageList) note(writes []mvcc.Write, through mvcc.Revision) {
+// note takes all the piece's writes in (after, through]. Too many make the list start again beyond them.
+func (l *garbageList) note(writes []mvcc.Write, after, through mvcc.Revision) {
 	if l.from == 0 {
-		l.from = through + 1
+		l.from = after + 1
 	}
 	for i := range writes {
 		if bytes := writes[i].Garbage(); bytes > 0 {
 			l.items = append(l.items, garbage{writes[i].Modified, bytes})
 		}
 		if len(l.items) > maxListedGarbage {
-			*l = garbageList{}
+			*l = garbageList{from: through + 1}
 			return
 		}
 	}
 }
 
-// compact returns the usage after a compaction. That is known only if all of its garbage is listed.
+// compact returns the usage after a compaction. That is known only if all the garbage that stays is listed.
+// It must follow a note.
 func (l *garbageList) compact(before mvcc.Usage, at mvcc.Revision) (after mvcc.Usage, known bool) {
-	after = mvcc.Usage{Bytes: before.Bytes, Keys: before.Keys}
+	after = mvcc.Usage{Bytes: before.Bytes - before.Dead, Keys: before.Keys}
 	var kept []garbage
+	unlisted := before.Dead
 	for _, g := range l.items {
-		if g.at <= at {
-			after.Bytes -= g.bytes
-		} else {
+		if unlisted -= g.bytes; g.at > at {
 			kept = append(kept, g)
-			after.Add(mvcc.Usage{Garbage: g.at})
+			after.Add(mvcc.Usage{Bytes: g.bytes, Dead: g.bytes, Garbage: g.at})
 		}
 	}
 	l.items = kept
-	return after, l.from != 0 && before.Garbage >= l.from
+	return after, unlisted == 0 || at+1 >= l.from
 }

@@ -21,7 +21,10 @@ func TestListedGarbageGivesTheUsageThatMeasuringDoes(t *testing.T) {
 		sizes              = map[byte]int64{}
 		outcomes           = map[bool]int{}
 	)
-	for range 100 {
+	for range 300 {
+		if r.IntN(8) == 0 {
+			list = garbageList{} // as after a restart
+		}
 		writes := make([]mvcc.Write, []int{0, 1, 5, 30, 30, 700}[r.IntN(6)])
 		versions := mvcc.NewBatch(len(writes), 0)
 		for i := range writes {
@@ -37,9 +40,11 @@ func TestListedGarbageGivesTheUsageThatMeasuringDoes(t *testing.T) {
 		if err := store.Write(versions); err != nil {
 			t.Fatal(err)
 		}
-		list.note(writes, through)
+		list.note(writes, through, through+mvcc.Revision(len(writes)))
 		through += mvcc.Revision(len(writes))
-		if compacted += mvcc.Revision(r.Int64N(int64(through-compacted) + 1)); usage.Garbage == 0 || usage.Garbage > compacted {
+		// Where the list begins is the edge of what it knows.
+		points := []mvcc.Revision{compacted + mvcc.Revision(r.Int64N(int64(through-compacted)+1)), compacted, list.from - 2, list.from - 1, through}
+		if compacted = max(compacted, points[r.IntN(len(points))]); usage.Garbage == 0 || usage.Garbage > compacted {
 			continue
 		}
 		got, known := list.compact(usage, compacted)
@@ -48,6 +53,9 @@ func TestListedGarbageGivesTheUsageThatMeasuringDoes(t *testing.T) {
 		}
 		if outcomes[known]++; known && got != usage {
 			t.Fatalf("compacting at %d of %d: the list gives %+v, and measuring %+v", compacted, through, got, usage)
+		}
+		if !known && compacted == through {
+			t.Fatalf("compacting at the latest revision, %d, needed measuring", through)
 		}
 	}
 	if outcomes[true] < 10 || outcomes[false] == 0 {

@@ -131,9 +131,9 @@ func (n *Node) wound(x mvcc.Extent, cause error) {
 
 // checkUsage finds records that are missing: what the log put into the piece must be there.
 func (p *piece) checkUsage(found mvcc.Usage) error {
-	if found.Keys != p.usage.Keys || found.Bytes != p.usage.Bytes {
-		return fmt.Errorf("found %d keys and %d bytes where the log put %d and %d: %w",
-			found.Keys, found.Bytes, p.usage.Keys, p.usage.Bytes, mvcc.ErrDamaged)
+	if found.Keys != p.usage.Keys || found.Bytes != p.usage.Bytes || found.Dead != p.usage.Dead {
+		return fmt.Errorf("found %d keys and %d bytes, %d of them dead, where the log put %d, %d and %d: %w",
+			found.Keys, found.Bytes, found.Dead, p.usage.Keys, p.usage.Bytes, p.usage.Dead, mvcc.ErrDamaged)
 	}
 	return nil
 }

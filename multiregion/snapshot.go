@@ -55,7 +55,8 @@ func (s *snapshotSource) Header() []byte { return s.state.record().Value }
 func (s *snapshotSource) Close()         { s.release() }
 
 func (s *snapshotSource) Next() ([]byte, error) {
-	var chunk wire.Writer
+	// The version that ends a chunk goes past chunkBytes.
+	chunk := make(wire.Writer, 0, min(max(s.state.usage().Bytes, 0), chunkBytes)*9/8)
 	for len(s.exports) > 0 && len(chunk) < chunkBytes {
 		x := s.exports[0]
 		more, err := x.next(&chunk)

@@ -148,6 +148,7 @@ func (n *Node) dividePieces(left, right *state) (err error) {
 	// The upper half keeps the whole's Garbage, which at worst costs one needless measuring.
 	high.usage.Bytes -= low.usage.Bytes
 	high.usage.Keys -= low.usage.Keys
+	high.usage.Dead -= low.usage.Dead
 	left.pieces, right.pieces[0] = append(left.pieces, &low), &high
 	return err
 }

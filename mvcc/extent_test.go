@@ -84,15 +84,18 @@ func TestMeasureAgreesWithTheRunningSums(t *testing.T) {
 			}
 			same(t, "usage", measured, running)
 
-			var written, freed int64
+			var written, freed, dead int64
 			for _, w := range h.during(0, through) {
 				if inSpan(x.Span, w.Key) {
 					if written += w.Size(); w.Modified <= compacted {
 						freed += w.Garbage()
+					} else {
+						dead += w.Garbage()
 					}
 				}
 			}
 			same(t, "bytes", measured.Bytes, written-freed)
+			same(t, "dead bytes", measured.Dead, dead)
 			same(t, "keys", measured.Keys, int64(len(h.at[through].within(x.Span))))
 		}
 	})

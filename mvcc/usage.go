@@ -11,6 +11,8 @@ import (
 type Usage struct {
 	Bytes int64 // logical bytes, of deletions too
 	Keys  int64 // that exist at the latest revision
+	// Dead is the part of Bytes that a compaction at the latest revision would free.
+	Dead int64
 	// Garbage is the lowest revision at which a compaction frees anything, or zero.
 	Garbage Revision
 }
@@ -19,6 +21,7 @@ type Usage struct {
 func (u *Usage) Add(other Usage) {
 	u.Bytes += other.Bytes
 	u.Keys += other.Keys
+	u.Dead += other.Dead
 	if other.Garbage != 0 && (u.Garbage == 0 || other.Garbage < u.Garbage) {
 		u.Garbage = other.Garbage
 	}
@@ -26,8 +29,8 @@ func (u *Usage) Add(other Usage) {
 
 // Note includes a write.
 func (u *Usage) Note(w *Write) {
-	added := Usage{Bytes: w.Size(), Keys: w.growth()}
-	if w.Garbage() > 0 {
+	added := Usage{Bytes: w.Size(), Keys: w.growth(), Dead: w.Garbage()}
+	if added.Dead > 0 {
 		added.Garbage = w.Modified
 	}
 	u.Add(added)
@@ -37,12 +40,13 @@ func (u *Usage) Note(w *Write) {
 func (u Usage) Encode(w *wire.Writer) {
 	w.Int(u.Bytes)
 	w.Int(u.Keys)
+	w.Int(u.Dead)
 	u.Garbage.Encode(w)
 }
 
 // DecodeUsage reads what Usage.Encode wrote.
 func DecodeUsage(r *wire.Reader) Usage {
-	return Usage{Bytes: r.Int(), Keys: r.Int(), Garbage: DecodeRevision(r)}
+	return Usage{Bytes: r.Int(), Keys: r.Int(), Dead: r.Int(), Garbage: DecodeRevision(r)}
 }
 
 // Measure returns the usage of the extent's versions up to through, after a
@@ -125,6 +129,8 @@ func (g *Gauge) Take(kv *KeyValue) (version Usage, kept bool) {
 	}
 	if version.Garbage == 0 {
 		version.Keys = 1
+	} else {
+		version.Dead = version.Bytes
 	}
 	return version, version.Garbage == 0 || version.Garbage > g.Compacted
 }
