@@ -68,6 +68,9 @@ func mayRange(req *pb.RangeRequest) func(auth.Rights) error {
 
 // Put writes a key.
 func (kv *KV) Put(ctx context.Context, req *pb.PutRequest) (*pb.PutResponse, error) {
+	if !req.PrevKv {
+		return kv.plainPut(ctx, req)
+	}
 	txn, err := kv.write(ctx, mvcc.PutTxn(req))
 	if err != nil {
 		return nil, err
@@ -75,6 +78,16 @@ func (kv *KV) Put(ctx context.Context, req *pb.PutRequest) (*pb.PutResponse, err
 	resp := txn.Responses[0].GetResponsePut()
 	resp.Header = txn.Header
 	return resp, nil
+}
+
+// plainPut reads nothing for its response, which is only the revision that it made.
+func (kv *KV) plainPut(ctx context.Context, req *pb.PutRequest) (*pb.PutResponse, error) {
+	defer kv.meters.writes.since(time.Now())
+	outcome, _, err := kv.access.write(ctx, mvcc.PutTxn(req))
+	if err != nil {
+		return nil, err
+	}
+	return &pb.PutResponse{Header: kv.access.header(outcome.Revision + 1)}, nil
 }
 
 // DeleteRange deletes keys.

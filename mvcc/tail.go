@@ -12,6 +12,8 @@ const (
 	endOfTime Revision = math.MaxInt64
 	// writeOverhead is the memory that a write takes besides its key and value.
 	writeOverhead = 160
+	// sievedWrites is the length from which a search of the tree costs more than a sieve.
+	sievedWrites = 64
 )
 
 // Tail is recent writes, sorted by key and then newest first. For each key it
@@ -23,6 +25,8 @@ type Tail struct {
 	memory int64
 	// last is where the last write went. A large change comes in key order.
 	last btree.PathHint
+	// keys spares the search for most keys that are not here.
+	keys sieve
 }
 
 // NewTail returns an empty tail.
@@ -37,7 +41,7 @@ func NewTail() *Tail {
 }
 
 // Clone returns an independent copy in constant time.
-func (t *Tail) Clone() *Tail { return &Tail{writes: t.writes.Copy(), memory: t.memory} }
+func (t *Tail) Clone() *Tail { return &Tail{writes: t.writes.Copy(), memory: t.memory, keys: t.keys} }
 
 // Len is the number of writes.
 func (t *Tail) Len() int { return t.writes.Len() }
@@ -55,6 +59,21 @@ func DeletionMemory(key []byte) int64 { return int64(len(key)) + writeOverhead }
 func (t *Tail) Add(w *Write) {
 	t.writes.SetHint(w, &t.last)
 	t.memory += w.Memory()
+	if t.keys.room > 0 {
+		t.keys.add(w.Key)
+	} else {
+		t.renewSieve()
+	}
+}
+
+// renewSieve forgets the keys that have left, and makes room for three times as many as are here.
+func (t *Tail) renewSieve() {
+	if t.keys = (sieve{}); t.Len() >= sievedWrites {
+		t.keys = newSieve(4 * t.Len())
+		for w := range t.Writes(Span{}) {
+			t.keys.add(w.Key)
+		}
+	}
 }
 
 // Remove takes out a write that was added.
@@ -74,6 +93,7 @@ func (t *Tail) Drop(span Span, through Revision) {
 	// Usually nearly all of it goes, and building the rest anew is cheaper.
 	if going > t.Len()/2 {
 		rest := NewTail()
+		rest.keys = t.keys
 		for w := range t.Writes(Span{}) {
 			if w.Modified > through || !span.Contains(w.Key) {
 				rest.writes.Load(w)
@@ -105,7 +125,7 @@ func (t *Tail) Writes(span Span) iter.Seq[*Write] {
 
 // get returns the newest write to key at or below at, or nil.
 func (t *Tail) get(key []byte, at Revision) *Write {
-	if t.writes.Len() == 0 {
+	if t.writes.Len() == 0 || !t.keys.mayHave(key) {
 		return nil
 	}
 	if w := t.seek(key, at); w != nil && bytes.Equal(w.Key, key) {

@@ -12,7 +12,15 @@ type Branches []bool
 
 // PutTxn is a Txn with the effect of req, so that one evaluator serves all writes.
 func PutTxn(req *pb.PutRequest) *pb.TxnRequest {
-	return &pb.TxnRequest{Success: []*pb.RequestOp{{Request: &pb.RequestOp_RequestPut{RequestPut: req}}}}
+	// One allocation holds all the parts, since most writes are puts.
+	parts := &struct {
+		txn pb.TxnRequest
+		ops [1]*pb.RequestOp
+		op  pb.RequestOp
+		put pb.RequestOp_RequestPut
+	}{}
+	parts.txn.Success, parts.ops[0], parts.op.Request, parts.put.RequestPut = parts.ops[:], &parts.op, &parts.put, req
+	return &parts.txn
 }
 
 // DeleteTxn is a Txn with the effect of req.
