@@ -2,6 +2,7 @@ package watch
 
 import (
 	"errors"
+	"runtime"
 	"time"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
@@ -83,16 +84,24 @@ func (s *stream) catchUpNext() {
 	if w.sub, current = s.hub.subscribe(w, &s.queue); w.next > current {
 		return
 	}
-	var events []*event
-	var through mvcc.Revision
+	var (
+		events  []*event
+		through mvcc.Revision
+		e       effort
+	)
 	defer s.claim.Release()
 	err := s.claim.Run(s.ctx, func() (err error) {
+		measured := s.hub.measure()
 		events, through, err = s.read(w, current)
+		e = measured(max(int64(len(events)), int64(through-w.next+1)))
 		return err
 	})
 	if err != nil {
 		s.interrupt(w, w.next, err)
 	} else if s.sendEvents(w, current, events) && through < current {
+		if rest := e.rest(runtime.GOMAXPROCS(0)); rest > 0 {
+			s.rested = time.After(rest)
+		}
 		s.fallBehind(w, through+1)
 	}
 }

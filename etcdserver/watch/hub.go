@@ -47,6 +47,7 @@ type Hub struct {
 	mu        sync.Mutex
 	current   mvcc.Revision
 	compacted mvcc.Revision
+	written   int64 // counts the writes ever published
 	synced    index
 	matched   []*subscription // by the change being published
 	queues    map[*queue]struct{}
@@ -83,7 +84,7 @@ func (h *Hub) Publish(changes []mvcc.Change) {
 		if change.Revision != h.current+1 {
 			panic(fmt.Sprintf("watch: revision %d published after %d", change.Revision, h.current))
 		}
-		h.current = change.Revision
+		h.current, h.written = change.Revision, h.written+int64(len(change.Writes))
 		if len(h.synced.all) > 0 {
 			h.publish(change)
 		}
@@ -181,6 +182,12 @@ func (h *Hub) position() (current, compacted mvcc.Revision) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	return h.current, h.compacted
+}
+
+func (h *Hub) published() (current mvcc.Revision, writes int64) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return h.current, h.written
 }
 
 // subscribe queues w's events after the revision it returns, or from w.next if that is later.

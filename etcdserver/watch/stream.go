@@ -80,9 +80,11 @@ type stream struct {
 	watchers map[int64]*watcher
 	nextID   int64
 	// behind take turns at the Store. Those that it failed are paused until resume fires.
-	behind  []*watcher
-	paused  []*watcher
-	resume  <-chan time.Time
+	behind []*watcher
+	paused []*watcher
+	resume <-chan time.Time
+	// rested, unless nil, holds back the next turn.
+	rested  <-chan time.Time
 	counted Totals
 }
 
@@ -116,7 +118,7 @@ func (s *stream) run(requests <-chan *pb.WatchRequest) {
 	for s.ctx.Err() == nil {
 		s.count(s.share())
 		var turn <-chan struct{}
-		if len(s.behind) > 0 {
+		if len(s.behind) > 0 && s.rested == nil {
 			turn = always
 		}
 		select {
@@ -129,6 +131,8 @@ func (s *stream) run(requests <-chan *pb.WatchRequest) {
 			s.notifyProgress()
 		case <-s.resume:
 			s.behind, s.paused, s.resume = append(s.behind, s.paused...), nil, nil
+		case <-s.rested:
+			s.rested = nil
 		case <-turn:
 			s.catchUpNext()
 		}
