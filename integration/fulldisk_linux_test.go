@@ -35,14 +35,21 @@ func smallDisk(t *testing.T, mib int) string {
 	return filepath.Join("/proc", strings.TrimSpace(holder.Stdout.String()), "root", dir)
 }
 
-// fillDisk makes another program's file, which leaves so many bytes free.
+// fillDisk makes another program's files, which leave so many bytes free. It
+// measures before each, because a running node takes and frees space meanwhile.
 func fillDisk(t *testing.T, disk string, leave int64) {
 	t.Helper()
-	var s syscall.Statfs_t
-	harness.Check(t, "measuring the disk", syscall.Statfs(disk, &s))
 	harness.Check(t, "filling the disk", os.MkdirAll(filepath.Join(disk, "others"), 0o700))
-	path := filepath.Join(disk, "others", rand.Text())
-	harness.Check(t, "filling the disk", os.WriteFile(path, make([]byte, max(int64(s.Bavail)*s.Bsize-leave, 0)), 0o600))
+	zeros := make([]byte, 1<<20)
+	for {
+		var s syscall.Statfs_t
+		harness.Check(t, "measuring the disk", syscall.Statfs(disk, &s))
+		excess := int(int64(s.Bavail)*s.Bsize - leave)
+		if excess <= 0 {
+			return
+		}
+		harness.Check(t, "filling the disk", os.WriteFile(filepath.Join(disk, "others", rand.Text()), zeros[:min(excess, len(zeros))], 0o600))
+	}
 }
 
 func makeRoom(t *testing.T, disk string) {

@@ -43,13 +43,15 @@ func (v Survey) headroom() int64 {
 	return min(
 		v.Room+v.Unfinished-v.Tables-3*v.Pending-reserve,
 		v.LogRoom+v.Unfinished-v.Pending-logReserve,
-		v.Openable-v.Tables,
+		v.openHeadroom(),
 	)
 }
 
+func (v Survey) openHeadroom() int64 { return v.Openable - v.Tables }
+
 // shortage names what bounds the headroom, and its remedy.
 func (v Survey) shortage() string {
-	if v.headroom() == v.Openable-v.Tables {
+	if v.headroom() == v.openHeadroom() {
 		return "the store is too large for the limit on open files: raise it (ulimit -n), or delete keys and compact, and then disarm the alarm"
 	}
 	return "the disk is nearly full: delete keys and compact, or make room, and then disarm the alarm"
