@@ -118,15 +118,18 @@ func runBench(ctx context.Context, to target, workloads []bench.Workload, s benc
 }
 
 func benchTable(results []bench.Result) string {
-	rows := [][]string{{"WORKLOAD", "CLIENTS", "PER SECOND", "P50", "P99", "SERVER CPU EACH", "SERVER HEAP"}}
+	rows := [][]string{{"WORKLOAD", "CLIENTS", "PER SECOND", "P50", "P99", "EVENTS PER SECOND", "SERVER CPU EACH", "SERVER HEAP"}}
 	for _, r := range results {
-		cpu, heap := display.None, display.None
+		events, cpu, heap := display.None, display.None, display.None
+		if r.EventsPerSecond > 0 {
+			events = fmt.Sprintf("%.0f", r.EventsPerSecond)
+		}
 		if r.HeapBytes > 0 {
 			cpu, heap = fmt.Sprintf("%.0f µs", r.CPUMicros), humanize.IBytes(uint64(r.HeapBytes))
 		}
 		rows = append(rows, []string{
 			r.Workload, fmt.Sprint(r.Clients), fmt.Sprintf("%.0f", r.PerSecond),
-			fmt.Sprintf("%.2f ms", r.P50Millis), fmt.Sprintf("%.2f ms", r.P99Millis), cpu, heap,
+			fmt.Sprintf("%.2f ms", r.P50Millis), fmt.Sprintf("%.2f ms", r.P99Millis), events, cpu, heap,
 		})
 	}
 	return table(rows)

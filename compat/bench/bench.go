@@ -12,6 +12,7 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
@@ -51,6 +52,8 @@ type Result struct {
 	PerSecond  float64 `json:"per_second"`
 	P50Millis  float64 `json:"p50_ms"`
 	P99Millis  float64 `json:"p99_ms"`
+	// EventsPerSecond is what the workload's watchers received meanwhile.
+	EventsPerSecond float64 `json:"events_per_second,omitempty"`
 	// These two are zero unless every endpoint serves /metrics. The first is of all together, the second of the largest.
 	CPUMicros float64 `json:"server_cpu_us,omitempty"`
 	HeapBytes int64   `json:"server_heap_bytes,omitempty"`
@@ -65,6 +68,8 @@ type run struct {
 	// fail ends the run, and background waits for what runs beside the clients.
 	fail       context.CancelCauseFunc
 	background sync.WaitGroup
+	// events counts those that its watchers have received.
+	events atomic.Int64
 }
 
 // Run measures a workload. Any request that fails, or gets a wrong answer, voids it.
@@ -139,9 +144,10 @@ func (r *run) measure(ctx context.Context, m meter) (Result, error) {
 	}
 	r.drive(ctx, "warming up", clients, r.settings.WarmUp)
 	before, metered := m.read(ctx)
+	r.events.Store(0)
 	began := time.Now()
 	latencies := r.drive(ctx, "measuring", clients, r.settings.Duration)
-	elapsed, count := time.Since(began), len(latencies)
+	elapsed, count, events := time.Since(began), len(latencies), r.events.Load()
 	if ctx.Err() != nil {
 		return Result{}, ctx.Err()
 	}
@@ -150,6 +156,7 @@ func (r *run) measure(ctx context.Context, m meter) (Result, error) {
 	result := Result{
 		Workload: r.Name, Clients: r.Clients, Operations: count, PerSecond: float64(count) / elapsed.Seconds(),
 		P50Millis: 1e3 * latencies[count/2].Seconds(), P99Millis: 1e3 * latencies[count*99/100].Seconds(),
+		EventsPerSecond: float64(events) / elapsed.Seconds(),
 	}
 	if after, ok := m.read(ctx); ok && metered {
 		result.CPUMicros, result.HeapBytes = 1e6*(after.cpuSeconds-before.cpuSeconds)/float64(count), after.heapBytes

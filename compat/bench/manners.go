@@ -40,29 +40,31 @@ func (r *run) guardQuota(ctx context.Context) error {
 
 // cleanUp leaves the history, since a compaction would take others' too.
 func (r *run) cleanUp(ctx context.Context) error {
-	for total, left := int64(0), int64(1); left > 0; {
-		found, err := r.deleteSome(ctx)
+	end := clientv3.GetPrefixRangeEnd(r.prefix)
+	// Each batch starts after the last, or the server would step over all the deleted keys again.
+	for from, total := r.prefix, int64(0); from != end; {
+		next, found, err := r.deleteSome(ctx, from, end)
 		if err != nil {
 			return fmt.Errorf("removing the keys under %q: %w", r.prefix, err)
 		}
-		total, left = max(total, found), max(found-deleteBatch, 0)
-		r.progress("cleaning up", int(total-left), int(total))
+		from, total = next, max(total, found)
+		r.progress("cleaning up", int(total-max(found-deleteBatch, 0)), int(total))
 	}
 	return nil
 }
 
-// deleteSome returns how many keys there were before it.
-func (r *run) deleteSome(ctx context.Context) (int64, error) {
+// deleteSome deletes the keys in [from, next), and returns how many there were in [from, end).
+func (r *run) deleteSome(ctx context.Context, from, end string) (next string, found int64, err error) {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
-	c, end := r.connection(0), clientv3.GetPrefixRangeEnd(r.prefix)
-	page, err := c.Get(ctx, r.prefix, clientv3.WithRange(end), clientv3.WithKeysOnly(), clientv3.WithLimit(deleteBatch))
+	c := r.connection(0)
+	page, err := c.Get(ctx, from, clientv3.WithRange(end), clientv3.WithKeysOnly(), clientv3.WithLimit(deleteBatch))
 	if err != nil {
-		return 0, err
+		return "", 0, err
 	}
 	if page.More {
 		end = string(page.Kvs[len(page.Kvs)-1].Key) + "\x00"
 	}
-	_, err = c.Delete(ctx, r.prefix, clientv3.WithRange(end))
-	return page.Count, err
+	_, err = c.Delete(ctx, from, clientv3.WithRange(end))
+	return end, page.Count, err
 }

@@ -54,6 +54,7 @@ func (r *run) watch(ctx context.Context, connection int, prefix string, options 
 			if err := response.Err(); err != nil {
 				return err
 			}
+			r.events.Add(int64(len(response.Events)))
 		}
 		return errWatchEnded
 	})
@@ -93,6 +94,7 @@ func (r *run) replay(ctx context.Context, from int64) error {
 	defer cancel()
 	events := 0
 	for response := range r.connection(0).Watch(ctx, r.keyPrefix(), clientv3.WithPrefix(), clientv3.WithRev(from)) {
+		r.events.Add(int64(len(response.Events)))
 		if events += len(response.Events); response.Err() != nil || events >= r.Keys {
 			return response.Err()
 		}

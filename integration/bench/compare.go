@@ -20,6 +20,7 @@ type settings struct {
 	workloads []string
 	members   []int
 	rounds    int
+	regions   int
 	chart     string
 	// load is passed on to hmetcd bench, and ours to our members.
 	load, ours []string
@@ -36,6 +37,7 @@ type result struct {
 	PerSecond float64 `json:"per_second"`
 	P50       float64 `json:"p50_ms"`
 	P99       float64 `json:"p99_ms"`
+	Events    float64 `json:"events_per_second"`
 	CPU       float64 `json:"server_cpu_us"`
 	Heap      float64 `json:"server_heap_bytes"`
 }
@@ -45,10 +47,11 @@ func parseFlags() (s settings) {
 	pflag.IntSliceVar(&s.members, "members", []int{1, 3}, "cluster sizes")
 	pflag.IntVar(&s.rounds, "rounds", 3, "measurements of each server for each row")
 	pflag.StringArrayVar(&s.ours, "server-flag", nil, "a flag for hmetcd's members, as --name=value")
+	pflag.IntVar(&s.regions, "regions", 1, "regions that hmetcd spreads the keys of put, put-one, put-large and txn over")
 	pflag.StringVar(&s.chart, "chart", "", "an SVG file to draw the ratios in")
 	pflag.Parse()
-	if s.load = pflag.Args(); s.rounds < 1 || len(s.members) == 0 || slices.Min(s.members) < 1 {
-		fmt.Fprintln(os.Stderr, "--rounds and --members must be positive")
+	if s.load = pflag.Args(); s.rounds < 1 || s.regions < 1 || len(s.members) == 0 || slices.Min(s.members) < 1 {
+		fmt.Fprintln(os.Stderr, "--rounds, --regions and --members must be positive")
 		os.Exit(2)
 	}
 	return s
@@ -76,17 +79,18 @@ func compare(t harness.T, s settings, r row) comparison {
 		name    string
 		program harness.Program
 		flags   []string
+		regions int
 		results *[]result
 	}{
 		// The quota costs etcd nothing, and the default would end the runs that write most.
-		{"etcd", harness.Etcd(t), []string{"--quota-backend-bytes=" + fmt.Sprint(32<<30)}, &c.etcd},
-		{"hmetcd", harness.Subject(t), s.ours, &c.hmetcd},
+		{"etcd", harness.Etcd(t), []string{"--quota-backend-bytes=" + fmt.Sprint(32<<30)}, 1, &c.etcd},
+		{"hmetcd", harness.Subject(t), s.ours, s.regions, &c.hmetcd},
 	}
 	for round := range s.rounds {
 		for _, server := range servers {
 			var measured result
 			if !within(t.Context(), func(t harness.T) {
-				measured = measure(t, harness.Start(t, server.program, r.members, server.flags...), append([]string{r.workload}, s.load...))
+				measured = measure(t, harness.Start(t, server.program, r.members, server.flags...), server.regions, append([]string{r.workload}, s.load...))
 			}) {
 				t.Fatalf("could not measure %s", server.name)
 			}
@@ -98,7 +102,7 @@ func compare(t harness.T, s settings, r row) comparison {
 	return c
 }
 
-func measure(t harness.T, c *harness.Cluster, args []string) result {
+func measure(t harness.T, c *harness.Cluster, regions int, args []string) result {
 	// The leader comes first, so that it gets the same share of the connections in every round.
 	leader := c.Leader()
 	endpoints := []string{leader.ClientAddress}
@@ -106,6 +110,9 @@ func measure(t harness.T, c *harness.Cluster, args []string) result {
 		endpoints = append(endpoints, m.ClientAddress)
 	}
 	process := harness.Spawn(t, harness.Subject(t).Command(slices.Concat([]string{"bench", "-w", "json", "--endpoints", strings.Join(endpoints, ",")}, args)...))
+	if regions > 1 {
+		divide(t, c, process, regions)
+	}
 	if process.WaitWithin(time.Hour) != 0 {
 		t.Fatalf("hmetcd bench failed: %s", &process.Stderr)
 	}

@@ -15,12 +15,12 @@ type comparison struct {
 
 func printMeasurementHeading() {
 	fmt.Printf("%d CPUs\n\n", runtime.NumCPU())
-	fmt.Println("workload      members  round  server      ops/s    p50 ms    p99 ms  CPU us/op  heap MiB")
+	fmt.Println("workload      members  round  server      ops/s    p50 ms    p99 ms  CPU us/op  heap MiB   events/s")
 }
 
 func printMeasurement(r row, round int, server string, m result) {
-	fmt.Printf("%-12s  %7d  %5d  %-6s  %9.0f  %8.2f  %8.2f  %9.1f  %8.0f\n",
-		r.workload, r.members, round+1, server, m.PerSecond, m.P50, m.P99, m.CPU, m.Heap/(1<<20))
+	fmt.Printf("%-12s  %7d  %5d  %-6s  %9.0f  %8.2f  %8.2f  %9.1f  %8.0f  %9.0f\n",
+		r.workload, r.members, round+1, server, m.PerSecond, m.P50, m.P99, m.CPU, m.Heap/(1<<20), m.Events)
 }
 
 func printSummary(comparisons []comparison) {

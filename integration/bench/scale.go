@@ -56,6 +56,7 @@ type grownMember struct {
 }
 
 func measureScale(t harness.T, s scaleSettings) {
+	checkRoom(t, s)
 	c := harness.Configure(t, harness.Subject(t), 1)
 	m := &grownMember{Member: c.Members[0], scaleSettings: s, t: t}
 	m.Env = []string{"GODEBUG=gctrace=1"}
