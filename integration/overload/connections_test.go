@@ -11,6 +11,10 @@ import (
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"golang.org/x/sys/unix"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/encoding"
+	"google.golang.org/grpc/mem"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/hmetcd/hmetcd/integration/harness"
 )
@@ -47,16 +51,31 @@ func TestConnections(t *testing.T) {
 	})
 
 	r.flood("large puts", func(ctx context.Context, t *testing.T) {
-		clients, value := r.dial(t, 2000), noise(1<<20)
+		clients := r.dial(t, 2000)
+		value, err := proto.Marshal(&pb.PutRequest{Value: noise(1 << 20)})
+		harness.Check(t, "encoding the value", err)
+		withValue := grpc.ForceCodecV2(sharedEnding{encoding.GetCodecV2("proto"), value})
 		spread(t, 64, len(clients), func(i int) error {
 			_, err := clients[i].Range(ctx, &pb.RangeRequest{Key: []byte("connect")})
 			return err
 		})
 		someServed(t, crowd(t, len(clients), func(i int) error {
-			_, err := clients[i].Put(ctx, &pb.PutRequest{Key: key("large/", i), Value: value})
+			_, err := clients[i].Put(ctx, &pb.PutRequest{Key: key("large/", i)}, withValue)
 			return err
 		}, tooMany))
 	})
+}
+
+// sharedEnding adds encoded fields to each request without copying them. Thousands of copies
+// would stall this process in the middle of its requests, and the member drops such clients.
+type sharedEnding struct {
+	encoding.CodecV2
+	fields mem.SliceBuffer
+}
+
+func (c sharedEnding) Marshal(request any) (mem.BufferSlice, error) {
+	data, err := c.CodecV2.Marshal(request)
+	return append(data, c.fields), err
 }
 
 func TestDescriptors(t *testing.T) {

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log"
 	"maps"
 	"math/rand/v2"
 	"net"
@@ -39,7 +40,13 @@ var (
 	tooLarge = "grpc: trying to send message larger than max"
 )
 
-func TestMain(m *testing.M) { harness.Main(m) }
+func TestMain(m *testing.M) {
+	if address := os.Getenv(bystanderVariable); address == "" {
+		harness.Main(m)
+	} else if err := standBy(address); err != nil {
+		log.Fatal(err)
+	}
+}
 
 // rig is a cluster whose memory is watched.
 type rig struct {
@@ -99,10 +106,10 @@ func (r *rig) flood(name string, load func(ctx context.Context, t *testing.T)) {
 	r.t.Run(name, func(t *testing.T) {
 		term := r.term(t)
 		r.peak.Store(0)
-		b := startBystander(t, r.target)
+		finishBystander := startBystander(t, r.target)
 		ctx, cancel := context.WithTimeout(t.Context(), 5*time.Minute)
 		defer cancel()
-		defer func() { t.Logf("peak %d MiB; bystander: %s", r.peak.Load()>>20, b.finish()) }()
+		defer func() { t.Logf("peak %d MiB; bystander: %s", r.peak.Load()>>20, finishBystander()) }()
 		load(ctx, t)
 		if now := r.term(t); now != term {
 			t.Errorf("there was an election: the term went from %d to %d", term, now)
