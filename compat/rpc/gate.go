@@ -28,6 +28,7 @@ type gate struct {
 	// serving ends when the server starts to shut down.
 	serving context.Context
 
+	turnstile               *turnstile
 	lines                   relay.Lines
 	streams, renewalStreams atomic.Int64
 }

@@ -8,6 +8,7 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/peer"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/hmetcd/hmetcd/compat"
 	"github.com/hmetcd/hmetcd/compat/ports"
@@ -24,6 +25,10 @@ func (g *gate) guards() []grpc.ServerOption {
 }
 
 func (g *gate) guardUnary(ctx context.Context, request any, info *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (any, error) {
+	if err := g.turnstile.enter(ctx, request.(proto.Message)); err != nil {
+		return nil, toStatus(err)
+	}
+	defer g.turnstile.leave()
 	ctx, err := g.guard(ctx, ruleFor(info.FullMethod, request))
 	if err != nil {
 		return nil, err

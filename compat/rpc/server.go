@@ -52,7 +52,7 @@ type Server struct {
 // A service or method that is not registered here answers Unimplemented.
 func NewServer(m Member, c *config.Config, options ...grpc.ServerOption) *Server {
 	serving, endStreams := context.WithCancelCause(context.Background())
-	g := &gate{member: m, config: c, serving: serving}
+	g := &gate{member: m, config: c, serving: serving, turnstile: newTurnstile()}
 	s := &Server{grpc: grpc.NewServer(slices.Concat(serverOptions(c), options, g.guards(), g.budgets())...), gate: g, health: health.NewServer(), endStreams: endStreams}
 	s.grpc.RegisterService(g.kvDescription(), &kvService{gate: g})
 	pb.RegisterWatchServer(s.grpc, &watchService{gate: g})

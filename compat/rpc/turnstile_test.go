@@ -1,0 +1,52 @@
+package rpc
+
+import (
+	"context"
+	"errors"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+)
+
+func TestWhichCallsWaitForATurn(t *testing.T) {
+	for _, c := range []struct {
+		name       string
+		others     int64
+		valueBytes int
+		want       error
+	}{
+		{"the last before a crowd", crowd - 1, 0, nil},
+		{"the first of a crowd", crowd, 0, context.DeadlineExceeded},
+		{"a large request", crowd, maxWaitingBytes, nil},
+		{"the last that may wait", maxCrowd - 1, 0, context.DeadlineExceeded},
+		{"the first that may not", maxCrowd, 0, nil},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			busy := &turnstile{turns: make(chan struct{})}
+			busy.calls.Store(c.others)
+			ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+			defer cancel()
+			err := busy.enter(ctx, &pb.PutRequest{Value: make([]byte, c.valueBytes)})
+			if err == nil {
+				busy.leave()
+			}
+			if left := busy.calls.Load(); !errors.Is(err, c.want) || left != c.others {
+				t.Errorf("%s: got %v and %d calls afterwards, want %v and %d", c.name, err, left, c.want, c.others)
+			}
+		})
+	}
+}
+
+func TestCallsInProgressKeepNobodyOut(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		entrance, entered := newTurnstile(), make(chan error, 4*crowd)
+		for range cap(entered) {
+			go func() { entered <- entrance.enter(t.Context(), &pb.RangeRequest{}) }()
+		}
+		if synctest.Wait(); len(entered) != cap(entered) {
+			t.Errorf("%d of %d calls got in while none had left", len(entered), cap(entered))
+		}
+	})
+}
