@@ -55,7 +55,8 @@ func TestTheRosterOutlastsBadgersRewriteOfItsManifest(t *testing.T) {
 	dir := t.TempDir()
 	files, err := disk.OpenDir(dir)
 	check(t, err)
-	b, err := openBadger(files, slog.New(slog.DiscardHandler), func(o *badger.Options) { o.BaseTableSize = 4 << 10 })
+	// A table ends only after a whole block.
+	b, err := openBadger(files, slog.New(slog.DiscardHandler), func(o *badger.Options) { o.BaseTableSize, o.BlockSize = 4<<10, 4<<10 })
 	check(t, err)
 	writeSequence(t, b, 0, 1)
 	compact(t, b)
