@@ -20,7 +20,12 @@ var clusterLine = regexp.MustCompile(`a cluster ended after (\d+) splits and (\d
 
 // TestStorage runs the tests of Kubernetes' etcd3 store.
 func TestStorage(t *testing.T) {
-	runStorageSuite(t, suite{binary: installed(t, "etcd3.test"), want: tally{Passed: 509}})
+	runStorageSuite(t, suite{
+		binary: installed(t, "etcd3.test"),
+		// It gives a synced write 100 ms, which no server meets while others load the disk.
+		alone: "TestCompact",
+		want:  tally{Passed: 509},
+	})
 }
 
 // TestWatchCache runs the tests of the cache that kube-apiserver keeps in front of that store.

@@ -32,6 +32,8 @@ type suite struct {
 	env    []string
 	// omit names a test that is not run.
 	omit string
+	// alone names a test that no other runs beside.
+	alone string
 	// prepare fills a test's empty directory, and returns where in it the test starts. It may be nil.
 	prepare func(t *testing.T, dir string) string
 	// want counts subtests too.
@@ -53,18 +55,24 @@ func (s suite) run(t *testing.T) string {
 		if name == s.omit {
 			continue
 		}
+		test := func(t *testing.T) {
+			out := s.runTest(t, name)
+			mu.Lock()
+			defer mu.Unlock()
+			printed.WriteString(out)
+			if _, top := count(out); top.Skipped > 0 {
+				t.Skip("the suite skips this test")
+			}
+		}
+		if name == s.alone {
+			running.Wait()
+			t.Run(name, test)
+			continue
+		}
 		slots <- struct{}{}
 		running.Go(func() {
 			defer func() { <-slots }()
-			t.Run(name, func(t *testing.T) {
-				out := s.runTest(t, name)
-				mu.Lock()
-				defer mu.Unlock()
-				printed.WriteString(out)
-				if _, top := count(out); top.Skipped > 0 {
-					t.Skip("the suite skips this test")
-				}
-			})
+			t.Run(name, test)
 		})
 	}
 	running.Wait()
