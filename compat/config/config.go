@@ -18,6 +18,8 @@ type Config struct {
 	Name    string
 	DataDir string
 	WALDir  string
+	// SnapshotScratchDir is where the file of a backup is built. Empty means the data directory.
+	SnapshotScratchDir string
 
 	ListenClientURLs    URLs
 	AdvertiseClientURLs URLs

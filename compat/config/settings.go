@@ -112,6 +112,8 @@ func (d *draft) clusterSettings() []setting {
 		{"force-new-cluster", "false", "make this member a cluster of its own, after the others are lost", boolean(&d.ForceNewCluster)},
 		{featureGates, "", "`gates` as Name=true,...; InitialCorruptCheck compares this member's keys with the others' before it serves", value{gates, d.setGates}},
 		{"compact-hash-check-time", "1m0s", "the `duration` that replaces --corrupt-check-time, if it is shorter and the CompactHashCheck gate is on", period(&d.compactHashInterval, atLeast(time.Millisecond))},
+		{"snapshot-scratch-dir", "", "`path` of a directory in which to build the file for etcdctl snapshot save (default the data directory)",
+			text(&d.SnapshotScratchDir, anyText)},
 		{"snapshot-count", strconv.Itoa(defaultSnapshotCount), "log `entries` between snapshots", number(&d.SnapshotCount, between(0, math.MaxInt))},
 		{"snapshot-catchup-entries", strconv.Itoa(defaultCatchUpEntries), "log `entries` kept behind a snapshot for slow followers",
 			number(&d.CatchUpEntries, between(0, math.MaxInt))},

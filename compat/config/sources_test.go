@@ -18,6 +18,7 @@ var effects = map[string]struct{ text, want string }{
 	"listen-metrics-urls":         {"http://localhost:6", "ListenMetricsURLs=http://localhost:6"},
 	"data-dir":                    {"-name", "DataDir=-name"},
 	"wal-dir":                     {"w", "WALDir=w"},
+	"snapshot-scratch-dir":        {"w", "SnapshotScratchDir=w"},
 	"heartbeat-interval":          {"5", "Heartbeat=5ms"},
 	"election-timeout":            {"600", "ElectionTimeout=600ms"},
 	"socket-reuse-port":           {"true", "SocketReusePort=true"},
