@@ -19,6 +19,9 @@ const (
 	copyBytes = 4 << 20
 )
 
+// withMarks adds to n bytes of records their share of the sectors' marks.
+func withMarks(n int64) int64 { return (n*disk.SectorBytes + payloadBytes - 1) / payloadBytes }
+
 // accounts knows which segments each log still needs, and what copying it costs.
 type accounts struct {
 	logs      map[LogID]*account
@@ -147,7 +150,7 @@ func (a *account) append(l Log, segment uint64) {
 		a.entries = a.entries[:n-1]
 	}
 	for _, e := range l.Entries {
-		p := placement{index: e.Index, segment: segment, bytes: entryOverhead + int64(len(e.Data))}
+		p := placement{index: e.Index, segment: segment, bytes: withMarks(entryOverhead + int64(len(e.Data)))}
 		a.bytes += p.bytes
 		a.entries = append(a.entries, p)
 	}

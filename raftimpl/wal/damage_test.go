@@ -108,13 +108,13 @@ func TestEveryFlippedByte(t *testing.T) {
 				open(t, closed.restore(t), 0, s.all)
 			}
 			// A crash leaves only the last segment different from a Close.
-			if i < len(s.segments)-1 || at >= seg.length {
+			if i < len(s.segments)-1 {
 				continue
 			}
-			if crashed := s.crashed.with(name, flipped(s.crashed[name], at)); at < s.lastWriteAt {
+			if crashed := s.crashed.with(name, flipped(s.crashed[name], at)); at < seg.length {
 				crashed.wantRefusal(t, name, "is damaged")
 			} else {
-				open(t, crashed.restore(t), 0, s.beforeLast)
+				open(t, crashed.restore(t), 0, s.all)
 			}
 		}
 	}
@@ -150,7 +150,7 @@ func TestWhatOpenReturnedIsNeverCutOffLater(t *testing.T) {
 func TestNewerFormat(t *testing.T) {
 	data := append([]byte(magic), formatVersion+1, 'x')
 	data = binary.LittleEndian.AppendUint32(data, crc32.Checksum(data, castagnoli))
-	newSample(t).closed.with(manifestName, data).wantRefusal(t, manifestName, "has format 2")
+	newSample(t).closed.with(manifestName, data).wantRefusal(t, manifestName, "has format 3")
 }
 
 func TestValuesThatLookLikeFrames(t *testing.T) {
@@ -158,23 +158,23 @@ func TestValuesThatLookLikeFrames(t *testing.T) {
 	w := open(t, dir, 0, model{})
 	w.put(appendOne(1, 1, []byte("kept")))
 	name, at, before := w.segments.last().name(), w.segments.last().length, w.want
-	realFrame := capture(t, dir)[name][:at]
+	realPayload := capture(t, dir)[name][markBytes:payloadEnd]
 
 	// A first try shows where the value lands, and with that how to align it.
-	marker := append([]byte("marker"), make([]byte, 3*disk.SectorBytes)...)
+	marker := append([]byte("marker"), make([]byte, 3*payloadBytes)...)
 	trial := capture(t, dir).restore(t)
 	open(t, trial, 0, before).put(appendOne(1, 2, marker))
-	valueAt := int64(bytes.Index(capture(t, trial)[name], marker))
+	inFirstSector := at + payloadEnd - int64(bytes.Index(capture(t, trial)[name], []byte("marker")))
 
 	value := make([]byte, len(marker))
 	guess := stamp{segment: 1, offset: at + 2*disk.SectorBytes}.encode()
-	copy(value[at+disk.SectorBytes-valueAt:], realFrame)
-	copy(value[at+2*disk.SectorBytes-valueAt:], guess[:])
+	copy(value[inFirstSector:], realPayload)
+	copy(value[inFirstSector+payloadBytes:], guess[:])
 	w.put(appendOne(1, 2, value))
 
 	files := capture(t, dir)
-	if !bytes.HasPrefix(files[name][at+disk.SectorBytes:], realFrame) {
-		t.Fatal("the forged frame is not on a sector boundary")
+	if !bytes.HasPrefix(files[name][at+disk.SectorBytes+stampAt:], realPayload) {
+		t.Fatal("the forged frame is not where a header would be")
 	}
 	clear(files[name][at:][:disk.SectorBytes])
 	open(t, files.restore(t), 0, before)
@@ -220,10 +220,16 @@ func TestOpenRewritesWhatAFailedSyncLeftInTheCache(t *testing.T) {
 func FuzzOpen(f *testing.F) {
 	for seed := range uint64(8) {
 		var w frameWriter
+		w.begin(nil, stamp{}, 0)
 		for _, u := range (model{}).randomUpdates(rand.New(rand.NewPCG(seed, 0))) {
 			encodeUpdate(&w, u)
 		}
-		f.Add([]byte(w.buffer), []byte(w.buffer[:len(w.buffer)/2]))
+		w.putFields()
+		var records []byte
+		for sector := range slices.Chunk(w.buffer, disk.SectorBytes) {
+			records = append(records, sector[markBytes:min(len(sector), payloadEnd)]...)
+		}
+		f.Add(records[headerBytes:], w.buffer[:len(w.buffer)/2])
 	}
 	f.Fuzz(func(t *testing.T, body, behind []byte) {
 		first := segment{number: 1}
@@ -231,8 +237,8 @@ func FuzzOpen(f *testing.F) {
 		file, err := dir.Create(first.name())
 		check(t, err)
 		var frame frameWriter
-		frame.begin(file, stamp{segment: first.number})
-		frame.buffer = append(frame.buffer, body...)
+		frame.begin(file, stamp{segment: first.number}, 0)
+		frame.put(body)
 		end, err := frame.finish(func(int64) int64 { return 0 })
 		check(t, err)
 		_, err = file.WriteAt(behind, end)

@@ -12,20 +12,36 @@ import (
 )
 
 // A frame holds one Write. It takes whole sectors, so that no later write
-// touches them, and its header is a stamp, the body's length and a checksum.
+// touches them. Each sector begins and ends with the frame's mark, and between
+// the marks lie the header, the records and zeros.
 const (
-	lengthAt    = 24
-	checksumAt  = 32
-	headerBytes = 36
+	markBytes    = 8
+	payloadBytes = disk.SectorBytes - 2*markBytes
+	payloadEnd   = markBytes + payloadBytes
+
+	// The header's fields, as offsets in the first sector. The header has a
+	// checksum of its own, so that its length can be trusted in a bad frame.
+	stampAt          = markBytes
+	lengthAt         = stampAt + stampBytes
+	bodyChecksumAt   = lengthAt + 8
+	headerChecksumAt = bodyChecksumAt + crc32.Size
+	bodyAt           = headerChecksumAt + crc32.Size
+
+	headerBytes = bodyAt - markBytes
+	stampBytes  = 24
 
 	// chunkBytes is how much of a frame is held in memory at a time.
 	chunkBytes = 4 << 20
+	// minBufferBytes is large enough for Go to start the buffer on a page. A
+	// killed write can stop at the end of one of the buffer's pages, and that
+	// must not be in the middle of a sector.
+	minBufferBytes = 40 << 10
 )
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
-// stamp is how a frame begins. Users cannot know the salt, so no value of
-// theirs passes for a frame. The place keeps a copy of a real frame from
+// stamp is how a frame's header begins. Users cannot know the salt, so no value
+// of theirs passes for a frame. The place keeps a copy of a real frame from
 // passing, and so also what a recycled file held before.
 type stamp struct {
 	salt    uint64
@@ -33,86 +49,151 @@ type stamp struct {
 	offset  int64
 }
 
-func (s stamp) encode() (b [lengthAt]byte) {
+func (s stamp) encode() (b [stampBytes]byte) {
 	binary.LittleEndian.PutUint64(b[0:], s.salt)
 	binary.LittleEndian.PutUint64(b[8:], s.segment)
 	binary.LittleEndian.PutUint64(b[16:], uint64(s.offset))
 	return b
 }
 
-func (s stamp) begins(sector []byte) bool {
+func (s stamp) begins(data []byte) bool {
 	b := s.encode()
-	return bytes.HasPrefix(sector, b[:])
+	return bytes.HasPrefix(data, b[:])
 }
 
-func wholeSectors(n int64) int64 {
-	return (n + disk.SectorBytes - 1) / disk.SectorBytes * disk.SectorBytes
+// mark is what the frame at this place carries in each sector, if it is written
+// in the given run. Within one segment and run, marks differ as the frames'
+// offsets do, so a sector tells where its frame starts. Those of other segments
+// and runs are unrelated numbers.
+func (s stamp) mark(run uint64) uint64 {
+	return scramble(scramble(s.salt+s.segment)+run) + uint64(s.offset/disk.SectorBytes)
 }
 
-// frameWriter writes a frame in one call if it fits a chunk.
+// scramble is one step of SplitMix64, a bijection in which each bit of the
+// input affects all of the result.
+func scramble(x uint64) uint64 {
+	x += 0x9e3779b97f4a7c15
+	x = (x ^ x>>30) * 0xbf58476d1ce4e5b9
+	x = (x ^ x>>27) * 0x94d049bb133111eb
+	return x ^ x>>31
+}
+
+// frameBytes is the size of a frame whose records have this length.
+func frameBytes(length int64) int64 {
+	return (headerBytes + length + payloadBytes - 1) / payloadBytes * disk.SectorBytes
+}
+
+// frameWriter writes a frame, in one call if it fits a chunk. It writes each
+// sector exactly once: a marked sector that is not final would look damaged.
 type frameWriter struct {
-	buffer wire.Writer // the part not yet written, at first with room for the header
+	// fields collects the small parts of records, which are framed together.
+	fields wire.Writer
+	// buffer is the sectors not yet written. The first sector stays at its
+	// front until the end, when the header is known.
+	buffer []byte
 
 	file     io.WriterAt
 	stamp    stamp
-	written  int64
-	checksum uint32 // of what is written, without the header
+	mark     uint64
+	length   int64  // of the records so far
+	flushed  int64  // bytes that have left the buffer
+	summed   int    // where the buffer's part that checksum lacks begins
+	checksum uint32 // of the body
 	err      error
 }
 
-func (f *frameWriter) begin(file io.WriterAt, s stamp) {
-	*f = frameWriter{buffer: f.buffer[:0], file: file, stamp: s}
+func (f *frameWriter) begin(file io.WriterAt, s stamp, run uint64) {
+	*f = frameWriter{
+		fields: f.fields[:0], buffer: slices.Grow(f.buffer[:0], minBufferBytes),
+		file: file, stamp: s, mark: s.mark(run), summed: bodyAt,
+	}
+	f.putMark()
 	f.zeros(headerBytes)
 }
 
+func (f *frameWriter) putMark() { f.buffer = binary.LittleEndian.AppendUint64(f.buffer, f.mark) }
+
 func (f *frameWriter) zeros(n int64) { f.buffer = append(f.buffer, make([]byte, n)...) }
 
-// data is wire.Writer.Bytes for a value of any size.
+// data is wire.Writer.Bytes for a value of any size, which it copies only once.
 func (f *frameWriter) data(v []byte) {
-	f.buffer.Count(len(v))
-	for len(f.buffer)+len(v) > chunkBytes {
-		n := max(0, chunkBytes-len(f.buffer))
-		f.buffer, v = append(f.buffer, v[:n]...), v[n:]
-		f.sum()
-		f.flush()
+	f.fields.Count(len(v))
+	f.putFields()
+	f.put(v)
+}
+
+func (f *frameWriter) putFields() {
+	f.put(f.fields)
+	f.fields = f.fields[:0]
+}
+
+func (f *frameWriter) put(v []byte) {
+	f.length += int64(len(v))
+	buffer := f.buffer
+	for room := payloadEnd - len(buffer)%disk.SectorBytes; len(v) > room; room = payloadBytes {
+		buffer, v = append(buffer, v[:room]...), v[room:]
+		buffer = binary.LittleEndian.AppendUint64(buffer, f.mark)
+		if len(buffer) >= chunkBytes {
+			f.buffer = buffer
+			f.sum()
+			f.flush()
+			buffer = f.buffer
+		}
+		buffer = binary.LittleEndian.AppendUint64(buffer, f.mark)
 	}
-	f.buffer = append(f.buffer, v...)
+	f.buffer = append(buffer, v...)
 }
 
 func (f *frameWriter) sum() {
-	f.checksum = crc32.Update(f.checksum, castagnoli, f.buffer[max(0, headerBytes-f.written):])
+	f.checksum = crc32.Update(f.checksum, castagnoli, f.buffer[f.summed:])
+	f.summed = disk.SectorBytes
 }
 
+// flush writes all of the buffer but the frame's first sector.
 func (f *frameWriter) flush() {
+	rest := f.buffer[disk.SectorBytes:]
+	f.writeAt(rest, disk.SectorBytes+f.flushed)
+	f.flushed += int64(len(rest))
+	f.buffer = f.buffer[:disk.SectorBytes]
+}
+
+func (f *frameWriter) writeAt(sectors []byte, offsetInFrame int64) {
 	if f.err == nil {
-		_, f.err = f.file.WriteAt(f.buffer, f.stamp.offset+f.written)
+		_, f.err = f.file.WriteAt(sectors, f.stamp.offset+offsetInFrame)
 	}
-	f.written += int64(len(f.buffer))
-	f.buffer = f.buffer[:0]
 }
 
 // finish writes the rest of the frame, and as many zeros behind it as
 // zerosAfter asks for. It returns the offset at which the frame ends.
 func (f *frameWriter) finish(zerosAfter func(end int64) int64) (int64, error) {
-	size := f.written + int64(len(f.buffer))
-	f.zeros(wholeSectors(size) - size)
+	f.putFields()
+	f.zeros(int64(payloadEnd - len(f.buffer)%disk.SectorBytes))
+	f.putMark()
 	f.sum()
-	end := f.stamp.offset + wholeSectors(size)
+	end := f.stamp.offset + frameBytes(f.length)
 	f.zeros(zerosAfter(end))
-	if f.written > 0 {
+	if f.flushed > 0 {
 		f.flush()
-		f.written = 0
-		f.zeros(headerBytes)
 	}
-	header, stamp := f.buffer, f.stamp.encode()
-	copy(header, stamp[:])
-	binary.LittleEndian.PutUint64(header[lengthAt:], uint64(size-headerBytes))
-	binary.LittleEndian.PutUint32(header[checksumAt:], crc32.Update(f.checksum, castagnoli, header[:checksumAt]))
-	f.flush()
+	first, stamp := f.buffer, f.stamp.encode()
+	copy(first[stampAt:], stamp[:])
+	binary.LittleEndian.PutUint64(first[lengthAt:], uint64(f.length))
+	binary.LittleEndian.PutUint32(first[bodyChecksumAt:], f.checksum)
+	binary.LittleEndian.PutUint32(first[headerChecksumAt:], crc32.Checksum(first[:headerChecksumAt], castagnoli))
+	f.writeAt(f.buffer, 0)
 	return end, f.err
 }
 
-// frameReader walks the sectors of one segment.
+// parseHeader returns the length of the records, if the sector holds an intact
+// header of the frame at s.
+func parseHeader(sector []byte, s stamp) (length int64, ok bool) {
+	const maxLength = 1 << 62 // keeps frameBytes from overflowing
+	stored := binary.LittleEndian.Uint64(sector[lengthAt:])
+	return int64(stored), s.begins(sector[stampAt:]) && stored < maxLength &&
+		crc32.Checksum(sector[:headerChecksumAt], castagnoli) == binary.LittleEndian.Uint32(sector[headerChecksumAt:])
+}
+
+// frameReader walks the frames of one segment.
 type frameReader struct {
 	input io.Reader
 	size  int64 // of the file
@@ -120,53 +201,38 @@ type frameReader struct {
 	frame []byte
 }
 
-// read returns the body of the next frame, valid until the next call, or
-// reports that no whole frame is there.
-func (r *frameReader) read() (body []byte, ok bool, err error) {
-	room := (r.size - r.next.offset) / disk.SectorBytes * disk.SectorBytes
-	if room == 0 {
-		return nil, false, nil
-	}
+// read returns the records of the next frame, valid until the next call, or
+// reports that no intact frame is there.
+func (r *frameReader) read() (records []byte, ok bool, err error) {
 	r.frame = r.frame[:0]
-	if err := r.fill(disk.SectorBytes); err != nil {
+	if ok, err := r.fill(disk.SectorBytes); !ok {
 		return nil, false, err
 	}
-	length := binary.LittleEndian.Uint64(r.frame[lengthAt:])
-	if !r.next.begins(r.frame) || length > uint64(room-headerBytes) {
+	length, ok := parseHeader(r.frame, r.next)
+	if !ok {
 		return nil, false, nil
 	}
-	if err := r.fill(int(wholeSectors(headerBytes + int64(length)))); err != nil {
+	if ok, err := r.fill(frameBytes(length)); !ok {
 		return nil, false, err
 	}
-	sum := crc32.Update(crc32.Checksum(r.frame[headerBytes:], castagnoli), castagnoli, r.frame[:checksumAt])
-	if sum != binary.LittleEndian.Uint32(r.frame[checksumAt:]) {
+	if crc32.Checksum(r.frame[bodyAt:], castagnoli) != binary.LittleEndian.Uint32(r.frame[bodyChecksumAt:]) {
 		return nil, false, nil
 	}
 	r.next.offset += int64(len(r.frame))
-	return r.frame[headerBytes:][:length], true, nil
-}
-
-func (r *frameReader) fill(size int) error {
-	have := len(r.frame)
-	r.frame = slices.Grow(r.frame, size-have)[:size]
-	_, err := io.ReadFull(r.input, r.frame[have:])
-	return err
-}
-
-// findStamp reports whether any frame was begun at or after from.
-func findStamp(file io.ReaderAt, size int64, from stamp) (bool, error) {
-	buffer := make([]byte, max(0, min(readBytes, size-from.offset)))
-	for from.offset < size {
-		chunk := buffer[:min(readBytes, size-from.offset)]
-		if _, err := file.ReadAt(chunk, from.offset); err != nil {
-			return false, err
-		}
-		for sector := range slices.Chunk(chunk, disk.SectorBytes) {
-			if from.begins(sector) {
-				return true, nil
-			}
-			from.offset += disk.SectorBytes
-		}
+	payload := r.frame[:0]
+	for sector := range slices.Chunk(r.frame, disk.SectorBytes) {
+		payload = append(payload, sector[markBytes:payloadEnd]...)
 	}
-	return false, nil
+	return payload[headerBytes:][:length], true, nil
+}
+
+// fill reads on until r.frame has size bytes, unless the file is too short for that.
+func (r *frameReader) fill(size int64) (ok bool, err error) {
+	if size > r.size-r.next.offset {
+		return false, nil
+	}
+	have := len(r.frame)
+	r.frame = slices.Grow(r.frame, int(size)-have)[:size]
+	_, err = io.ReadFull(r.input, r.frame[have:])
+	return err == nil, err
 }

@@ -16,13 +16,20 @@ const (
 	magic        = "HMETCDWL"
 	// formatVersion covers all the files. Every version keeps the manifest's
 	// magic, version and checksum where they are.
-	formatVersion = 1
+	formatVersion = 2
 )
 
 // manifest says which segments must exist and how much of each must be whole.
 // Without it, a lost first or last segment would look like a shorter WAL.
 type manifest struct {
 	salt uint64
+	// run counts the times that the WAL was opened. It is part of every mark, so
+	// that sectors of a torn write never count for a later write in its place,
+	// even if the file system shows the blocks that were cut off once more.
+	run uint64
+	// lastFormat1 is the number of the last segment of format 1, or zero.
+	lastFormat1 uint64
+
 	list []segment // oldest first, numbered consecutively
 }
 
@@ -35,6 +42,8 @@ func (m manifest) encode() []byte {
 	w := wire.Writer(magic)
 	w.Uint(formatVersion)
 	w = binary.LittleEndian.AppendUint64(w, m.salt)
+	w.Uint(m.run)
+	w.Uint(m.lastFormat1)
 	for _, s := range m.list {
 		w.Uint(s.number)
 		w.Uint(uint64(s.length))
@@ -60,25 +69,34 @@ func loadManifest(dir disk.Dir) (manifest, error) {
 		return manifest{}, fmt.Errorf("%s has format %d, and this release reads only up to %d: run a newer release",
 			dir.Path(manifestName), version, formatVersion)
 	}
-	m := decodeManifest(r)
+	var m manifest
+	if version == 1 {
+		m = decodeFormat1Manifest(r)
+	} else {
+		m = manifest{salt: decodeSalt(r), run: r.Uint(), lastFormat1: r.Uint(), list: decodeSegments(r)}
+	}
 	if version == 0 || r.Finish() != nil {
 		return manifest{}, damaged(dir, manifestName, "it is malformed")
 	}
 	return m, nil
 }
 
-func decodeManifest(r *wire.Reader) (m manifest) {
+func decodeSalt(r *wire.Reader) (salt uint64) {
 	for shift := 0; shift < 64; shift += 8 {
-		m.salt |= uint64(r.Byte()) << shift
+		salt |= uint64(r.Byte()) << shift
 	}
+	return salt
+}
+
+func decodeSegments(r *wire.Reader) (list []segment) {
 	for r.More() {
 		s := segment{number: r.Uint(), length: int64(r.Uint())}
-		if s.length < 0 || len(m.list) > 0 && s.number != m.list[len(m.list)-1].number+1 {
+		if s.length < 0 || len(list) > 0 && s.number != list[len(list)-1].number+1 {
 			r.Fail()
 		}
-		m.list = append(m.list, s)
+		list = append(list, s)
 	}
-	return m
+	return list
 }
 
 func withFile(dir disk.Dir, name string, use func(f disk.File, size int64) error) error {

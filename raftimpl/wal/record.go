@@ -9,7 +9,8 @@ import (
 )
 
 func encodeUpdate(f *frameWriter, u Update) {
-	w := &f.buffer
+	f.putFields() // Otherwise a long run of updates without entries would pile up there.
+	w := &f.fields
 	w.Byte(byte(u.Op))
 	w.Uint(uint64(u.ID.Group))
 	w.Uint(uint64(u.ID.Serial))

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"log/slog"
 	"slices"
 
 	"github.com/hmetcd/hmetcd/raftimpl/disk"
@@ -29,9 +30,11 @@ type recovery struct {
 	strays   []string // segments that a crash left outside the manifest
 	// doubtful is the size of the last frame, unless the manifest vouches for it.
 	doubtful int64
+	// tailBytes lie behind the last intact frame, and tornBytes of them are a torn write.
+	tailBytes, tornBytes int64
 }
 
-func (w *WAL) recover() (map[LogID]Log, error) {
+func (w *WAL) recover(logger *slog.Logger) (map[LogID]Log, error) {
 	r := recovery{segments: w.segments, accounts: &w.accounts, logs: replay{}}
 	if err := r.survey(); err != nil {
 		return nil, err
@@ -44,6 +47,7 @@ func (w *WAL) recover() (map[LogID]Log, error) {
 	if err := r.logs.check(); err != nil {
 		return nil, damaged(r.dir, manifestName, err.Error())
 	}
+	r.logCut(logger)
 	if err := r.resume(); err != nil {
 		if r.file != nil {
 			err = errors.Join(err, r.file.Close())
@@ -93,7 +97,10 @@ func (r *recovery) survey() error {
 
 func (r *recovery) checkUnused(s segment) error {
 	return withFile(r.dir, s.name(), func(f disk.File, size int64) error {
-		used, err := findStamp(f, size, stamp{salt: r.salt, segment: s.number})
+		used := false
+		err := tail{f, size, stamp{salt: r.salt, segment: s.number}}.scan(func(sector []byte, at stamp) {
+			used = used || at.begins(sector[stampAt:]) || beginsFormat1Frame(sector, at)
+		})
 		if used {
 			return damaged(r.dir, manifestName, "it is older than "+r.dir.Path(s.name()))
 		}
@@ -101,10 +108,7 @@ func (r *recovery) checkUnused(s segment) error {
 	})
 }
 
-// readSegment replays a segment and sets its length. A write begins only when
-// the one before is durable. So a bad frame is a torn write if it lies beyond
-// what the manifest vouches for and no frame was begun behind it, and is
-// damage otherwise.
+// readSegment replays a segment and sets its length.
 func (r *recovery) readSegment(s *segment) error {
 	err := withFile(r.dir, s.name(), func(f disk.File, size int64) error {
 		frames := frameReader{
@@ -112,14 +116,18 @@ func (r *recovery) readSegment(s *segment) error {
 			size:  size,
 			next:  stamp{salt: r.salt, segment: s.number},
 		}
+		read := frames.read
+		if r.isFormat1(s) {
+			read = frames.readFormat1
+		}
 		for s == r.last() || frames.next.offset < s.length {
 			at := frames.next
-			body, ok, err := frames.read()
+			body, ok, err := read()
 			if err != nil {
 				return err
 			}
 			if !ok {
-				return r.checkTorn(f, size, s, at)
+				return r.checkTail(s, tail{f, size, at})
 			}
 			if !r.replayFrame(body, s.number) {
 				return damaged(r.dir, s.name(), fmt.Sprintf("the write at offset %d is malformed", at.offset))
@@ -137,14 +145,38 @@ func (r *recovery) readSegment(s *segment) error {
 	return err
 }
 
-func (r *recovery) checkTorn(f disk.File, size int64, s *segment, bad stamp) error {
-	behind := bad
-	behind.offset += disk.SectorBytes
-	followed, err := findStamp(f, size, behind)
-	if followed || bad.offset < s.length {
-		return damaged(r.dir, s.name(), fmt.Sprintf("the write at offset %d is cut short or fails its checksum", bad.offset))
+// checkTail decides whether the log may end where no intact frame is. It may not
+// within what the manifest vouches for.
+func (r *recovery) checkTail(s *segment, t tail) (err error) {
+	var found finding
+	switch {
+	case t.start.offset < s.length:
+		found.damaged = true
+	case r.isFormat1(s):
+		found, err = t.examineFormat1()
+	default:
+		found, err = t.examine(r.run)
 	}
+	if found.damaged {
+		return damaged(r.dir, s.name(), fmt.Sprintf("the write at offset %d is cut short or fails its checksum", t.start.offset))
+	}
+	r.tailBytes, r.tornBytes = t.size-t.start.offset, found.tornBytes
 	return err
+}
+
+// logCut comes before the cut, so that no crash can leave one unreported. A tail
+// in which no write is recognized is normal, but is also all that remains of
+// writes that the disk lost entirely, so it is reported too.
+func (r *recovery) logCut(logger *slog.Logger) {
+	if r.tailBytes == 0 {
+		return
+	}
+	logger = logger.With("file", r.dir.Path(r.last().name()), "offset", r.last().length)
+	if r.tornBytes > 0 {
+		logger.Warn("cutting an incomplete write off the end of the WAL", "bytes", r.tornBytes)
+	} else {
+		logger.Info("cutting unused space off the end of the WAL", "bytes", r.tailBytes)
+	}
 }
 
 func (r *recovery) replayFrame(body []byte, segment uint64) bool {
@@ -176,10 +208,13 @@ func (r *recovery) resume() error {
 			return err
 		}
 	}
+	r.run++
 	if len(r.list) == 0 {
 		if err := r.start(1); err != nil {
 			return err
 		}
+	} else if r.isFormat1(r.last()) {
+		return r.turn(true, r.accounts.needs)
 	}
 	return r.save(r.dir)
 }

@@ -8,6 +8,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"log/slog"
 	"math"
 
 	"github.com/hmetcd/hmetcd/raftimpl"
@@ -57,6 +58,8 @@ type Update struct {
 type Options struct {
 	// SegmentBytes is the size at which a segment is ended. Zero means 32 MiB.
 	SegmentBytes int64
+	// Logger is told what Open cuts off. Nil means nobody.
+	Logger *slog.Logger
 }
 
 // WAL is an open write-ahead log. Calls of its methods must not overlap.
@@ -71,13 +74,14 @@ type WAL struct {
 
 // Open returns the logs in dir, all of them durable, or starts a WAL if there
 // is none. It leaves alone files that are not a WAL's, and changes nothing in
-// a WAL that it finds damaged or of a newer format.
+// a WAL that it finds damaged or of a newer format. One of format 1 becomes one
+// of format 2.
 func Open(dir disk.Dir, options Options) (*WAL, map[LogID]Log, error) {
 	w := &WAL{
 		segments: &segments{dir: dir, segmentBytes: cmp.Or(options.SegmentBytes, defaultSegmentBytes)},
 		accounts: newAccounts(),
 	}
-	logs, err := w.recover()
+	logs, err := w.recover(cmp.Or(options.Logger, slog.New(slog.DiscardHandler)))
 	if err != nil {
 		return nil, nil, fmt.Errorf("opening the WAL: %w", err)
 	}
@@ -97,7 +101,7 @@ func (w *WAL) Write(updates []Update) error {
 
 func (w *WAL) write(updates []Update) error {
 	s := w.segments
-	w.frame.begin(s.file, s.nextFrame())
+	w.frame.begin(s.file, s.nextFrame(), s.run)
 	for _, u := range updates {
 		w.accounts.check(u)
 		// Each record holds the cut in force, so that none needs an earlier one.

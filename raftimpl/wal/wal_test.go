@@ -204,3 +204,22 @@ func BenchmarkWrite(b *testing.B) {
 		})
 	}
 }
+
+// BenchmarkFraming is the processor's part of a write: the file takes no time.
+func BenchmarkFraming(b *testing.B) {
+	for _, size := range []int{256, 4 << 10, 128 << 10, 1 << 20} {
+		b.Run(strconv.Itoa(size), func(b *testing.B) {
+			w, data := open(b, disk.NewMemory(), 1<<62, model{}), bytes.Repeat([]byte{1}, size)
+			w.segments.file = nullFile{}
+			b.SetBytes(int64(size))
+			for i := raftimpl.Index(1); b.Loop(); i++ {
+				check(b, w.Write([]Update{trimmed(1, i, data)}))
+			}
+		})
+	}
+}
+
+type nullFile struct{ disk.File }
+
+func (nullFile) WriteAt(data []byte, _ int64) (int, error) { return len(data), nil }
+func (nullFile) Sync() error                               { return nil }
