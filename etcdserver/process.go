@@ -22,6 +22,7 @@ import (
 	"github.com/hmetcd/hmetcd/raftimpl/host"
 	"github.com/hmetcd/hmetcd/raftimpl/loop"
 	"github.com/hmetcd/hmetcd/raftimpl/peer"
+	"github.com/hmetcd/hmetcd/raftimpl/wal"
 )
 
 // process is the real loop, disks and network beneath a node.
@@ -129,10 +130,11 @@ func (p *process) openHost(c Config) error {
 	return err
 }
 
-func hostConfig(env multiregion.Env, wal disk.Dir, c Config) host.Config {
+func hostConfig(env multiregion.Env, walDir disk.Dir, c Config) host.Config {
 	return host.Config{
 		Self: env.Self, Loop: env.Loop, Network: env.Network, Rand: env.Rand, Logger: env.Logger, Fail: env.Fail,
-		WAL: wal, Heartbeat: c.Heartbeat, ElectionTimeout: c.ElectionTimeout, CatchUpEntries: c.CatchUpEntries,
+		WAL: walDir, WALOptions: wal.Options{Logger: env.Logger},
+		Heartbeat: c.Heartbeat, ElectionTimeout: c.ElectionTimeout, CatchUpEntries: c.CatchUpEntries,
 	}
 }
 
