@@ -45,6 +45,7 @@ func newRoster(env multiregion.Env, first []multiregion.Address, meet func([]mul
 
 // follow is told of every view.
 func (r *roster) follow(v *journal.View) {
+	r.env.Network.SetFormat(v.Format)
 	same := func(a, b journal.Member) bool { return a.ID == b.ID && slices.Equal(a.PeerURLs, b.PeerURLs) }
 	changed := r.applied.Index == 0 || len(v.Removed) != len(r.excluded) || !slices.EqualFunc(v.Members, r.members, same)
 	r.members, r.excluded, r.applied = v.Members, v.Removed, v.Applied

@@ -7,6 +7,7 @@ import (
 
 	"github.com/hmetcd/hmetcd/mvcc"
 	"github.com/hmetcd/hmetcd/raftimpl"
+	"github.com/hmetcd/hmetcd/raftimpl/wire"
 )
 
 // maxOrders bounds one poll. What does not fit is found again by a later survey.
@@ -32,6 +33,7 @@ type nodeRecord struct {
 	live     bool
 	leaving  bool
 	orders   []order
+	format   wire.Format // the latest that it can read, or zero until it has said
 	condition
 
 	// The planner counts these, as if the moves under way were done.

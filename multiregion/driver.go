@@ -146,6 +146,7 @@ func (d *Driver) poll(now time.Time, busy bool) {
 			pause = idlePollInterval
 		}
 		if now.Sub(n.polled) >= pause {
+			d.notify(n)
 			d.env.Network.Send(n.ID, channelPoll, poll{d.term, n.seen, addresses, n.orders}.encode())
 			n.polled, n.awaited, n.orders = now, true, nil
 		}

@@ -91,6 +91,7 @@ func OpenNode(env Env, founders []raftimpl.NodeID, meet func([]Address)) (*Node,
 	}
 	env.Network.Handle(channelCommand, n.handleCommand)
 	env.Network.Handle(channelPoll, n.reporter.handlePoll)
+	env.Network.Handle(channelNotice, n.handleNotice)
 	env.Network.Serve(channelRead, n.serveRead)
 	env.Network.Serve(channelDigest, n.serveDigest)
 	env.Network.Serve(channelCheck, n.serveCheck)

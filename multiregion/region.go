@@ -27,6 +27,8 @@ const (
 	channelReport  = peer.FirstUserChannel + 4 | peer.Bulk
 	channelDigest  = peer.FirstUserChannel + 5
 	channelCheck   = peer.FirstUserChannel + 6
+	channelFormat  = peer.FirstUserChannel + 7
+	channelNotice  = peer.FirstUserChannel + 7 | peer.Bulk
 
 	// FirstUserChannel is the lowest that this package leaves to others.
 	FirstUserChannel = peer.FirstUserChannel + 8

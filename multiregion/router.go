@@ -43,12 +43,18 @@ func NewRouter(n *Node) *Router {
 		lastAttempt: attemptID(n.env.Rand.Uint64() >> 1),
 	}
 	n.env.Network.Handle(channelResult, r.handleResult)
-	n.env.Network.Handle(channelReport, func(from raftimpl.NodeID, payload []byte) {
-		if r.driver != nil {
-			r.driver.handleAnswer(from, payload)
-		}
-	})
+	n.env.Network.Handle(channelReport, r.toDriver((*Driver).handleAnswer))
+	n.env.Network.Handle(channelFormat, r.toDriver((*Driver).handleFormat))
 	return r
+}
+
+// toDriver returns a handler that drops its messages while this node runs no driver.
+func (r *Router) toDriver(handle func(*Driver, raftimpl.NodeID, []byte)) func(raftimpl.NodeID, []byte) {
+	return func(from raftimpl.NodeID, payload []byte) {
+		if r.driver != nil {
+			handle(r.driver, from, payload)
+		}
+	}
 }
 
 // deliver proposes an encoded command, and calls done in a later step with

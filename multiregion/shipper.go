@@ -40,6 +40,10 @@ type Journal interface {
 	Corrupt(raftimpl.NodeID)
 	// HandOver starts to give the journal's lead to another member.
 	HandOver(to raftimpl.NodeID)
+	// Format returns the one that the journal has recorded.
+	Format() wire.Format
+	// Upgrade records a later format, unless the journal has a member besides the nodes that are able to read it.
+	Upgrade(to wire.Format, able []raftimpl.NodeID)
 }
 
 // Shipper sends the tail to the regions, for one term of the journal's leader.

@@ -57,6 +57,7 @@ func (c memberCollector) consensus(out page, s *etcdserver.Stats) {
 	all.gauge("etcd_server_proposals_applied_total", "The last entry of the journal that this member has applied.", float64(s.View.Applied.Index))
 	all.gauge("etcd_server_proposals_pending", "Writes that wait on this member.", float64(s.WritesWaiting))
 	all.counter("etcd_server_proposals_failed_total", "Writes that this member had no room for, or gave up waiting for.", s.WritesFailed)
+	all.gauge("hmetcd_cluster_format", "The format of logs and messages that the cluster uses. It rises once every node has been upgraded.", float64(s.View.Format))
 	all.gauge("etcd_debugging_auth_revision", "The revision of the users and roles.", float64(s.View.Auth.Revision()))
 	for _, m := range s.View.Members {
 		out.with("Local", cluster.Self().String(), "Remote", m.ID.String()).gauge("etcd_network_known_peers", "The cluster's members.", 1)

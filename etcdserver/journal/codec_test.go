@@ -37,6 +37,7 @@ func randomEffect(r *rand.Rand) Effect {
 		SetAlarm{Alarm{node, pb.AlarmType(1 + r.IntN(2))}, r.IntN(3) > 0},
 		Member{node, fmt.Sprint(r.Int()), []string{"http://peer"}, []string{"http://a", "http://b"}, r.IntN(2) == 0, multiregion.Stage(r.IntN(4))},
 		RemoveMember{node + 100},
+		Upgrade{wire.Format2},
 		ChangeAuth{auth.Load(auth.Tables{
 			Enabled: r.IntN(2) == 0, Revision: r.Uint64N(99),
 			Users: []*authpb.User{{Name: fmt.Append(nil, r.IntN(9)), Password: []byte("hash"), Roles: []string{"a", "b"}}},

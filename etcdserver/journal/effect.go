@@ -31,6 +31,9 @@ const (
 	effectRemoveMember
 	effectAuth
 	effectLogin
+
+	// The rest need wire.Format2.
+	effectUpgrade
 )
 
 func decodeEffect(r *wire.Reader) Effect {
@@ -57,6 +60,8 @@ func decodeEffect(r *wire.Reader) Effect {
 		return ChangeAuth{auth.DecodeChange(r)}
 	case effectLogin:
 		return Login{auth.DecodeLogin(r)}
+	case effectUpgrade:
+		return decodeUpgrade(r)
 	default:
 		r.Fail()
 		return nil
@@ -159,4 +164,22 @@ func (UpdateRegions) apply(*State) {}
 func (e UpdateRegions) encode(w *wire.Writer) {
 	w.Byte(effectRegions)
 	e.Update.Encode(w)
+}
+
+// Upgrade records that every node can read a format.
+type Upgrade struct{ Format wire.Format }
+
+func (e Upgrade) apply(s *State) { s.Format = max(s.Format, e.Format) }
+
+func (e Upgrade) encode(w *wire.Writer) {
+	w.Byte(effectUpgrade)
+	w.Uint(uint64(e.Format))
+}
+
+func decodeUpgrade(r *wire.Reader) Upgrade {
+	e := Upgrade{wire.Format(r.Uint())}
+	if e.Format > wire.LatestFormat {
+		r.Fail()
+	}
+	return e
 }

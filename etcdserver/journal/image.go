@@ -65,6 +65,9 @@ func (img image) encode() (chunks [][]byte) {
 	for _, n := range []int64{int64(s.Revision), s.written, s.garbage} {
 		w.Int(n)
 	}
+	if s.Format > wire.Format1 {
+		Upgrade{s.Format}.encode(part(partEffect))
+	}
 	for _, e := range []Effect{Compact{s.Compacted, s.freed, s.bulky}, Discard{s.Floor}, Forget{s.History.horizon}, ChangeAuth{s.Auth.Whole()}} {
 		e.encode(part(partEffect))
 	}

@@ -10,11 +10,15 @@ import (
 	"github.com/hmetcd/hmetcd/etcdserver/lease"
 	"github.com/hmetcd/hmetcd/mvcc"
 	"github.com/hmetcd/hmetcd/raftimpl"
+	"github.com/hmetcd/hmetcd/raftimpl/wire"
 )
 
 // Summary is the small part of a State. A copy of it is independent: its
 // slices are replaced, never changed.
 type Summary struct {
+	// Format is the latest that every node is known to read. Records and messages may use no later one.
+	Format wire.Format
+
 	Revision  mvcc.Revision
 	Compacted mvcc.Revision
 	// Floor is the lowest revision that the regions keep readable.
@@ -60,7 +64,7 @@ type State struct {
 // NewState is that of a cluster with no members, before any write.
 func NewState() *State {
 	return &State{
-		Summary: Summary{Revision: mvcc.FirstRevision, Compacted: mvcc.NeverCompacted},
+		Summary: Summary{Format: wire.Format1, Revision: mvcc.FirstRevision, Compacted: mvcc.NeverCompacted},
 		Leases:  lease.NewTable(),
 		History: newHistory(),
 	}

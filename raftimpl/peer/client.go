@@ -14,6 +14,8 @@ import (
 	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/keepalive"
 	"google.golang.org/grpc/status"
+
+	"github.com/hmetcd/hmetcd/raftimpl/wire"
 )
 
 // Ask puts a request to the Greet function of whoever listens at url. It is how
@@ -28,7 +30,7 @@ func Ask(ctx context.Context, dial Dialer, url string, request []byte) (reply []
 	if err != nil {
 		return nil, err
 	}
-	c, err := newClient(socket, hello{version: protocolVersion})
+	c, err := newClient(socket, hello{version: uint64(wire.Format1)})
 	if err != nil {
 		return nil, err
 	}

@@ -11,6 +11,7 @@ import (
 
 	"github.com/hmetcd/hmetcd/raftimpl"
 	"github.com/hmetcd/hmetcd/raftimpl/loop"
+	"github.com/hmetcd/hmetcd/raftimpl/wire"
 )
 
 // lossDelay gathers losses into one report. It also keeps a step that answers
@@ -42,6 +43,7 @@ type endpoint struct {
 	onExcluded func()
 
 	excluded atomic.Pointer[[]raftimpl.NodeID] // sorted
+	format   atomic.Uint64
 
 	lossQueued sync.Map // the set of nodes whose loss is posted and has not run
 }
@@ -72,6 +74,11 @@ func (e *endpoint) OnExcluded(step func()) { e.onExcluded = step }
 func (e *endpoint) Exclude(nodes []raftimpl.NodeID) {
 	e.excluded.Store(new(slices.Sorted(slices.Values(nodes))))
 }
+
+// SetFormat implements Network.
+func (e *endpoint) SetFormat(f wire.Format) { e.format.Store(max(e.format.Load(), uint64(f))) }
+
+func (e *endpoint) version() uint64 { return max(e.format.Load(), uint64(wire.Format1)) }
 
 func (e *endpoint) excludes(node raftimpl.NodeID) (found bool) {
 	if nodes := e.excluded.Load(); nodes != nil {

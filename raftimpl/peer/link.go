@@ -173,7 +173,7 @@ func (l *link) connect(patient context.Context, url string) bool {
 		}
 		return false
 	}
-	c, err := newClient(socket, hello{version: protocolVersion, cluster: t.cluster, from: t.self, to: l.to, lineage: t.lineage})
+	c, err := newClient(socket, hello{version: t.version(), cluster: t.cluster, from: t.self, to: l.to, lineage: t.lineage})
 	if err != nil {
 		l.log(slog.LevelWarn, "cannot reach a peer", url, err)
 		return false

@@ -6,6 +6,7 @@ import (
 	"context"
 
 	"github.com/hmetcd/hmetcd/raftimpl"
+	"github.com/hmetcd/hmetcd/raftimpl/wire"
 )
 
 // MaxPayload is the largest message, request or reply that a Network carries.
@@ -51,4 +52,8 @@ type Network interface {
 	Exclude(nodes []raftimpl.NodeID)
 	// OnExcluded names the step that runs whenever another node turns this one away as removed.
 	OnExcluded(step func())
+
+	// SetFormat raises the version with which this node opens connections to the
+	// format that its cluster has recorded, so that a node too old for that refuses them.
+	SetFormat(wire.Format)
 }

@@ -10,10 +10,12 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/hmetcd/hmetcd/raftimpl"
+	"github.com/hmetcd/hmetcd/raftimpl/wire"
 )
 
 const (
-	protocolVersion = 1
+	// protocolVersion is the latest that this node accepts. It sends its cluster's format instead.
+	protocolVersion = uint64(wire.LatestFormat)
 
 	serviceName  = "hmetcd.Peer"
 	methodStream = "Stream"

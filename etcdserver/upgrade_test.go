@@ -1,0 +1,59 @@
+package etcdserver
+
+import (
+	"math/rand/v2"
+	"testing"
+	"time"
+
+	"github.com/hmetcd/hmetcd/multiregion"
+	"github.com/hmetcd/hmetcd/raftimpl"
+	"github.com/hmetcd/hmetcd/raftimpl/peer"
+	"github.com/hmetcd/hmetcd/raftimpl/wire"
+)
+
+// channelFormat carries a node's word of the latest format that it can read. A build of format 1 sends none.
+const channelFormat = peer.FirstUserChannel + 7
+
+func TestTheFormatRisesOnlyOnceEveryNodeCanReadIt(t *testing.T) {
+	placement := multiregion.Placement{SplitBytes: 1 << 30, MergeTimeout: time.Second, Replicas: 3, RebuildDelay: time.Hour}
+	s := &script{world: newWorld(t, rand.New(rand.NewPCG(1, 0)), shape{members: 3, checkpointEntries: 10, flushBytes: 1 << 30, placement: placement})}
+	upgraded := map[raftimpl.NodeID]bool{1: true, 2: true}
+	s.tap = func(m message) bool { return m.channel == channelFormat && !upgraded[m.from] }
+	expectFormat := func(want wire.Format) {
+		t.Helper()
+		s.pass(5 * time.Second)
+		for _, n := range s.runningMembers() {
+			got := n.core.journal.View().Format
+			s.expect(got == want, "member %v has format %d, want %d", n.id, got, want)
+		}
+	}
+	expectFormat(wire.Format1)
+
+	var store raftimpl.NodeID
+	s.succeed(s.order(func(d *multiregion.Driver, done func(error)) {
+		d.AddStore("s1", []string{"http://s1"}, func(id raftimpl.NodeID, err error) {
+			store = id
+			done(err)
+		})
+	}))
+	upgraded[3] = true
+	expectFormat(wire.Format1)
+	s.handOverJournal()
+	expectFormat(wire.Format1)
+
+	behind := s.bystander()
+	upgraded[store] = true
+	s.deafen(behind, 0)
+	for range 30 {
+		s.fill()
+	}
+	s.pass(flushWait)
+	s.drop = nil
+	s.awaitLog(logJournalSnapshot, behind)
+	expectFormat(wire.Format2)
+
+	// With no word from any node, only the checkpoints can bring it back.
+	clear(upgraded)
+	s.cutAllPower()
+	expectFormat(wire.Format2)
+}
