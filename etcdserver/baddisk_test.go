@@ -60,7 +60,7 @@ func TestOneFailedWriteOrSyncStopsAMember(t *testing.T) {
 			}
 			err := <-m.Failed()
 			if text := err.Error(); !errors.Is(err, syscall.EIO) || !strings.HasPrefix(text, test.doing) ||
-				!strings.Contains(text, filepath.Join(c.DataDir, test.folder)) || !strings.HasSuffix(text, "check the disk, then restart") {
+				!strings.Contains(text, filepath.Join(c.DataDir, "member", test.folder)) || !strings.HasSuffix(text, "check the disk, then restart") {
 				t.Errorf("the member stopped with %q", text)
 			}
 			for range 20 {

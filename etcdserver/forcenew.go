@@ -42,6 +42,9 @@ func forceNewCluster(ctx context.Context, c Config) (err error) {
 	if err := prepareDirectory(dir, c); err != nil {
 		return err
 	}
+	if err := dir.Settle(c.Logger); err != nil {
+		return err
+	}
 	rebuild, err := dir.Rebuild()
 	if err != nil {
 		return fmt.Errorf("--force-new-cluster cannot write to the data directory: %w", err)

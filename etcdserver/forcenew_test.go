@@ -22,7 +22,9 @@ func TestAnInterruptedForcingSaysSoAndLeavesNothing(t *testing.T) {
 	ctx, interrupt := context.WithCancel(t.Context())
 	interrupt()
 	err = forceNewCluster(ctx, c)
-	if left, _ := filepath.Glob(filepath.Join(c.DataDir, "*rebuil*")); !errors.Is(err, context.Canceled) || len(left) > 0 {
+	scratch, _ := filepath.Glob(filepath.Join(c.DataDir, "member", "rebuil*"))
+	rebuilt, _ := filepath.Glob(filepath.Join(c.DataDir, "member", "*", "rebuil*"))
+	if left := append(scratch, rebuilt...); !errors.Is(err, context.Canceled) || len(left) > 0 {
 		t.Errorf("got error %v and files %v", err, left)
 	}
 }

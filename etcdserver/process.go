@@ -3,10 +3,8 @@ package etcdserver
 import (
 	"context"
 	"errors"
-	"fmt"
 	"maps"
 	"math/rand/v2"
-	"os"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -63,6 +61,9 @@ func openProcess(c Config, identify func(*datadir.Dir) (datadir.Identity, error)
 		p.identity, err = identify(dir)
 	}
 	if err == nil {
+		err = dir.Settle(c.Logger)
+	}
+	if err == nil {
 		err = p.open(c, greet)
 	}
 	if err != nil {
@@ -107,19 +108,10 @@ func (p *process) open(c Config, greet greeter) error {
 	return err
 }
 
-// prepareDirectory refuses a node that has lost its WAL, and with it its votes and acknowledgements.
+// prepareDirectory tells the directory of the flags that concern it. It writes nothing.
 func prepareDirectory(dir *datadir.Dir, c Config) error {
 	dir.SetForced(c.ForceNewCluster)
-	if err := dir.PlaceWAL(c.WALDir); err != nil {
-		return err
-	}
-	if err := dir.Settle(); err != nil {
-		return err
-	}
-	if files, _ := os.ReadDir(dir.WAL()); len(files) == 0 && dir.Booted() {
-		return fmt.Errorf("%s is missing or empty, though this node has run before: put its files back, or replace the node", dir.WAL())
-	}
-	return nil
+	return dir.PlaceWAL(c.WALDir)
 }
 
 func (p *process) openHost(c Config) error {

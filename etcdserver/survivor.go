@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"io"
 	"io/fs"
 	"log/slog"
 	"math/rand/v2"
@@ -95,14 +96,32 @@ func (s *survivor) open(dir *datadir.Dir, scratch string, c Config) error {
 	return err
 }
 
-// copyFolder takes a missing folder for an empty one, as a node's start does.
+// copyFolder copies a folder's files, and not a mount's lost+found. It takes a missing folder for an empty one, as a node's start does.
 func copyFolder(from, to string) (disk.Dir, error) {
-	if _, err := os.Stat(from); !errors.Is(err, fs.ErrNotExist) {
-		if err := os.CopyFS(to, os.DirFS(from)); err != nil {
-			return nil, err
+	entries, err := os.ReadDir(from)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, err
+	}
+	dir, err := disk.OpenDir(to)
+	for _, entry := range entries {
+		if err == nil && !entry.IsDir() {
+			err = copyFile(filepath.Join(from, entry.Name()), dir.Path(entry.Name()))
 		}
 	}
-	return disk.OpenDir(to)
+	return dir, err
+}
+
+func copyFile(from, to string) error {
+	source, err := os.Open(from)
+	if err != nil {
+		return err
+	}
+	target, err := os.Create(to)
+	if err != nil {
+		return errors.Join(err, source.Close())
+	}
+	_, err = io.Copy(target, source)
+	return errors.Join(err, target.Close(), source.Close())
 }
 
 // await repeats a step until it returns true.

@@ -187,7 +187,7 @@ func TestARestartRevivesNoTokenAndNoSecretIsStored(t *testing.T) {
 	m.Kill()
 	sent, _ := metadata.FromOutgoingContext(ann)
 	stored := []byte(strings.Join(m.LogLines(), ""))
-	harness.Check(t, "reading the WAL", filepath.WalkDir(filepath.Join(m.Dir, "wal"), func(path string, entry fs.DirEntry, err error) error {
+	harness.Check(t, "reading the WAL", filepath.WalkDir(m.WALFolder(), func(path string, entry fs.DirEntry, err error) error {
 		if err == nil && !entry.IsDir() {
 			var data []byte
 			data, err = os.ReadFile(path)

@@ -139,7 +139,7 @@ func (s shortage) endure(t *testing.T, compacting bool) {
 	}
 	acknowledged, stop := r.keepWriting(t, m)
 	if compacting {
-		pauseInACompaction(t, m, filepath.Join(data, "badger"))
+		pauseInACompaction(t, m, m.StoreFolder())
 	} else {
 		for goal := 1 + rand.Int64N(1500); acknowledged.Load() < goal && t.Context().Err() == nil; {
 			time.Sleep(time.Millisecond)

@@ -42,7 +42,7 @@ func fillTables(t *testing.T, m *harness.Member) {
 }
 
 func tableWith(m *harness.Member, text string) (path string, data []byte, err error) {
-	paths, err := filepath.Glob(filepath.Join(m.Dir, "badger", "*.sst"))
+	paths, err := filepath.Glob(filepath.Join(m.StoreFolder(), "*.sst"))
 	for _, path := range paths {
 		if data, err := os.ReadFile(path); err == nil && bytes.Contains(data, []byte(text)) {
 			return path, data, nil
@@ -124,7 +124,7 @@ func TestAFlippedByteIsRepairedAndNeverRead(t *testing.T) {
 			})
 			victim.AwaitReady()
 			wantEqual(t, "alarms", len(alarmsOf(t, other)), 0)
-			_, err := os.Stat(filepath.Join(victim.Dir, "damaged"))
+			_, err := os.Stat(victim.MemberPath("damaged"))
 			wantEqual(t, "whether the damaged files were kept", err == nil, strings.Contains(name, "index"))
 
 			// It must now have everything itself, through a restart too.

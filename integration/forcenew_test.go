@@ -215,11 +215,11 @@ func TestForceNewClusterSurvivesKills(t *testing.T) {
 	keys := read(t, m, &pb.RangeRequest{Key: zero, RangeEnd: zero}).Kvs
 	c.KillAll()
 	m.Flags[forceFlag] = "true"
-	for _, stage := range []string{"rebuild-scratch/store", "badger.rebuilt", "journal.rebuilt"} {
+	for _, stage := range []string{"rebuild-scratch/store", "badger/rebuilt", "journal/rebuilt"} {
 		ready := m.Logged("ready to serve client requests")
 		m.Start()
 		harness.Eventually(t, stage, func() error {
-			if _, err := os.Stat(filepath.Join(m.Dir, stage)); m.Logged("ready to serve client requests") == ready {
+			if _, err := os.Stat(m.MemberPath(stage)); m.Logged("ready to serve client requests") == ready {
 				return err
 			}
 			return nil
@@ -229,7 +229,7 @@ func TestForceNewClusterSurvivesKills(t *testing.T) {
 	m.Restart()
 	wantEqual(t, "keys", read(t, m, &pb.RangeRequest{Key: zero, RangeEnd: zero}).Kvs, keys)
 	wantEqual(t, "members", memberCount(t, m), 1)
-	for _, dir := range []string{m.Dir, wal} {
+	for _, dir := range []string{m.MemberPath(), m.MemberPath("*"), filepath.Join(wal, "*")} {
 		left, err := filepath.Glob(filepath.Join(dir, "*rebuil*"))
 		harness.Check(t, "looking for leftovers", err)
 		wantEqual(t, "leftovers", len(left), 0)

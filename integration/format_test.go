@@ -52,7 +52,7 @@ func writeSample(t *testing.T, c *harness.Cluster) {
 			_, err = m.Compact(harness.Context(t), &pb.CompactionRequest{Revision: sampleCompaction, Physical: true})
 			harness.Check(t, "compacting", err)
 			harness.Eventually(t, "a checkpoint", func() error {
-				_, err := os.Stat(filepath.Join(m.Dir, "journal", "checkpoint"))
+				_, err := os.Stat(m.CheckpointFile())
 				return err
 			})
 			wantEqual(t, "exit status", m.Terminate(), 0)

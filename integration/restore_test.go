@@ -31,7 +31,7 @@ func TestImportOfWhatEtcdutlRestored(t *testing.T) {
 		delete(m.Flags, "--initial-cluster-token")
 	}
 	first := c.Members[0]
-	before := listing(t, filepath.Join(first.Dir, "member"))
+	before := filesUnder(t, first.MemberPath())
 	c.StartAll()
 	c.KillAll()
 	c.StartAll()
@@ -39,11 +39,7 @@ func TestImportOfWhatEtcdutlRestored(t *testing.T) {
 		wantHoldings(t, "after the import", holdingsOf(t, m, compacted), want)
 		wantEqual(t, "imports", m.Logged("imported etcd's files"), 1)
 	}
-	kept := map[string]string{}
-	for name, file := range listing(t, filepath.Join(first.Dir, "etcd-original", "member")) {
-		kept[strings.Replace(name, "/etcd-original/", "/", 1)] = file
-	}
-	wantEqual(t, "etcd's files", kept, before)
+	wantEqual(t, "etcd's files", filesUnder(t, first.MemberPath("etcd-original", "member")), before)
 
 	// Neither a directory that etcd began, nor a restored one that it then ran in, is imported.
 	for _, ran := range []*harness.Member{origin, startRestored(t, etcd, etcdutl, 1, path).Members[0]} {
@@ -53,6 +49,18 @@ func TestImportOfWhatEtcdutlRestored(t *testing.T) {
 	// Its database is a snapshot too, without a checksum.
 	copied := startRestored(t, harness.Subject(t), harness.Subject(t), 1, filepath.Join(origin.Dir, "member/snap/db"), "--skip-hash-check")
 	wantHoldings(t, "from etcd's database", holdingsOf(t, copied.Members[0], compacted), want)
+}
+
+// filesUnder is listing without the folders, and by relative paths.
+func filesUnder(t *testing.T, dir string) map[string]string {
+	t.Helper()
+	files := map[string]string{}
+	for path, file := range listing(t, dir) {
+		if !strings.HasPrefix(file, "d") {
+			files[strings.TrimPrefix(path, dir)] = file
+		}
+	}
+	return files
 }
 
 func wantMissing(t *testing.T, path string) {
@@ -105,13 +113,13 @@ func TestRestoreRefusesOrLeavesNothing(t *testing.T) {
 		harness.Eventually(t, "a restore to be caught writing", func() error {
 			harness.Check(t, "removing the directory", os.RemoveAll(m.Dir))
 			for p = restore(path); !p.Exited(); time.Sleep(time.Millisecond) {
-				if _, err := os.Stat(filepath.Join(m.Dir, "badger")); err == nil {
+				if _, err := os.Stat(m.StoreFolder()); err == nil {
 					break
 				}
 			}
 			p.Signal(syscall.SIGSTOP)
 			defer p.Signal(syscall.SIGCONT)
-			if _, err := os.Stat(filepath.Join(m.Dir, "journal", "checkpoint")); err == nil {
+			if _, err := os.Stat(m.CheckpointFile()); err == nil {
 				p.Kill()
 				return errors.New("it had finished")
 			}

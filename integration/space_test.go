@@ -76,7 +76,7 @@ func TestDefragmentFreesAMemberAndAStoreFollows(t *testing.T) {
 	ctl.wantMatch("defrag", "^Finished defragmenting etcd member")
 	for _, node := range []*harness.Member{m, store} {
 		harness.Eventually(t, "the tables of "+node.Name+" to shrink", func() error {
-			if use := diskUse(filepath.Join(node.Dir, "badger")); use > 2<<20 {
+			if use := diskUse(node.StoreFolder()); use > 2<<20 {
 				return fmt.Errorf("they take %d KiB", use>>10)
 			}
 			return nil

@@ -121,7 +121,7 @@ func TestRefusesANewerFormat(t *testing.T) {
 	put(t, m, "key", "value")
 	wantEqual(t, "exit status after SIGTERM", m.Terminate(), 0)
 
-	path := filepath.Join(m.Dir, "hmetcd.json")
+	path := m.MemberPath("hmetcd.json")
 	original, err := os.ReadFile(path)
 	harness.Check(t, "reading the format", err)
 	var fields map[string]json.RawMessage
@@ -163,7 +163,7 @@ func TestRefusesADamagedWAL(t *testing.T) {
 	}
 	m.Kill()
 
-	segments, err := filepath.Glob(filepath.Join(m.Dir, "wal", "*"))
+	segments, err := filepath.Glob(filepath.Join(m.WALFolder(), "*"))
 	harness.Check(t, "listing the WAL", err)
 	for _, segment := range segments {
 		content, err := os.ReadFile(segment)
@@ -182,7 +182,7 @@ func TestRefusesAMemberWithoutItsWAL(t *testing.T) {
 	m := start(t, 1).Members[0]
 	put(t, m, "key", "value")
 	m.Kill()
-	wal := filepath.Join(m.Dir, "wal")
+	wal := m.WALFolder()
 	harness.Check(t, "removing the WAL", os.RemoveAll(wal))
 	wantFailure(t, m, wal)
 }

@@ -56,7 +56,8 @@ func TestVersion(t *testing.T) {
 
 func TestARefusalIsOneLineAndWritesNothing(t *testing.T) {
 	dir := t.TempDir()
-	must(t, os.MkdirAll(filepath.Join(dir, "theirs", "member"), 0o700))
+	must(t, os.MkdirAll(filepath.Join(dir, "theirs", "member", "snap"), 0o700))
+	must(t, os.WriteFile(filepath.Join(dir, "theirs", "member", "snap", "db"), nil, 0o600))
 	before := entries(t, dir)
 	busy := "http://" + occupy(t).Addr().String()
 	for _, c := range []struct {

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"path/filepath"
 	"time"
 
 	"github.com/hmetcd/hmetcd/compat/config"
@@ -21,11 +20,11 @@ const importLockTimeout = time.Second
 // importEtcdDirectory takes over a data directory that etcdutl has just
 // restored. As in etcd, the members are those that etcdutl was given.
 func importEtcdDirectory(ctx context.Context, c *config.Config, log *slog.Logger) (err error) {
-	database, firstLog, found := datadir.EtcdFiles(c.DataDir, c.WALDir)
-	if !found {
-		return nil
+	found, err := datadir.FindEtcdFiles(c.DataDir, c.WALDir)
+	if found == nil {
+		return err
 	}
-	id, err := snapshot.RestoredIdentity(firstLog)
+	id, err := snapshot.RestoredIdentity(found.Log)
 	if errors.Is(err, snapshot.ErrNotFresh) {
 		return fmt.Errorf("data directory %q was written by etcd, and is not fresh from etcdutl snapshot restore; to move it, "+
 			"run `etcdctl snapshot save snapshot.db` against etcd, and then `hmetcd snapshot restore snapshot.db --data-dir NEW-DIRECTORY`", c.DataDir)
@@ -35,7 +34,7 @@ func importEtcdDirectory(ctx context.Context, c *config.Config, log *slog.Logger
 	}
 
 	log.Info("importing a directory that etcdutl restored", "data-dir", c.DataDir)
-	file, err := snapshot.Open(ctx, database, snapshot.Options{Checksum: snapshot.ChecksumIgnored, LockTimeout: importLockTimeout})
+	file, err := snapshot.Open(ctx, found.Database, snapshot.Options{Checksum: snapshot.ChecksumIgnored, LockTimeout: importLockTimeout})
 	if err != nil {
 		return err
 	}
@@ -47,6 +46,6 @@ func importEtcdDirectory(ctx context.Context, c *config.Config, log *slog.Logger
 	if _, err := backup.Restore(ctx, cut, backup.Target{DataDir: c.DataDir, WALDir: c.WALDir, Identity: id, FromEtcd: true, Logger: log}); err != nil {
 		return fmt.Errorf("importing etcd's files: %w", err)
 	}
-	log.Info("imported etcd's files", "revision", cut.Contents().Revision, "original", filepath.Join(c.DataDir, datadir.OriginalFolder))
+	log.Info("imported etcd's files", "revision", cut.Contents().Revision, "original", found.Original)
 	return nil
 }

@@ -28,7 +28,7 @@ type Target struct {
 	// Identity names the member and the founders of the new cluster. The
 	// cluster's ID is derived from this one and the cut.
 	Identity datadir.Identity
-	// FromEtcd says that DataDir holds etcd's member folder, which is kept under another name.
+	// FromEtcd says that DataDir holds etcd's files, which are kept in a folder of their own.
 	FromEtcd bool
 	Logger   *slog.Logger
 }

@@ -1,6 +1,9 @@
 // Package datadir owns a node's data directory: the lock on it, its layout,
 // and the file that says whose it is. It knows nothing of what the WAL, the
 // journal and the store keep in their folders.
+//
+// As in etcd, all of a node's state is in the folder member/, so removing or
+// replacing that folder removes or replaces the node.
 package datadir
 
 import (
@@ -8,110 +11,100 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"os"
+	"log/slog"
 	"path/filepath"
 	"time"
-
-	"golang.org/x/sys/unix"
 )
 
 const (
+	memberFolder = "member"
+
+	// These are in the member folder.
 	walFolder     = "wal"
 	journalFolder = "journal"
 	storeFolder   = "badger"
-	// etcdFolder is where etcd keeps everything.
-	etcdFolder = "member"
+	lockFile      = "lock"
+	// guardFile has the name of the folder for etcd's database. etcd makes that
+	// folder before it reads or writes anything, and stops if it cannot.
+	guardFile = "snap"
+
+	guardText = "This directory belongs to hmetcd. This file keeps etcd from starting in it: do not remove it.\n"
 )
 
+// dataFolders hold a node's data, as files without further folders. Each may be a mount or a link.
+var dataFolders = []string{walFolder, journalFolder, storeFolder}
+
 // Dir is a data directory. It is not safe for concurrent use.
+//
+// A start calls Open and PlaceWAL, which write nothing, so that a directory
+// which they refuse stays as it was. Then come Create, if the directory is new,
+// and Settle. Only after that may the folders be used.
 type Dir struct {
 	path string
-	// locked holds the lock. It is nil until the directory exists.
-	locked *os.File
+	lock lock
 	// record is nil until the directory belongs to a node.
 	record *record
-	// wal is nil if the log is within the directory.
+	// unmigrated says that the record is still where format 1 has it.
+	unmigrated bool
+	// wal is nil if the log is within the member folder.
 	wal    *walDir
 	forced bool
 }
 
-// role is how messages name a directory, and the flag that chooses it.
-type role struct{ name, flag string }
+func newDir(path string) *Dir {
+	return &Dir{path: path, lock: lock{role: dataRole, dirPath: path, filePath: filepath.Join(path, memberFolder, lockFile)}}
+}
 
-var (
-	dataRole = role{"data directory", "--data-dir"}
-	walRole  = role{"WAL directory", "--wal-dir"}
-)
-
-// Open locks the directory and reads whose it is. It writes nothing, so a
-// directory that it refuses stays as it was, and a missing one stays missing.
+// Open locks the directory and reads whose it is. A missing one stays missing.
 func Open(path string) (*Dir, error) {
-	d := &Dir{path: path}
-	if _, err := os.Stat(path); errors.Is(err, fs.ErrNotExist) {
-		return d, nil
-	}
-	if err := d.acquire(); err != nil {
-		return nil, err
+	d := newDir(path)
+	if err := inOrder(d.lock.takeExisting, d.inspect); err != nil {
+		return nil, cmp.Or(err, d.Close())
 	}
 	return d, nil
 }
 
-// acquire locks and inspects the directory, and keeps the lock only if it is fit for use.
-func (d *Dir) acquire() error {
-	locked, err := lock(d.path)
-	if err != nil {
-		return err
-	}
-	if d.record, err = inspect(d.path); err != nil {
-		_ = locked.Close() // Nothing was written through it.
-		return err
-	}
-	d.locked = locked
-	return nil
+// in returns the path of something in the member folder.
+func (d *Dir) in(names ...string) string {
+	return filepath.Join(d.path, memberFolder, filepath.Join(names...))
 }
 
-func lock(path string) (*os.File, error) { return dataRole.lock(path) }
-
-// lock locks the directory itself, because a lock file would be a write.
-func (r role) lock(path string) (*os.File, error) {
-	f, err := os.OpenFile(path, os.O_RDONLY|unix.O_DIRECTORY, 0)
-	if errors.Is(err, unix.ENOTDIR) {
-		return nil, fmt.Errorf("%s %q is not a directory; choose another %s", r.name, path, r.flag)
+// inspect reads the record, if the directory holds a node's data.
+func (d *Dir) inspect() (err error) {
+	if present(d.in(unfinishedFile)) || d.holdsFormat1Restore() {
+		return fmt.Errorf("data directory %q was left by an interrupted restore; run hmetcd snapshot restore again", d.path)
 	}
-	if err != nil {
-		return nil, fmt.Errorf("cannot open the %s: %w; fix its permissions or choose another %s", r.name, err, r.flag)
+	if present(d.in()) && !isDir(d.in()) {
+		return fmt.Errorf("%q is not a directory, or is a link to one that is missing; put it back or choose another --data-dir", d.in())
 	}
-	err = unix.Flock(int(f.Fd()), unix.LOCK_EX|unix.LOCK_NB)
-	if err == nil {
-		return f, nil
+	if d.record, err = d.inspectFormat1(); d.record != nil || err != nil {
+		d.unmigrated = true
+		return err
 	}
-	_ = f.Close() // Nothing was written through it.
-	if errors.Is(err, unix.EWOULDBLOCK) {
-		return nil, fmt.Errorf("%s %q is in use by another process; stop that process or choose another %s", r.name, path, r.flag)
+	d.record, _, err = readEnvelope[record](dataRole, d.in(), recordFile)
+	switch {
+	case d.holdsEtcdDatabase() && d.record != nil:
+		return fmt.Errorf("%q holds etcd's files, copied over those of hmetcd; to use a restored snapshot, replace the whole folder with it; "+
+			"to keep hmetcd's data, move %s/ and %s out of it; or choose another --data-dir", d.in(), guardFile, filepath.Join(walFolder, etcdFirstLog))
+	case d.holdsEtcdDatabase():
+		return fmt.Errorf("data directory %q was written by etcd (it holds %s/%s/), whose files hmetcd cannot read; choose another --data-dir", d.path, memberFolder, guardFile)
+	case !errors.Is(err, fs.ErrNotExist):
+		return err
 	}
-	return nil, fmt.Errorf("cannot lock %s %q: %w; choose a %s on a file system that supports flock", r.name, path, err, r.flag)
-}
-
-// inspect returns the directory's record, or nil if it holds no node's data.
-func inspect(path string) (*record, error) {
-	holds := func(name string) bool { return present(filepath.Join(path, name)) }
-	if err := checkFinished(path); err != nil {
-		return nil, err
-	}
-	if holds(etcdFolder) {
-		return nil, fmt.Errorf("data directory %q was written by etcd (it holds %s/), whose files hmetcd cannot read; choose another --data-dir", path, etcdFolder)
-	}
-	r, err := readEnvelope[record](dataRole, path, recordFile)
-	if !errors.Is(err, fs.ErrNotExist) {
-		return r, err
-	}
-	for _, folder := range []string{walFolder, journalFolder, storeFolder} {
-		if holds(folder) {
-			return nil, fmt.Errorf("data directory %q holds %s/ but no %s, so its owner is unknown; restore that file or choose another --data-dir", path, folder, recordFile)
+	for _, folder := range dataFolders {
+		if holdsFiles(d.in(folder)) {
+			return unknownOwner(d.in(), folder)
 		}
 	}
-	return nil, nil
+	return d.checkNoFormat1Data()
 }
+
+func unknownOwner(path, folder string) error {
+	return fmt.Errorf("%q holds %s/ but no %s, so its owner is unknown; restore that file or choose another --data-dir", path, folder, recordFile)
+}
+
+// holdsEtcdDatabase is false for an empty folder, which scripts make ahead of a first start.
+func (d *Dir) holdsEtcdDatabase() bool { return isDir(d.in(guardFile)) && holdsFiles(d.in(guardFile)) }
 
 // Identity reports whose directory this is, or false if it is new.
 func (d *Dir) Identity() (Identity, bool) {
@@ -121,57 +114,92 @@ func (d *Dir) Identity() (Identity, bool) {
 	return d.record.identity(), true
 }
 
-// Create gives a new directory to a node, durably. It must come before
-// anything is written under WAL, Journal or Store.
+// Create gives a new directory to a node, durably.
 func (d *Dir) Create(id Identity) error {
-	if d.locked == nil {
-		if err := makeDir(filepath.Clean(d.path)); err != nil {
-			return fmt.Errorf("cannot create the data directory: %w; fix its parent's permissions or choose another --data-dir", err)
-		}
-		if err := d.acquire(); err != nil {
-			return err
-		}
+	// Open could not lock what was missing, so another process may have come first.
+	if err := inOrder(d.lockForWriting, d.inspect); err != nil {
+		return cmp.Or(err, d.lock.release())
 	}
-	// Open could not lock a missing directory, so another process may have come first.
 	if d.record != nil {
 		return fmt.Errorf("data directory %q already belongs to %q; start again to use it or choose another --data-dir", d.path, d.record.Name)
 	}
-	if err := d.save(newRecord(id)); err != nil {
+	if err := d.guard(); err != nil {
 		return err
 	}
-	return d.claimWAL(0)
+	return d.save(newRecord(id))
 }
 
-// makeDir is os.MkdirAll whose result survives a power cut.
-func makeDir(path string) error {
-	parent := filepath.Dir(path)
-	err := os.Mkdir(path, 0o700)
-	if errors.Is(err, fs.ErrNotExist) && parent != path {
-		if err = makeDir(parent); err == nil {
-			err = os.Mkdir(path, 0o700)
-		}
+// lockForWriting makes the directory, the member folder and the lock file if need be, and takes both locks.
+func (d *Dir) lockForWriting() error {
+	if err := makeDir(d.path); err != nil {
+		return fmt.Errorf("cannot create the data directory: %w; fix its parent's permissions or choose another --data-dir", err)
 	}
-	if err != nil && !errors.Is(err, fs.ErrExist) {
+	if err := d.lock.takeExisting(); err != nil {
 		return err
 	}
-	return syncDir(parent)
+	if err := makeDir(d.in()); err != nil {
+		return writeFailure(err)
+	}
+	return d.lock.takeFile()
 }
 
-func syncDir(path string) error {
-	f, err := os.Open(path)
-	if err != nil {
+// guard keeps etcd from starting in the directory.
+func (d *Dir) guard() error {
+	path := d.in(guardFile)
+	if err := removeIfEmpty(path); err != nil {
+		return writeFailure(err)
+	}
+	if isDir(path) {
+		return fmt.Errorf("%q must be a file, to keep etcd from starting in this directory; unmount or remove the folder of that name", path)
+	}
+	if err := ensureFile(path, guardText); err != nil {
+		return writeFailure(err)
+	}
+	return nil
+}
+
+// Settle brings the directory of a node into order: it migrates an older format,
+// finishes or clears away a rebuild, and claims the WAL directory. The directory
+// is of this format, durably, before Settle returns.
+func (d *Dir) Settle(log *slog.Logger) error {
+	if d.record == nil {
+		panic("datadir: Settle before Create")
+	}
+	if err := d.checkLogPresent(); err != nil {
 		return err
 	}
-	return cmp.Or(f.Sync(), f.Close())
+	if err := inOrder(d.lockForWriting, d.guard, d.lockWALForWriting); err != nil {
+		return err
+	}
+	if err := d.migrate(log); err != nil {
+		return err
+	}
+	if err := d.settleRebuild(); err != nil {
+		return err
+	}
+	if d.Booted() {
+		return d.checkLogPresent()
+	}
+	return d.claimUnusedWAL(log)
+}
+
+// checkLogPresent refuses a node that has lost its WAL, and with it its votes and acknowledgements.
+func (d *Dir) checkLogPresent() error {
+	folder := d.WAL()
+	if d.unmigrated && d.wal == nil && !holdsFiles(folder) {
+		folder = filepath.Join(d.path, walFolder)
+	}
+	// The log of a rebuild that is committed may not be in place yet.
+	if !d.Booted() || d.record.Rebuilt || holdsFiles(folder) {
+		return nil
+	}
+	return fmt.Errorf("%s is missing or empty, though this node has run before: put its files back, or replace the node", folder)
 }
 
 // NextBoot returns a number above every one that it has returned for this
 // directory. It follows the clock where it can, so that a directory restored
 // from a backup does not repeat one either.
 func (d *Dir) NextBoot(now time.Time) (uint64, error) {
-	if d.record == nil {
-		panic("datadir: NextBoot before Create")
-	}
 	next := *d.record
 	next.Forced = d.forced
 	next.Boot = max(next.Boot+1, uint64(max(now.UnixNano(), 0)))
@@ -191,7 +219,7 @@ func (d *Dir) NextBoot(now time.Time) (uint64, error) {
 func (d *Dir) Booted() bool { return d.record != nil && d.record.Boot != 0 }
 
 func (d *Dir) save(r *record) error {
-	if err := writeEnvelope(d.path, recordFile, r); err != nil {
+	if err := writeEnvelope(d.in(recordFile), r); err != nil {
 		return writeFailure(err)
 	}
 	d.record = r
@@ -203,23 +231,15 @@ func writeFailure(err error) error {
 }
 
 // Journal is the path of the folder for the journal's checkpoints.
-func (d *Dir) Journal() string { return filepath.Join(d.path, journalFolder) }
+func (d *Dir) Journal() string { return d.in(journalFolder) }
 
 // Store is the path of the folder for Badger.
-func (d *Dir) Store() string { return filepath.Join(d.path, storeFolder) }
+func (d *Dir) Store() string { return d.in(storeFolder) }
 
 // Close releases the locks.
 func (d *Dir) Close() error {
 	if d.wal == nil {
-		return unlock(&d.locked)
+		return d.lock.release()
 	}
-	return errors.Join(unlock(&d.wal.locked), unlock(&d.locked))
-}
-
-func unlock(locked **os.File) error {
-	f := *locked
-	if *locked = nil; f == nil {
-		return nil
-	}
-	return f.Close()
+	return errors.Join(d.wal.lock.release(), d.lock.release())
 }

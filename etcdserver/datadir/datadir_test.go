@@ -85,7 +85,10 @@ func TestIdentitySurvivesReopening(t *testing.T) {
 func TestLeftoversDoNotStopACreate(t *testing.T) {
 	path := t.TempDir()
 	must(t, os.Mkdir(filepath.Join(path, "lost+found"), 0o700))
-	must(t, os.WriteFile(filepath.Join(path, recordFile+".tmp"), []byte(strings.Repeat("torn", 1000)), 0o600))
+	for _, folder := range []string{"wal", "member/snap", "member/wal/lost+found", "member/badger"} {
+		must(t, os.MkdirAll(filepath.Join(path, folder), 0o700))
+	}
+	must(t, os.WriteFile(filepath.Join(path, memberFolder, recordFile+".tmp"), []byte(strings.Repeat("torn", 1000)), 0o600))
 	create(t, path)
 	if _, ok := open(t, path).Identity(); !ok {
 		t.Fatal("no identity")
@@ -104,11 +107,21 @@ func TestRefusalsSayWhyAndTouchNothing(t *testing.T) {
 		prepare func(*testing.T, string)
 	}{
 		{"in use", func(t *testing.T, path string) { must(t, open(t, path).Create(sample)) }},
-		{"newer", file(recordFile, `{"format": 2, "checksum": "of another kind"}`)},
+		{"newer", file("member/"+recordFile, `{"format": 3, "checksum": "of another kind"}`)},
 		{"written by etcd", file("member/snap/db", "")},
 		{"not a directory", file("", "text")},
 		{"cannot read", file(recordFile+"/inside", "")},
 		{"damaged", file(recordFile, "")},
+		{"damaged", file("member/"+recordFile, "")},
+		{"not a directory", file("member", "text")},
+		{"holds wal/ but no", file("member/wal/1", "")},
+		{"holds journal/ but no", file("member/journal/1", "")},
+		{"holds badger/ but no", file("member/badger/1", "")},
+		{"copied over those of hmetcd", func(t *testing.T, path string) {
+			create(t, path)
+			must(t, os.Remove(filepath.Join(path, "member/snap")))
+			file("member/snap/db", "")(t, path)
+		}},
 		{"damaged", file(recordFile, "{}")},
 		{"damaged", file(recordFile, `{"format": 1}`)},
 		{"holds wal/ but no", file("wal/1", "")},
@@ -154,7 +167,7 @@ func TestOnlyOneOfTwoRacersCreates(t *testing.T) {
 func TestNoFlippedBitChangesTheIdentity(t *testing.T) {
 	path := t.TempDir()
 	create(t, path)
-	data, err := os.ReadFile(filepath.Join(path, recordFile))
+	data, err := os.ReadFile(filepath.Join(path, memberFolder, recordFile))
 	must(t, err)
 	for bit := range 8 * len(data) {
 		data[bit/8] ^= 1 << (bit % 8)

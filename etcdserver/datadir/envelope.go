@@ -10,12 +10,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
-
-	"github.com/hmetcd/hmetcd/raftimpl/disk"
 )
-
-// openFolder is a variable so that a test can cut the power.
-var openFolder = disk.OpenDir
 
 // envelope is the whole of a file that names a node. Only Format is promised to every format.
 type envelope struct {
@@ -27,21 +22,22 @@ type envelope struct {
 }
 
 // readEnvelope returns an error that is fs.ErrNotExist if dir has no such file.
-func readEnvelope[N any](r role, dir, name string) (*N, error) {
+// All formats so far have the same fields, so it also returns which one wrote the file.
+func readEnvelope[N any](r role, dir, name string) (node *N, written int, err error) {
 	path := filepath.Join(dir, name)
 	data, err := readBounded(path)
 	if err != nil {
-		return nil, fmt.Errorf("cannot read the %s: %w; fix its permissions or choose another %s", r.name, err, r.flag)
+		return nil, 0, fmt.Errorf("cannot read the %s: %w; fix its permissions or choose another %s", r.name, err, r.flag)
 	}
 	var version struct{ Format int }
 	if json.Unmarshal(data, &version) == nil && version.Format > format {
-		return nil, fmt.Errorf("%s %q has format %d, newer than this build's %d; run a newer hmetcd or choose another %s", r.name, dir, version.Format, format, r.flag)
+		return nil, 0, fmt.Errorf("%s %q has format %d, newer than this build's %d; run a newer hmetcd or choose another %s", r.name, dir, version.Format, format, r.flag)
 	}
-	node, err := decodeEnvelope[N](data)
+	node, err = decodeEnvelope[N](data)
 	if err != nil {
-		return nil, fmt.Errorf("%q is damaged (%w); restore it from a backup or choose another %s", path, err, r.flag)
+		return nil, 0, fmt.Errorf("%q is damaged (%w); restore it from a backup or choose another %s", path, err, r.flag)
 	}
-	return node, nil
+	return node, version.Format, nil
 }
 
 func readBounded(path string) ([]byte, error) {
@@ -62,7 +58,7 @@ func decodeEnvelope[N any](data []byte) (*N, error) {
 	if err := json.Unmarshal(compact.Bytes(), &e); err != nil {
 		return nil, err
 	}
-	if e.Format != format {
+	if e.Format < 1 || e.Format > format {
 		return nil, errors.New("no known format")
 	}
 	if crc32.ChecksumIEEE(e.Node) != e.Checksum {
@@ -72,8 +68,8 @@ func decodeEnvelope[N any](data []byte) (*N, error) {
 	return node, json.Unmarshal(e.Node, node)
 }
 
-// writeEnvelope replaces a file of a directory, so that a crash leaves the old one or the new.
-func writeEnvelope[N any](path, name string, n N) error {
+// writeEnvelope replaces a file, so that a crash leaves the old one or the new.
+func writeEnvelope[N any](path string, n N) error {
 	node, err := json.Marshal(n)
 	if err != nil {
 		return err
@@ -82,9 +78,5 @@ func writeEnvelope[N any](path, name string, n N) error {
 	if err != nil {
 		return err
 	}
-	dir, err := openFolder(path)
-	if err != nil {
-		return err
-	}
-	return disk.Replace(dir, name, append(data, '\n'))
+	return replaceFile(path, bytes.NewReader(append(data, '\n')))
 }

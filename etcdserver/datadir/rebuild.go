@@ -10,98 +10,101 @@ import (
 
 const (
 	scratchFolder = "rebuild-scratch"
-	// rebuiltSuffix names the folder that is to replace another.
-	rebuiltSuffix = ".rebuilt"
+	// rebuiltFolder lies in a data folder, and holds the files that are to replace that
+	// folder's. It is not beside it, because a data folder that is a mount cannot be renamed.
+	rebuiltFolder = "rebuilt"
+	// incomingFolder is the name of rebuiltFolder once the old files are gone.
+	incomingFolder = "rebuilt-incoming"
 )
 
-// Rebuild is new folders for a node, made beside its old ones. One write of the
-// record decides between them, and Settle carries that out after any crash.
+// Rebuild is new files for a node, made while the old ones are still there. One write
+// of the record decides between them, and Settle carries that out after any crash.
 type Rebuild struct {
-	dir      *Dir
-	modified time.Time
+	dir *Dir
+	// modified is when each folder had last changed, for Abandon.
+	modified map[string]time.Time
 }
 
 // Rebuild comes after Settle. Commit or Abandon must follow.
 func (d *Dir) Rebuild() (*Rebuild, error) {
-	info, err := d.locked.Stat()
-	if err != nil {
-		return nil, err
+	r := &Rebuild{d, map[string]time.Time{}}
+	for _, folder := range []string{d.in(), d.WAL(), d.Journal(), d.Store()} {
+		if info, err := os.Stat(folder); err == nil {
+			r.modified[folder] = info.ModTime()
+		}
 	}
-	r := &Rebuild{d, info.ModTime()}
-	return r, os.Mkdir(r.Scratch(), 0o700)
+	return r, files.Mkdir(r.Scratch())
 }
 
 // Scratch is a folder that neither outcome keeps.
-func (r *Rebuild) Scratch() string { return filepath.Join(r.dir.path, scratchFolder) }
+func (r *Rebuild) Scratch() string { return r.dir.in(scratchFolder) }
 
-// WAL is the path of the folder that will replace Dir.WAL.
-func (r *Rebuild) WAL() string { return r.dir.WAL() + rebuiltSuffix }
+// WAL is the path of the folder whose files will replace those of Dir.WAL.
+func (r *Rebuild) WAL() string { return filepath.Join(r.dir.WAL(), rebuiltFolder) }
 
-// Journal is the path of the folder that will replace Dir.Journal.
-func (r *Rebuild) Journal() string { return r.dir.Journal() + rebuiltSuffix }
+// Journal is the path of the folder whose files will replace those of Dir.Journal.
+func (r *Rebuild) Journal() string { return filepath.Join(r.dir.Journal(), rebuiltFolder) }
 
-// Store is the path of the folder that will replace Dir.Store.
-func (r *Rebuild) Store() string { return r.dir.Store() + rebuiltSuffix }
+// Store is the path of the folder whose files will replace those of Dir.Store.
+func (r *Rebuild) Store() string { return filepath.Join(r.dir.Store(), rebuiltFolder) }
 
-// Commit replaces the folders, and the identity. All three new ones must be durable.
+// Commit replaces the identity, and the files of each folder for which a new one was made. Those must be durable.
 func (r *Rebuild) Commit(id Identity) error {
-	if err := r.decide(id); err != nil {
-		return err
-	}
-	return r.dir.Settle()
-}
-
-func (r *Rebuild) decide(id Identity) error {
 	old, next := r.dir.record, newRecord(id)
 	next.Boot, next.WALDir, next.Forced, next.Rebuilt = old.Boot, old.WALDir, old.Forced, true
 	if r.dir.wal != nil {
 		next.WALDir = r.dir.wal.path
 	}
-	return r.dir.save(next)
+	if err := r.dir.save(next); err != nil {
+		return err
+	}
+	return r.dir.settleRebuild()
 }
 
 // Abandon leaves the directory as it was.
 func (r *Rebuild) Abandon() error {
-	return cmp.Or(r.dir.Settle(), os.Chtimes(r.dir.path, time.Time{}, r.modified))
+	err := r.dir.settleRebuild()
+	for folder, modified := range r.modified {
+		// Only its owner may set a folder's times, and a mount may be another user's.
+		if restoring := os.Chtimes(folder, time.Time{}, modified); !os.IsPermission(restoring) {
+			err = cmp.Or(err, restoring)
+		}
+	}
+	return err
 }
 
-// Settle finishes a rebuild that was committed, and clears away one that was not. It comes after PlaceWAL.
-func (d *Dir) Settle() error {
-	if d.record == nil {
-		return nil
-	}
-	for _, step := range d.settlement() {
-		if err := step(); err != nil {
-			return fmt.Errorf("finishing a rebuild of data directory %q: %w; check its permissions, and start again", d.path, err)
+// settleRebuild finishes a rebuild that was committed, and clears away one that was not.
+func (d *Dir) settleRebuild() error {
+	err := remove(d.in(scratchFolder))
+	for _, folder := range []string{d.WAL(), d.Journal(), d.Store()} {
+		if err == nil && d.record.Rebuilt {
+			err = replaceByRebuilt(folder)
+		} else if err == nil {
+			err = remove(filepath.Join(folder, rebuiltFolder))
 		}
+	}
+	if err != nil {
+		return fmt.Errorf("finishing a rebuild of data directory %q: %w; check its permissions, and start again", d.path, err)
+	}
+	if next := *d.record; next.Rebuilt {
+		next.Rebuilt = false
+		return d.save(&next)
 	}
 	return nil
 }
 
-// settlement is steps of which any first part may have been taken before.
-func (d *Dir) settlement() (steps []func() error) {
-	remove := func(path string) {
-		if present(path) {
-			steps = append(steps, func() error { return os.RemoveAll(path) })
+// replaceByRebuilt can be repeated after a crash at any point.
+func replaceByRebuilt(folder string) error {
+	rebuilt, incoming := filepath.Join(folder, rebuiltFolder), filepath.Join(folder, incomingFolder)
+	if present(rebuilt) {
+		if err := removeFiles(folder); err != nil {
+			return err
 		}
 	}
-	remove(filepath.Join(d.path, scratchFolder))
-	for _, folder := range []string{d.WAL(), d.Journal(), d.Store()} {
-		if rebuilt := folder + rebuiltSuffix; !d.record.Rebuilt {
-			remove(rebuilt)
-		} else if present(rebuilt) {
-			remove(folder)
-			steps = append(steps, func() error { return rename(rebuilt, folder) })
-		} else {
-			// A killed process may have renamed it and not synced that.
-			steps = append(steps, func() error { return makeDir(folder) })
-		}
+	if err := move(rebuilt, incoming); err != nil {
+		return err
 	}
-	if next := *d.record; next.Rebuilt {
-		next.Rebuilt = false
-		steps = append(steps, func() error { return d.save(&next) })
-	}
-	return steps
+	return move(incoming, folder)
 }
 
 // Forced reports whether the last boot was with --force-new-cluster.

@@ -11,7 +11,7 @@ const (
 	recordFile = "hmetcd.json"
 	// format covers everything in the directory. It rises whenever an older
 	// build would misread something.
-	format         = 1
+	format         = 2
 	maxRecordBytes = 1 << 20
 )
 

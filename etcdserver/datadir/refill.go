@@ -6,12 +6,14 @@ import (
 	"os"
 	"path/filepath"
 	"strconv"
+
+	"golang.org/x/sys/unix"
 )
 
 const damagedFolder = "damaged"
 
 // Damaged is the path of the folder in which Empty keeps files, in a numbered folder each time.
-func (d *Dir) Damaged() string { return filepath.Join(d.path, damagedFolder) }
+func (d *Dir) Damaged() string { return d.in(damagedFolder) }
 
 // Empty replaces the identity, and empties the store and the journal's folder,
 // all or nothing. The WAL stays. If keep is set, their files are added to Damaged.
@@ -41,20 +43,24 @@ func (d *Dir) unusedInDamaged() string {
 	}
 }
 
-// keep links the files, so that the folder stays whole until it is replaced.
+// keep links the files, so that the folder stays whole until it is replaced. From another mount it copies them.
 func (d *Dir) keep(folder, into string) error {
-	from, to := filepath.Join(d.path, folder), filepath.Join(into, folder)
+	from, to := d.in(folder), filepath.Join(into, folder)
 	if !present(from) {
 		return nil
 	}
-	files, err := os.ReadDir(from)
+	names, err := filesIn(from)
 	if err = cmp.Or(err, makeDir(to)); err != nil {
 		return err
 	}
-	for _, file := range files {
-		if err := os.Link(filepath.Join(from, file.Name()), filepath.Join(to, file.Name())); err != nil {
+	for _, name := range names {
+		file, kept := filepath.Join(from, name), filepath.Join(to, name)
+		if err = os.Link(file, kept); errors.Is(err, unix.EXDEV) {
+			err = copyFile(file, kept)
+		}
+		if err != nil {
 			return err
 		}
 	}
-	return syncDir(to)
+	return files.SyncDir(to)
 }

@@ -1,6 +1,8 @@
 package datadir
 
 import (
+	"cmp"
+	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
@@ -13,51 +15,65 @@ func plantFile(t *testing.T, path string) {
 	must(t, os.WriteFile(path, nil, 0o600))
 }
 
-// Each round dies one step later than the last, and the next must take up from there.
+// importEtcd does what a start does with etcd's files.
+func importEtcd(t *testing.T, wal string) error {
+	found, err := FindEtcdFiles("data", wal)
+	if found == nil {
+		return err
+	}
+	if !present(found.Log) {
+		t.Errorf("the log is not at %s", found.Log)
+	}
+	s, err := Stage("data", wal, true)
+	if err != nil {
+		return err
+	}
+	if holdsFiles(s.Store()) {
+		t.Error("the last attempt's store is still there")
+	}
+	return cmp.Or(makeDir(s.Store()), ensureFile(filepath.Join(s.Store(), "table"), "imported"), s.Commit(sample), s.dir.Close())
+}
+
+func wantImported(t *testing.T, wal string) {
+	t.Helper()
+	d, err := settle("data", wal)
+	must(t, err)
+	wantText(t, filepath.Join(d.Store(), "table"), "imported")
+	if found, err := FindEtcdFiles("data", wal); found != nil || err != nil || isDir("data/member/snap") || !present("data/member/etcd-original/member/snap/db") {
+		t.Errorf("etcd's files are not aside: %v, %v", found, err)
+	}
+}
+
 func TestAnImportSurvivesACrashAtEachStep(t *testing.T) {
-	for _, wal := range []string{"", "data/member/wal", "data/wal", "data", "apart"} {
-		root := t.TempDir()
-		path, walDir, log := filepath.Join(root, "data"), "", filepath.Join(root, "data/member/wal", etcdFirstLog)
-		if wal != "" {
-			walDir, log = filepath.Join(root, wal), filepath.Join(root, wal, etcdFirstLog)
-		}
-		plantFile(t, log)
-		plantFile(t, filepath.Join(path, "member/snap/db"))
-		plantFile(t, filepath.Join(path, "fixtures/client/cert.pem"))
-
-		for steps := 0; ; steps++ {
-			if database, log, found := EtcdFiles(path, walDir); !found || !present(database) || !present(log) {
-				t.Fatalf("WAL in %q, after %d steps: got %q, %q, %v", wal, steps, database, log, found)
+	for _, c := range []struct{ wal, log, mount string }{
+		{"", "data/member/wal", ""},
+		{"", "data/member/wal", "data/member"},
+		{"", "data/member/wal", "data/member/wal"},
+		{"data/member/wal", "data/member/wal", ""},
+		{"data/wal", "data/wal", ""},
+		{"data", "data", ""},
+		{"apart", "apart", "apart"},
+		{"apart", "data/member/wal", ""},
+	} {
+		t.Run(fmt.Sprint(c), func(t *testing.T) {
+			t.Chdir(t.TempDir())
+			log := filepath.Join(c.log, etcdFirstLog)
+			for _, path := range []string{log, "data/member/snap/db", "data/fixtures/client/cert.pem"} {
+				plantFile(t, path)
 			}
-			s, err := Stage(path, walDir, true)
-			must(t, err)
-			if present(s.Store()) {
-				t.Fatalf("WAL in %q, after %d steps: the last attempt's store is still there", wal, steps)
+			neverNew := func() {
+				if d, err := Open("data"); err == nil {
+					if must(t, d.Close()); d.record == nil {
+						t.Error("the directory passes for a new one")
+					}
+				}
 			}
-			plantFile(t, filepath.Join(s.Store(), "table"))
-			if steps > len(s.moves())+1 {
-				must(t, s.Commit(sample))
-				break
-			}
-			for _, m := range s.moves()[:min(steps, len(s.moves()))] {
-				must(t, rename(m.from, m.to))
-			}
-			if steps > len(s.moves()) {
-				must(t, s.dir.Create(sample))
-			}
-			must(t, s.dir.Close())
-			if _, err := Open(path); err == nil || !strings.Contains(err.Error(), "interrupted restore") {
-				t.Fatalf("WAL in %q, after %d steps: Open returned %v", wal, steps, err)
-			}
-		}
-
-		d := open(t, path)
-		must(t, d.PlaceWAL(walDir))
-		_, owned := d.Identity()
-		_, _, again := EtcdFiles(path, walDir)
-		if !owned || again || present(log) || !present(filepath.Join(path, OriginalFolder, "member/snap/db")) {
-			t.Errorf("WAL in %q: owned %v, imported again %v, or etcd's files are not aside", wal, owned, again)
-		}
+			crashable(t, c.mount).crashAtEachCall(func() error { return importEtcd(t, c.wal) }, neverNew, func() {
+				if wantImported(t, c.wal); present(log) {
+					t.Error("etcd's log is not aside")
+				}
+			})
+		})
 	}
 }
 
@@ -71,9 +87,14 @@ func TestStageRemovesNothingButARestoresOwn(t *testing.T) {
 		{[]string{"notes"}, false, "not empty"},
 		{[]string{"member/snap/db"}, false, "not empty"},
 		{[]string{recordFile, "badger/table"}, false, "not empty"},
+		{[]string{"member/" + recordFile, "member/snap", "member/badger/table"}, false, "not empty"},
+		{[]string{"member/wal/log"}, false, "not empty"},
+		{[]string{"fixtures/client/cert.pem", "member/lost+found/x", "wal/lost+found/x"}, false, ""},
+		{[]string{"badger/table", "badger.linked"}, false, ""},
+		{[]string{"member/" + unfinishedFile, "member/etcd-original/member/snap/db"}, false, "not empty"},
 		{[]string{unfinishedFile, "etcd-original/member/snap/db"}, false, "not empty"},
 		{[]string{"member/snap/db", "badger/table"}, true, "not empty"},
-		{[]string{"member/snap/db", "etcd-original/member/snap/db"}, true, "earlier import"},
+		{[]string{"member/snap/db", "member/etcd-original/member/snap/db"}, true, "earlier import"},
 		{[]string{"member/snap/db", "notes"}, true, ""},
 	} {
 		path := t.TempDir()

@@ -1,23 +1,32 @@
 package datadir
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
-	"os"
+	"log/slog"
 	"path/filepath"
 	"slices"
 	"strings"
 )
 
-// ownerFile says whose log a WAL directory holds.
-const ownerFile = "hmetcd-wal.json"
+const (
+	// ownerFile says whose log a WAL directory holds.
+	ownerFile = "hmetcd-wal.json"
+	// walLockFile is also a guard. etcd deletes a WAL directory in which no name
+	// ends in .wal, and stops at one in which it cannot read the files that do.
+	walLockFile = "hmetcd-lock.wal"
+)
 
-// walDir is a directory, apart from the data directory, that holds the log's folder.
+// walDir is a directory, apart from the member folder, that holds the log's folder.
 type walDir struct {
 	path string
-	// locked is nil until the directory exists.
-	locked *os.File
+	lock lock
+	// restored says that a restore has made the member folder, which has not run yet.
+	restored bool
+	// replaced owns the log that is there, if that is the node which the member folder held before.
+	replaced *walOwner
 }
 
 // walOwner is stored in ownerFile. IDs follow from the flags, so only a boot
@@ -28,12 +37,18 @@ type walOwner struct {
 	Name    string `json:"name"`
 	// Boots is the record's boot number, and while that changes the next one too.
 	Boots []uint64 `json:"boots"`
+	// DataDir is where the data directory was at the last boot.
+	DataDir string `json:"data-dir,omitempty"`
 }
 
-// PlaceWAL keeps the log under path, if that is not empty. It comes before
-// Create and WAL, and refuses a path that does not belong with the data
-// directory. Until its first boot, a data directory takes any unused one.
+// PlaceWAL keeps the log under path, if that is not empty. It refuses a path
+// that does not belong with the data directory, and writes nothing. Until its
+// first boot, a data directory takes any unused one.
 func (d *Dir) PlaceWAL(path string) error {
+	return d.placeWAL(path, d.record != nil && !d.Booted() && holdsFiles(d.Journal()))
+}
+
+func (d *Dir) placeWAL(path string, restored bool) error {
 	path, err := d.pathApart(path)
 	if err != nil {
 		return err
@@ -47,56 +62,48 @@ func (d *Dir) PlaceWAL(path string) error {
 	if d.record != nil && d.record.WALDir == "" && d.Booted() {
 		return fmt.Errorf("data directory %q keeps its WAL within itself; start without --wal-dir", d.path)
 	}
-	d.wal = &walDir{path: path}
-	if !present(path) {
-		err = d.checkOwner()
-	} else {
-		err = d.acquireWAL()
-	}
-	if err != nil || d.record == nil || d.Booted() {
-		return err
-	}
-	return d.claimWAL(0)
+	d.wal = &walDir{path: path, restored: restored, lock: lock{role: walRole, dirPath: path, filePath: filepath.Join(path, walLockFile)}}
+	return inOrder(d.wal.lock.takeExisting, d.checkOwner)
 }
 
-// pathApart makes a --wal-dir absolute, or empty if it spells the usual place, ours or etcd's.
+// within returns a path relative to the data directory, and whether it lies in it.
+func (d *Dir) within(path string) (relative string, local bool) {
+	// Abs fails only without a working directory, where a relative path finds nothing anyway.
+	data, _ := filepath.Abs(d.path)
+	path, _ = filepath.Abs(path)
+	relative, _ = filepath.Rel(data, path)
+	return relative, filepath.IsLocal(relative)
+}
+
+// pathApart makes a --wal-dir absolute, or empty if it spells the usual place.
 func (d *Dir) pathApart(path string) (string, error) {
 	if path == "" {
 		return "", nil
 	}
-	data, err := filepath.Abs(d.path)
-	if err != nil {
-		return "", err
+	usual, taken := []string{".", filepath.Join(memberFolder, walFolder)}, []string{memberFolder, journalFolder, storeFolder}
+	if d.unmigrated || d.Booted() && d.record.WALDir == "" {
+		// wal/ is the usual place of format 1, and the flag outlives the migration.
+		usual, taken = append(usual, walFolder), append(taken, walFolder)
 	}
-	if path, err = filepath.Abs(path); err != nil {
-		return "", err
+	within, _ := d.within(path)
+	if slices.Contains(usual, within) {
+		return "", nil
 	}
-	within, err := filepath.Rel(data, path)
-	if err != nil || slices.Contains([]string{".", walFolder, filepath.Join(etcdFolder, walFolder)}, within) {
-		return "", err
-	}
-	folder, _, _ := strings.Cut(within, string(filepath.Separator))
-	if slices.Contains([]string{walFolder, journalFolder, storeFolder, etcdFolder}, folder) {
+	if folder, _, _ := strings.Cut(within, string(filepath.Separator)); slices.Contains(taken, folder) {
 		return "", fmt.Errorf("%q lies in the data directory's %s/, which has another use; choose another --wal-dir", path, folder)
 	}
-	return path, nil
-}
-
-func (d *Dir) acquireWAL() (err error) {
-	if d.wal.locked, err = walRole.lock(d.wal.path); err != nil {
-		return err
-	}
-	return d.checkOwner()
+	return filepath.Abs(path)
 }
 
 func (d *Dir) checkOwner() error {
 	path, r := d.wal.path, d.record
-	owner, err := readEnvelope[walOwner](walRole, path, ownerFile)
+	owner, _, err := readEnvelope[walOwner](walRole, path, ownerFile)
+	d.wal.replaced = nil
 	switch {
 	case errors.Is(err, fs.ErrNotExist) && d.Booted():
 		return fmt.Errorf("%q does not hold the WAL of data directory %q, which was last in %q; correct --wal-dir, put its files back, or replace the node",
 			path, d.path, r.WALDir)
-	case errors.Is(err, fs.ErrNotExist) && present(filepath.Join(path, walFolder)):
+	case errors.Is(err, fs.ErrNotExist) && holdsFiles(filepath.Join(path, walFolder)):
 		return fmt.Errorf("%q holds %s/ but no %s, so its owner is unknown; choose another --wal-dir", path, walFolder, ownerFile)
 	case errors.Is(err, fs.ErrNotExist):
 		return nil
@@ -104,9 +111,13 @@ func (d *Dir) checkOwner() error {
 		return err
 	case !d.Booted() && slices.Contains(owner.Boots, 0) && owner.isOf(r):
 		return nil
+	case !d.Booted() && d.succeeds(owner):
+		d.wal.replaced = owner
+		return nil
 	case !d.Booted():
-		return fmt.Errorf("%q holds the WAL of %q (%x), but data directory %q has never run; correct --data-dir, or choose an empty --wal-dir",
-			path, owner.Name, uint64(owner.ID), d.path)
+		return fmt.Errorf("%q holds the WAL of %q (%x), but data directory %q has never run; "+
+			"if you removed its %s/ to start afresh, empty the --wal-dir too; otherwise correct --data-dir",
+			path, owner.Name, uint64(owner.ID), d.path, memberFolder)
 	case !owner.isOf(r):
 		return fmt.Errorf("%q holds the WAL of %q (%x) in cluster %x, but data directory %q is that of %q (%x) in cluster %x; correct --wal-dir or --data-dir",
 			path, owner.Name, uint64(owner.ID), uint64(owner.Cluster), d.path, r.Name, uint64(r.ID), uint64(r.Cluster))
@@ -120,32 +131,60 @@ func (d *Dir) checkOwner() error {
 // isOf holds for a missing record, which could yet be anyone's.
 func (o *walOwner) isOf(r *record) bool { return r == nil || (o.Cluster == r.Cluster && o.ID == r.ID) }
 
+// succeeds reports whether a node that has never run is plainly meant to take the place of a log's
+// owner. An empty data directory is no proof of that, since its disk may only have failed to mount.
+func (d *Dir) succeeds(owner *walOwner) bool {
+	if _, local := d.within(d.wal.path); local {
+		return true
+	}
+	last, _ := d.within(owner.DataDir)
+	return d.wal.restored && owner.DataDir != "" && last == "."
+}
+
+// lockWALForWriting makes a WAL directory and its lock file if need be, and takes both locks.
+func (d *Dir) lockWALForWriting() error {
+	if d.wal == nil {
+		return nil
+	}
+	if err := makeDir(d.wal.path); err != nil {
+		return fmt.Errorf("cannot create the WAL directory: %w; fix its parent's permissions or choose another --wal-dir", err)
+	}
+	// PlaceWAL could not lock what was missing, so another process may have come first.
+	return inOrder(d.wal.lock.takeExisting, d.wal.lock.takeFile, d.checkOwner)
+}
+
+// claimUnusedWAL gives a WAL directory, if there is one, to a node that has never run. It
+// keeps the log of a replaced node, as a WAL directory that the old member folder can run with.
+func (d *Dir) claimUnusedWAL(log *slog.Logger) error {
+	if d.wal != nil && d.wal.replaced != nil {
+		aside := filepath.Join(d.wal.path, fmt.Sprint("replaced-", slices.Max(append(d.wal.replaced.Boots, 0))))
+		for _, name := range []string{walFolder, ownerFile} {
+			if err := move(filepath.Join(d.wal.path, name), filepath.Join(aside, name)); err != nil {
+				return walFailure(err)
+			}
+		}
+		d.wal.replaced = nil
+		log.Warn("set aside the WAL of the node that this data directory held before; delete it once you do not need that node", "folder", aside)
+	}
+	return d.claimWAL(0)
+}
+
 // claimWAL gives a WAL directory, if there is one, to the record at any of these boots.
 func (d *Dir) claimWAL(boots ...uint64) error {
 	if d.wal == nil {
 		return nil
 	}
-	if d.wal.locked == nil {
-		if err := makeDir(d.wal.path); err != nil {
-			return fmt.Errorf("cannot create the WAL directory: %w; fix its parent's permissions or choose another --wal-dir", err)
-		}
-		if err := d.acquireWAL(); err != nil {
-			return err
-		}
-	}
-	// A process that was killed may have saved the record and not synced that. The owner must not outlive it.
-	data, err := openFolder(d.path)
-	if err == nil {
-		err = data.Sync()
-	}
-	if err != nil {
-		return writeFailure(err)
-	}
+	data, err := filepath.Abs(d.path)
 	r := d.record
-	if err := writeEnvelope(d.wal.path, ownerFile, walOwner{r.Cluster, r.ID, r.Name, boots}); err != nil {
-		return fmt.Errorf("cannot write to the WAL directory: %w; check its permissions and free space", err)
+	// Settle has synced the record, which the owner must not outlive.
+	if err = cmp.Or(err, writeEnvelope(filepath.Join(d.wal.path, ownerFile), walOwner{r.Cluster, r.ID, r.Name, boots, data})); err != nil {
+		return walFailure(err)
 	}
 	return nil
+}
+
+func walFailure(err error) error {
+	return fmt.Errorf("cannot write to the WAL directory: %w; check its permissions and free space", err)
 }
 
 // WAL is the path of the folder for every group's log.
@@ -153,10 +192,5 @@ func (d *Dir) WAL() string {
 	if d.wal != nil {
 		return filepath.Join(d.wal.path, walFolder)
 	}
-	return filepath.Join(d.path, walFolder)
-}
-
-func present(path string) bool {
-	_, err := os.Lstat(path)
-	return err == nil
+	return d.in(walFolder)
 }

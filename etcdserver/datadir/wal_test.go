@@ -2,6 +2,7 @@ package datadir
 
 import (
 	"cmp"
+	"log/slog"
 	"maps"
 	"os"
 	"path/filepath"
@@ -9,6 +10,8 @@ import (
 	"testing"
 	"time"
 )
+
+var quiet = slog.New(slog.DiscardHandler)
 
 // boot uses the directories as a node's start does, and returns where the log is.
 func boot(data, wal string, id Identity) (log string, err error) {
@@ -25,7 +28,10 @@ func boot(data, wal string, id Identity) (log string, err error) {
 			return "", err
 		}
 	}
-	if err := os.MkdirAll(d.WAL(), 0o700); err != nil {
+	if err := d.Settle(quiet); err != nil {
+		return "", err
+	}
+	if err := cmp.Or(makeDir(d.WAL()), ensureFile(filepath.Join(d.WAL(), "log"), "")); err != nil {
 		return "", err
 	}
 	_, err = d.NextBoot(time.Now())
@@ -41,10 +47,10 @@ func mustBoot(t *testing.T, data, wal string) string {
 
 func TestWhereTheLogGoes(t *testing.T) {
 	for wal, want := range map[string]string{
-		"":                "data/wal",
-		"data":            "data/wal",
-		"./data/wal/":     "data/wal",
-		"data/member/wal": "data/wal",
+		"":                "data/member/wal",
+		"data":            "data/member/wal",
+		"./data/wal/":     "data/wal/wal",
+		"data/member/wal": "data/member/wal",
 		"data/logs":       "data/logs/wal",
 		"deep/er/":        "deep/er/wal",
 	} {
@@ -103,9 +109,9 @@ func TestPairsThatDoNot(t *testing.T) {
 		{"data", "missing", "does not hold the WAL", nil},
 		{"missing", "wal", "has never run", nil},
 		{"missing", "missing/badger/x", "has another use", nil},
-		{"missing", "data/hmetcd.json", "not a directory", nil},
+		{"missing", "data/member/hmetcd.json", "not a directory", nil},
 		{"plain", "missing", "within itself", func(t *testing.T) { mustBoot(t, "plain", "") }},
-		{"missing", "plain", "owner is unknown", func(t *testing.T) { mustBoot(t, "plain", "") }},
+		{"missing", "plain/member", "owner is unknown", func(t *testing.T) { mustBoot(t, "plain", "") }},
 		{"data", "twin-wal", "different runs", func(t *testing.T) { mustBoot(t, "twin", "twin-wal") }},
 		{"data", "copy", "different runs", stale("wal")},
 		{"copy", "wal", "different runs", stale("data")},

@@ -110,7 +110,7 @@ func (n *nemesis) rot() {
 	m := n.cluster.Member(n.rand.IntN(len(n.cluster.Members)))
 	// After a clean stop every table is whole, and in use.
 	restart := n.terminate(m)
-	tables, err := filepath.Glob(filepath.Join(m.Dir, "badger", "*.sst"))
+	tables, err := filepath.Glob(filepath.Join(m.StoreFolder(), "*.sst"))
 	harness.Check(n.t, "listing the tables", err)
 	path := tables[n.rand.IntN(len(tables))]
 	data, err := os.ReadFile(path)
