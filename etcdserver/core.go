@@ -66,6 +66,7 @@ type core struct {
 	watches   *watch.Hub
 	tally     Tally
 	tokens    *auth.Tokens
+	monitor   auth.Monitor
 	// caughtUp says that the journal has applied all that was committed before this run.
 	caughtUp bool
 
@@ -147,6 +148,11 @@ func (c *core) Applied(v *journal.View, records []journal.Record) {
 			c.timers.Sync(c.env.Loop.Now(), v.Leases, e.Lease)
 		case journal.Login:
 			c.noteLogin(e.Login)
+		case journal.ChangeAuth:
+			// A watcher that loses its permission gets the writes before this record, and none after it.
+			c.watches.Publish(changes)
+			c.monitor.Apply(e.Change)
+			changes = nil
 		case journal.Compact:
 			c.watches.Publish(changes)
 			c.watches.Compact(e.Revision)
@@ -165,6 +171,7 @@ func (c *core) Applied(v *journal.View, records []journal.Record) {
 func (c *core) Loaded(v *journal.View) {
 	c.roster.follow(v)
 	c.timers.Reset(c.env.Loop.Now(), v.Leases)
+	c.monitor.Load(v.Auth) // before watchers can read what the snapshot brought
 	c.watches.Reset(v.Revision, v.Compacted)
 	c.forwarder.Loaded(v, &c.journal.State().History)
 	c.gate.applied()

@@ -49,10 +49,36 @@ func (a access) permit(ctx context.Context, need func(auth.Rights) error) (auth.
 	if refusal == nil {
 		return caller, nil
 	}
+	a.tryToCatchUp(ctx)
+	return a.judge(ctx, a.journal.View(), need)
+}
+
+func (a access) tryToCatchUp(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, a.env.ElectionTimeout)
 	defer cancel()
 	_, _ = a.view(ctx, false) // Without a quorum, what this member knows must do.
-	return a.judge(ctx, a.journal.View(), need)
+}
+
+// monitorCall is permit for a call that is judged again at each change of users or roles.
+func (a access) monitorCall(ctx context.Context, need func(auth.Rights) error, revoke func(error)) (stop func(), err error) {
+	shown, _ := ctx.Value(credentialsKey{}).(*auth.Credentials)
+	for caughtUp := false; ; {
+		view := a.journal.View()
+		caller, refusal := a.judge(ctx, view, need)
+		// A member that has yet to hear that auth is on would take the token's user for a stranger, and revoke the call once it hears.
+		tokenUnchecked := shown != nil && shown.HasToken && !view.Auth.Enabled()
+		if !caughtUp && (refusal != nil || tokenUnchecked) {
+			a.tryToCatchUp(ctx)
+			caughtUp = true
+			continue
+		}
+		if refusal != nil {
+			return nil, refusal
+		}
+		if stop, ok := a.monitor.Add(caller, view.Auth, need, revoke); ok {
+			return stop, nil
+		}
+	}
 }
 
 // viewFor returns a current view in which ctx's caller has what a read needs.

@@ -22,6 +22,12 @@ func (a *Auth) Permit(ctx context.Context, need func(auth.Rights) error) error {
 	return err
 }
 
+// Monitor is Permit for a call that goes on, until stop is called. If the caller
+// loses what it needs, revoke is called before any later write reaches a watcher. It must not block.
+func (a *Auth) Monitor(ctx context.Context, need func(auth.Rights) error, revoke func(error)) (stop func(), err error) {
+	return a.access.monitorCall(ctx, need, revoke)
+}
+
 // Read returns the current users and roles, to a caller that need allows.
 func (a *Auth) Read(ctx context.Context, need func(auth.Rights) error) (*auth.Store, *pb.ResponseHeader, error) {
 	view, err := a.access.viewFor(ctx, need)

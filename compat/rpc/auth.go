@@ -11,9 +11,24 @@ import (
 // Auth is the part of a member that holds users and roles. It takes the caller from the context.
 type Auth interface {
 	Permit(context.Context, need) error
+	Monitor(ctx context.Context, need need, revoke func(error)) (stop func(), err error)
 	Read(context.Context, need) (*auth.Store, *pb.ResponseHeader, error)
 	Change(context.Context, *pb.InternalRaftRequest) (*pb.ResponseHeader, error)
 	Authenticate(context.Context, *pb.AuthenticateRequest) (*pb.AuthenticateResponse, error)
+}
+
+// monitoredStream is stream for a long response, whose context ends if its caller loses what it needs.
+func (g *gate) monitoredStream(ctx context.Context, fault error, need need, call func(context.Context) error) error {
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	return g.stream(ctx, fault, func(ctx context.Context) error {
+		stop, err := g.member.Auth.Monitor(ctx, need, cancel)
+		if err != nil {
+			return err
+		}
+		defer stop()
+		return call(ctx)
+	})
 }
 
 type authService struct {

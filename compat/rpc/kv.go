@@ -6,8 +6,6 @@ import (
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 
 	"github.com/hmetcd/hmetcd/compat/check"
-	"github.com/hmetcd/hmetcd/etcdserver/auth"
-	"github.com/hmetcd/hmetcd/etcdserver/watch"
 )
 
 type kvService struct {
@@ -20,8 +18,11 @@ func (s *kvService) Range(ctx context.Context, r *pb.RangeRequest) (*pb.RangeRes
 }
 
 func (s *kvService) RangeStream(r *pb.RangeRequest, stream pb.KV_RangeStreamServer) error {
-	return s.stream(stream.Context(), check.RangeStream(r), func(ctx context.Context) error {
+	return s.monitoredStream(stream.Context(), check.RangeStream(r), mayRead(r.Key, r.RangeEnd), func(ctx context.Context) error {
 		return s.member.KV.RangeStream(ctx, r, func(chunk *pb.RangeResponse) error {
+			if err := ctx.Err(); err != nil {
+				return err
+			}
 			return stream.Send(&pb.RangeStreamResponse{RangeResponse: chunk})
 		})
 	})
@@ -45,23 +46,4 @@ func (s *kvService) Txn(ctx context.Context, r *pb.TxnRequest) (*pb.TxnResponse,
 
 func (s *kvService) Compact(ctx context.Context, r *pb.CompactionRequest) (*pb.CompactionResponse, error) {
 	return write(ctx, s.gate, r, nil, s.member.KV.Compact)
-}
-
-type watchService struct {
-	pb.UnimplementedWatchServer
-	*gate
-}
-
-func (s *watchService) Watch(stream pb.Watch_WatchServer) error {
-	options := watch.Options{
-		FragmentBytes: MaxMessage(s.config), ProgressInterval: s.config.ProgressInterval, Permit: s.permit,
-		WatcherBytes: s.member.Budget.Watchers,
-	}
-	return s.endlessStream(stream.Context(), func(ctx context.Context) error {
-		return s.member.Watches.Serve(ctx, stream, options)
-	})
-}
-
-func (s *watchService) permit(ctx context.Context, key, rangeEnd []byte) error {
-	return toStatus(s.member.Auth.Permit(ctx, func(r auth.Rights) error { return r.Read(key, rangeEnd) }))
 }

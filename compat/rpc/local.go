@@ -18,7 +18,7 @@ func (s *Server) Lines() *relay.Lines { return &s.gate.lines }
 
 // Local returns handlers for another handler to call, with a context made from its own.
 func (s *Server) Local() (pb.KVServer, pb.LeaseServer, pb.WatchServer) {
-	return localKV{&kvService{gate: s.gate}}, localLease{&leaseService{gate: s.gate}}, &watchService{gate: s.gate}
+	return localKV{&kvService{gate: s.gate}}, localLease{&leaseService{gate: s.gate}}, &watchService{gate: s.gate, local: true}
 }
 
 type localKV struct{ pb.KVServer }

@@ -8,12 +8,13 @@ import (
 
 	"github.com/hmetcd/hmetcd/compat"
 	"github.com/hmetcd/hmetcd/compat/snapshot"
+	"github.com/hmetcd/hmetcd/etcdserver/auth"
 	"github.com/hmetcd/hmetcd/etcdserver/backup"
 )
 
 // Snapshot writes the whole file before it sends any, so a slow client holds back no compaction.
 func (s *maintenanceService) Snapshot(_ *pb.SnapshotRequest, stream pb.Maintenance_SnapshotServer) error {
-	return s.stream(stream.Context(), nil, func(ctx context.Context) error {
+	return s.monitoredStream(stream.Context(), nil, auth.Rights.Root, func(ctx context.Context) error {
 		var draft *snapshot.Draft
 		err := s.member.Backups.Save(ctx, func(cut backup.Cut, scratch string) (err error) {
 			draft, err = snapshot.Build(ctx, cut, scratch)
@@ -23,6 +24,9 @@ func (s *maintenanceService) Snapshot(_ *pb.SnapshotRequest, stream pb.Maintenan
 			return err
 		}
 		err = draft.Send(func(chunk []byte, remaining int64) error {
+			if err := ctx.Err(); err != nil {
+				return err
+			}
 			return stream.Send(&pb.SnapshotResponse{Blob: chunk, RemainingBytes: uint64(remaining), Version: compat.StorageVersion})
 		})
 		return cmp.Or(err, draft.Close())

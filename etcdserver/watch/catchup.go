@@ -24,10 +24,11 @@ const (
 // drain sends what is queued. Every watcher that still has a subscription
 // afterwards has been sent all of its events through the revision returned.
 func (s *stream) drain() mvcc.Revision {
-	deliveries, more, current := s.hub.take(&s.queue)
+	deliveries, more, revoked, current := s.hub.take(&s.queue)
 	for s.deliver(deliveries); more; s.deliver(deliveries) {
 		deliveries, more = s.hub.takeMore(&s.queue)
 	}
+	s.endRevoked(revoked, current)
 	return current
 }
 
@@ -81,7 +82,7 @@ func (s *stream) catchUpNext() {
 		return
 	}
 	var current mvcc.Revision
-	if w.sub, current = s.hub.subscribe(w, &s.queue); w.next > current {
+	if w.sub, current = s.hub.subscribe(w, &s.queue); w.sub == nil || w.next > current {
 		return
 	}
 	var (

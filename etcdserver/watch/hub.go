@@ -190,13 +190,17 @@ func (h *Hub) published() (current mvcc.Revision, writes int64) {
 	return h.current, h.written
 }
 
-// subscribe queues w's events after the revision it returns, or from w.next if that is later.
+// subscribe queues w's events after the revision it returns, or from w.next if
+// that is later. It returns no subscription if w has lost its permission.
 func (h *Hub) subscribe(w *watcher, q *queue) (*subscription, mvcc.Revision) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	sub := &subscription{watcher: w, queue: q, from: max(w.next, h.current+1)}
-	h.synced.add(sub)
-	return sub, h.current
+	if w.denial != nil {
+		return nil, h.current
+	}
+	w.latest = &subscription{watcher: w, queue: q, from: max(w.next, h.current+1)}
+	h.synced.add(w.latest)
+	return w.latest, h.current
 }
 
 func (h *Hub) unsubscribe(sub *subscription) {
@@ -217,13 +221,15 @@ func (h *Hub) open(q *queue) (forget func()) {
 	}
 }
 
-// take starts to empty q, which holds all that there is for it through the revision returned. takeMore goes on.
-func (h *Hub) take(q *queue) (taken []delivery, more bool, through mvcc.Revision) {
+// take starts to empty q, which holds all that there is for it through the
+// revision returned, but for the watchers that were revoked. takeMore goes on.
+func (h *Hub) take(q *queue) (taken []delivery, more bool, revoked []*watcher, through mvcc.Revision) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	q.begin()
 	taken, more = q.next()
-	return taken, more, h.current
+	revoked, q.revoked = q.revoked, nil
+	return taken, more, revoked, h.current
 }
 
 func (h *Hub) takeMore(q *queue) (taken []delivery, more bool) {

@@ -43,6 +43,8 @@ type queue struct {
 	bytes      int64 // of fresh
 	// charged is the last event paid for, which the stream's watchers share.
 	charged *event
+	// revoked are the watchers that have lost their permission, and whose client has yet to be told.
+	revoked []*watcher
 }
 
 func (q *queue) full() bool { return q.bytes >= maxQueueBytes }
@@ -61,10 +63,14 @@ func (q *queue) push(d delivery, queued int64) {
 	q.fresh.deliveries = append(q.fresh.deliveries, d)
 	if len(q.fresh.deliveries) == 1 {
 		q.fresh.since = queued
-		select {
-		case q.ready <- struct{}{}:
-		default:
-		}
+		q.wake()
+	}
+}
+
+func (q *queue) wake() {
+	select {
+	case q.ready <- struct{}{}:
+	default:
 	}
 }
 

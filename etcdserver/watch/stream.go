@@ -44,8 +44,12 @@ type Options struct {
 	ProgressInterval time.Duration
 	// WatcherBytes, if positive, is the memory that the watchers of all streams may take.
 	WatcherBytes int64
-	// Permit, if not nil, is asked before each watcher is created. The client is given its error's text.
-	Permit func(ctx context.Context, key, rangeEnd []byte) error
+	// Permit, if not nil, is asked before each watcher is created. Until release is
+	// called it may call revoke, once: the watcher then gets no revision that is
+	// published later. The client is given the text of either error.
+	Permit func(ctx context.Context, key, rangeEnd []byte, revoke func(error)) (release func(), err error)
+	// EndOnDenial, if not nil, has a revocation end the whole stream, with the error that it returns.
+	EndOnDenial func(denial error, othersRemain bool) error
 }
 
 // Serve runs one stream until conn fails or ctx ends, and returns the error or
@@ -138,9 +142,17 @@ func (s *stream) run(requests <-chan *pb.WatchRequest) {
 		}
 	}
 	for _, w := range s.watchers {
-		s.unsubscribe(w)
-		s.hub.totals.bytes.Add(-w.memory())
+		s.remove(w)
 	}
+}
+
+// remove ends w, and frees its ID.
+func (s *stream) remove(w *watcher) {
+	w.release()
+	s.unsubscribe(w)
+	w.ended = true
+	delete(s.watchers, w.id)
+	s.hub.totals.bytes.Add(-w.memory())
 }
 
 // handle ignores a request of a kind that it does not know.
@@ -157,12 +169,10 @@ func (s *stream) handle(request *pb.WatchRequest) {
 
 func (s *stream) create(request *pb.WatchCreateRequest) {
 	w := newWatcher(request)
-	var denial error
-	if s.options.Permit != nil {
-		denial = s.options.Permit(s.ctx, w.span.Start, request.RangeEnd)
-	}
+	denial := s.permit(w, request.RangeEnd)
 	current := s.drain()
-	if reason := s.refusal(w, denial); reason != "" {
+	if reason := s.refusal(w, cmp.Or(denial, s.hub.denialOf(w))); reason != "" {
+		w.release()
 		s.send(current, &pb.WatchResponse{WatchId: noID, Created: true, Canceled: true, CancelReason: reason})
 		return
 	}
@@ -200,16 +210,14 @@ func (s *stream) refusal(w *watcher, denial error) string {
 }
 
 func (s *stream) cancel(id int64) {
-	w := s.watchers[id]
-	if w == nil {
+	if s.watchers[id] == nil {
 		return
 	}
 	current := s.drain()
-	s.unsubscribe(w)
-	w.ended = true
-	delete(s.watchers, id)
-	s.hub.totals.bytes.Add(-w.memory())
-	s.send(current, &pb.WatchResponse{WatchId: id, Canceled: true})
+	if w := s.watchers[id]; w != nil { // unless the drain found it revoked
+		s.remove(w)
+		s.send(current, &pb.WatchResponse{WatchId: id, Canceled: true})
+	}
 }
 
 // answerProgress speaks for all of the stream's watchers, or not at all.

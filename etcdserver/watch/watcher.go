@@ -8,8 +8,8 @@ import (
 	"github.com/hmetcd/hmetcd/mvcc"
 )
 
-// watcher is one watch of a stream. The Hub reads only what the request fixed;
-// the rest belongs to the stream's goroutine.
+// watcher is one watch of a stream. The Hub reads what the request fixed, and
+// its lock guards latest and denial. The rest belongs to the stream's goroutine.
 type watcher struct {
 	id               int64
 	span             mvcc.Span
@@ -21,6 +21,13 @@ type watcher struct {
 	// have no previous value, as in etcd: Kubernetes takes that for "too old".
 	compactedAtStart mvcc.Revision
 
+	// latest is the last subscription that it was given, which may have ended.
+	latest *subscription
+	// denial is why it lost its permission. It gets no subscription from then on.
+	denial error
+
+	// release is from Options.Permit.
+	release func()
 	// sub is nil unless it is synced, as far as its stream has been told.
 	sub *subscription
 	// next is the first revision that it lacks, while it is behind.
@@ -39,6 +46,7 @@ func newWatcher(request *pb.WatchCreateRequest) *watcher {
 	}
 	return &watcher{
 		id:             request.WatchId,
+		release:        func() {},
 		span:           mvcc.SpanOf(key, request.RangeEnd),
 		start:          mvcc.Revision(request.StartRevision),
 		next:           mvcc.Revision(request.StartRevision),
@@ -50,8 +58,8 @@ func newWatcher(request *pb.WatchCreateRequest) *watcher {
 	}
 }
 
-// memory estimates what it takes with its subscription and its place in the index, which copies the key.
-func (w *watcher) memory() int64 { return 512 + 2*int64(len(w.span.Start)+len(w.span.End)) }
+// memory estimates what it takes with its subscription, its permission and its place in the index, which copies the key.
+func (w *watcher) memory() int64 { return 768 + 2*int64(len(w.span.Start)+len(w.span.End)) }
 
 func (w *watcher) wants(kv *mvcc.KeyValue) bool {
 	if kv.Deleted() {

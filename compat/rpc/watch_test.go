@@ -1,0 +1,21 @@
+package rpc
+
+import (
+	"context"
+	"testing"
+
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+)
+
+func (f *fake) Monitor(context.Context, need, func(error)) (stop func(), err error) {
+	return func() {}, nil
+}
+
+func TestClientv3IsSentBackUnlessNothingIsLeftForIt(t *testing.T) {
+	denied, anonymous := rpctypes.ErrGRPCPermissionDenied, rpctypes.ErrGRPCUserEmpty
+	wantStatus(t, denialForClientv3(denied, false), denied)
+	wantStatus(t, denialForClientv3(denied, true), status.Error(codes.Unavailable, "etcdserver: permission denied"))
+	wantStatus(t, denialForClientv3(anonymous, false), status.Error(codes.Unavailable, "etcdserver: user name is empty"))
+}
