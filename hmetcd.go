@@ -3,8 +3,9 @@
 // This package and compat/regionpb are the module's API. The other packages are
 // the server's own parts, and change from release to release.
 //
-// Importing it adds /debug/pprof/ and /debug/vars to http.DefaultServeMux, as
-// net/http/pprof and expvar do. A program that serves HTTP should use a mux of its own.
+// It adds nothing to http.DefaultServeMux, but its libraries do: Badger and
+// Prometheus import expvar, which adds /debug/vars, and gRPC adds /debug/requests
+// and /debug/events. A program that serves HTTP should use a mux of its own.
 package hmetcd
 
 import (

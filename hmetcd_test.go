@@ -5,6 +5,7 @@ import (
 	"errors"
 	"net"
 	"net/http"
+	"net/http/httptest"
 	"os"
 	"strconv"
 	"strings"
@@ -159,6 +160,22 @@ func TestTheStatusPageCanBeTurnedOffAndIsForNoOtherOrigin(t *testing.T) {
 		must(t, errors.Join(response.Body.Close(), c.Close()))
 		if shared := response.Header.Get("Access-Control-Allow-Origin"); response.StatusCode != want || want == http.StatusOK && shared != "" {
 			t.Errorf("with enable-ui=%s the status is %d, for the origins %q", enabled, response.StatusCode, shared)
+		}
+	}
+}
+
+func TestProfilesAreServedOnlyWhereTheyWereAskedFor(t *testing.T) {
+	c, err := Start(t.Context(), Options{Settings: map[string]string{"enable-pprof": "true"}})
+	must(t, err)
+	defer func() { must(t, c.Close()) }()
+	for _, path := range []string{"/debug/pprof/", "/debug/pprof/cmdline", "/debug/pprof/heap", "/metrics"} {
+		if _, pattern := http.DefaultServeMux.Handler(httptest.NewRequest(http.MethodGet, path, nil)); pattern != "" {
+			t.Errorf("the program's default mux serves %s", path)
+		}
+		response, err := (&http.Client{Transport: &http.Transport{DisableKeepAlives: true}}).Get(c.Endpoints()[0] + path)
+		must(t, err)
+		if must(t, response.Body.Close()); response.StatusCode != http.StatusOK {
+			t.Errorf("the member answered %s with %s", path, response.Status)
 		}
 	}
 }

@@ -5,11 +5,8 @@ package web
 
 import (
 	"encoding/json"
-	"expvar"
 	"log/slog"
 	"net/http"
-	"net/http/pprof"
-	"runtime"
 
 	"go.etcd.io/etcd/api/v3/version"
 	"google.golang.org/grpc"
@@ -20,9 +17,6 @@ import (
 	"github.com/hmetcd/hmetcd/compat/ui"
 	"github.com/hmetcd/hmetcd/etcdserver/budget"
 )
-
-// mutexSampling is how many contended locks make one sample of the mutex profile.
-const mutexSampling = 5
 
 // Site is what the handlers are made from.
 type Site struct {
@@ -58,12 +52,12 @@ func (s *Site) monitoring() *http.ServeMux {
 func (s *Site) clients() http.Handler {
 	mux := s.monitoring()
 	mux.Handle("/version", getOnly(serveVersion))
-	mux.Handle("/debug/vars", getOnly(expvar.Handler().ServeHTTP))
+	mux.Handle("/debug/vars", getOnly(s.serveVariables))
 	if s.Config.EnableUI {
 		mux.Handle(ui.Prefix, s.Page)
 	}
 	if s.Config.EnablePprof {
-		handleProfiles(mux)
+		s.handleProfiles(mux)
 	}
 	if s.Config.EnableGateway {
 		mux.Handle(gatewayPrefix, s.newGateway())
@@ -75,15 +69,6 @@ func serveVersion(w http.ResponseWriter, _ *http.Request) {
 	body, _ := json.Marshal(version.Versions{Server: compat.EtcdVersion, Cluster: compat.StorageVersion, Storage: compat.StorageVersion})
 	w.Header().Set("Content-Type", "application/json")
 	_, _ = w.Write(body)
-}
-
-func handleProfiles(mux *http.ServeMux) {
-	runtime.SetMutexProfileFraction(mutexSampling)
-	mux.HandleFunc("/debug/pprof/", pprof.Index)
-	mux.HandleFunc("/debug/pprof/cmdline", pprof.Cmdline)
-	mux.HandleFunc("/debug/pprof/profile", pprof.Profile)
-	mux.HandleFunc("/debug/pprof/symbol", pprof.Symbol)
-	mux.HandleFunc("/debug/pprof/trace", pprof.Trace)
 }
 
 // getOnly refuses HEAD too, as etcd does and a pattern of ServeMux would not.

@@ -1,0 +1,146 @@
+package web
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"html"
+	"io"
+	"net/http"
+	"os"
+	"runtime"
+	"runtime/pprof"
+	"runtime/trace"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/google/pprof/profile"
+)
+
+// These handlers stand in for those of expvar and net/http/pprof. Importing
+// either package adds its paths to the default mux of a program that embeds us.
+
+const (
+	profilesPrefix = "/debug/pprof/"
+	// mutexSampling is how many contended locks make one sample of the mutex profile.
+	mutexSampling = 5
+)
+
+// serveVariables leaves the command line out while auth is on, since it may hold secrets and the path asks for no user.
+func (s *Site) serveVariables(w http.ResponseWriter, _ *http.Request) {
+	var variables struct {
+		CommandLine []string         `json:"cmdline,omitempty"`
+		Memory      runtime.MemStats `json:"memstats"`
+	}
+	if runtime.ReadMemStats(&variables.Memory); !s.Member.AuthEnabled() {
+		variables.CommandLine = os.Args
+	}
+	w.Header().Set("Content-Type", "application/json; charset=utf-8")
+	_ = json.NewEncoder(w).Encode(variables) // It fails only if the client has left.
+}
+
+func (s *Site) serveCommandLine(w http.ResponseWriter, _ *http.Request) {
+	if s.Member.AuthEnabled() {
+		http.Error(w, "The command line is not served while auth is on.", http.StatusForbidden)
+		return
+	}
+	w.Header().Set("Content-Type", "text/plain; charset=utf-8")
+	_, _ = io.WriteString(w, strings.Join(os.Args, "\x00"))
+}
+
+func (s *Site) handleProfiles(mux *http.ServeMux) {
+	runtime.SetMutexProfileFraction(mutexSampling)
+	mux.HandleFunc(profilesPrefix+"{$}", listProfiles)
+	mux.HandleFunc(profilesPrefix+"cmdline", s.serveCommandLine)
+	mux.Handle(profilesPrefix+"profile", recording(pprof.StartCPUProfile, pprof.StopCPUProfile, 30*time.Second))
+	mux.Handle(profilesPrefix+"trace", recording(trace.Start, trace.Stop, time.Second))
+	mux.HandleFunc(profilesPrefix+"{name}", serveProfile)
+}
+
+func listProfiles(w http.ResponseWriter, _ *http.Request) {
+	w.Header().Set("Content-Type", "text/html; charset=utf-8")
+	for _, p := range pprof.Profiles() {
+		_, _ = fmt.Fprintf(w, "<a href=\"%s?debug=1\">%[1]s</a><br>\n", html.EscapeString(p.Name()))
+	}
+	_, _ = io.WriteString(w, "<a href=\"profile\">profile</a><br>\n<a href=\"trace\">trace</a>\n")
+}
+
+// period returns the request's seconds, or fallback if it gives none that are positive.
+func period(r *http.Request, fallback time.Duration) time.Duration {
+	if d, err := time.ParseDuration(r.FormValue("seconds") + "s"); err == nil && d > 0 {
+		return d
+	}
+	return fallback
+}
+
+func wait(ctx context.Context, d time.Duration) {
+	select {
+	case <-time.After(d):
+	case <-ctx.Done():
+	}
+}
+
+// recording serves what the runtime writes between start and stop.
+func recording(start func(io.Writer) error, stop func(), fallback time.Duration) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		w.Header().Set("Content-Type", "application/octet-stream")
+		if err := start(w); err != nil {
+			http.Error(w, "Could not start to record: "+err.Error(), http.StatusInternalServerError)
+			return
+		}
+		defer stop()
+		wait(r.Context(), period(r, fallback))
+	}
+}
+
+func serveProfile(w http.ResponseWriter, r *http.Request) {
+	p := pprof.Lookup(r.PathValue("name"))
+	if p == nil {
+		http.Error(w, "There is no such profile. "+profilesPrefix+" lists them.", http.StatusNotFound)
+		return
+	}
+	if gc, _ := strconv.Atoi(r.FormValue("gc")); gc > 0 {
+		runtime.GC()
+	}
+	var err error
+	w.Header().Set("Content-Type", "application/octet-stream")
+	if debug, _ := strconv.Atoi(r.FormValue("debug")); debug > 0 {
+		w.Header().Set("Content-Type", "text/plain; charset=utf-8")
+		err = p.WriteTo(w, debug)
+	} else if d := period(r, 0); d > 0 {
+		err = writeChange(r.Context(), w, p, d)
+	} else {
+		err = p.WriteTo(w, 0)
+	}
+	if err != nil {
+		http.Error(w, "Could not write the profile: "+err.Error(), http.StatusInternalServerError)
+	}
+}
+
+// writeChange writes what a profile gains over a period.
+func writeChange(ctx context.Context, w io.Writer, p *pprof.Profile, d time.Duration) error {
+	before, errBefore := sample(p)
+	wait(ctx, d)
+	after, errAfter := sample(p)
+	if err := errors.Join(errBefore, errAfter); err != nil {
+		return err
+	}
+	before.Scale(-1)
+	change, err := profile.Merge([]*profile.Profile{before, after})
+	if err != nil {
+		return err
+	}
+	change.DurationNanos = after.TimeNanos - before.TimeNanos
+	return change.Write(w)
+}
+
+func sample(p *pprof.Profile) (*profile.Profile, error) {
+	var encoded bytes.Buffer
+	if err := p.WriteTo(&encoded, 0); err != nil {
+		return nil, err
+	}
+	return profile.Parse(&encoded)
+}
