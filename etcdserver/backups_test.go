@@ -1,10 +1,12 @@
 package etcdserver
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"log/slog"
 	"slices"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -44,30 +46,43 @@ func TestACutOutlastsACompactionButNotAFullDisk(t *testing.T) {
 		check(m.KV().Compact(ctx, &pb.CompactionRequest{Revision: compaction, Physical: true}))
 	}
 	var got []string
-	list := func(cut backup.Cut, _ string) error {
+	list := func(ctx context.Context, cut backup.Cut, _ *backup.Scratch) error {
 		return cut.Versions(ctx, func(kv *mvcc.KeyValue) error {
 			got = append(got, fmt.Sprint(string(kv.Key), kv.Modified))
 			return nil
 		})
 	}
+	sendNothing := func(context.Context) error { return nil }
 
 	write(5, "c", "b", "a", "c", "b")
-	check(nil, m.Backups().Save(ctx, func(cut backup.Cut, scratch string) error {
+	check(nil, m.Backups().Save(ctx, func(ctx context.Context, cut backup.Cut, scratch *backup.Scratch) error {
 		write(9, "a", "b", "c")
 		check(nil, m.Space().Defragment(ctx))
-		return list(cut, scratch)
-	}))
+		return list(ctx, cut, scratch)
+	}, sendNothing))
 	if want := []string{"b3", "a4", "c5", "b6"}; !slices.Equal(got, want) {
 		t.Errorf("got %v, want %v", got, want)
 	}
 
-	for _, spares := range [][]int64{{1}, {1 << 30, 0}} {
-		m.backups.spare = func() (spare int64) {
-			spare, spares = spares[0], spares[1:]
-			return spare
-		}
-		if err := m.Backups().Save(ctx, list); !errors.Is(err, errNoScratch) {
-			t.Errorf("on a full disk: got error %v", err)
-		}
+	var room atomic.Int64
+	m.backups.scratch.room = func(string) (int64, error) { return room.Load(), nil }
+	size := m.access.journal.View().Size()
+	room.Store(scratchMargin + size - 1)
+	if err := m.Backups().Save(ctx, list, sendNothing); !errors.Is(err, errNoScratch) {
+		t.Errorf("with less room than the keys take: got error %v", err)
+	}
+	room.Add(1)
+	check(nil, m.Backups().Save(ctx, list, sendNothing))
+
+	fillDisk := func(ctx context.Context) error {
+		defer room.Store(room.Swap(scratchMargin - 1))
+		<-ctx.Done()
+		return ctx.Err()
+	}
+	if err := m.Backups().Save(ctx, func(ctx context.Context, _ backup.Cut, _ *backup.Scratch) error { return fillDisk(ctx) }, sendNothing); !errors.Is(err, errNoScratch) {
+		t.Errorf("on a disk that fills while the file is built: got error %v", err)
+	}
+	if err := m.Backups().Save(ctx, list, fillDisk); !errors.Is(err, errNoScratch) {
+		t.Errorf("on a disk that fills while the file is sent: got error %v", err)
 	}
 }

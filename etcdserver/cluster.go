@@ -87,11 +87,17 @@ func (c *Cluster) Status(context.Context) (*pb.StatusResponse, error) {
 	if status.Leader == 0 {
 		resp.Errors = append(resp.Errors, rpctypes.ErrNoLeader.Error())
 	}
+	if c.Serving().Err() != nil {
+		resp.Errors = append(resp.Errors, ErrPaused.Error())
+	}
 	for _, a := range view.Alarms {
 		resp.Errors = append(resp.Errors, alarmProto(a).String())
 	}
 	return resp, nil
 }
+
+// Serving returns a context that ends with ErrPaused once this member turns its clients away. It may serve again later, under another.
+func (c *Cluster) Serving() context.Context { return c.access.regions.Shortage().Serving() }
 
 // Self is this member's ID.
 func (c *Cluster) Self() raftimpl.NodeID { return c.access.env.Self }

@@ -111,6 +111,7 @@ func openCore(stopping context.Context, env multiregion.Env, config coreConfig) 
 	c.forwarder = sequencer.NewForwarder(env, config.boot, c.intake)
 	c.gate = newReadGate(env, c.journal)
 	c.watches = watch.NewHub(watch.Config{Store: eventStore{c.journal, c.regions}, Header: c.header})
+	c.regions.Shortage().Busy = c.awaitsJournal
 	env.Network.Serve(channelTimeToLive, c.serveTimeToLive)
 	loop.Every(env.Loop, leaseClockTick, c.advanceLeaseClock)
 	loop.Every(env.Loop, holdTick, c.repeatHolds)
@@ -189,6 +190,12 @@ func (c *core) StatusChanged(s host.Status) {
 	c.intake.StatusChanged(s)
 	c.forwarder.StatusChanged(s)
 	c.gate.applied()
+}
+
+// awaitsJournal reports whether any write or read on this member would be left waiting if its journal stood still.
+func (c *core) awaitsJournal() bool {
+	writes, _ := c.forwarder.Totals()
+	return writes > 0 || len(c.gate.rounds) > 0
 }
 
 func (c *core) introduceIfLeaderless() {

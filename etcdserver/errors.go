@@ -5,6 +5,7 @@ import (
 
 	"github.com/hmetcd/hmetcd/etcdserver/journal"
 	"github.com/hmetcd/hmetcd/etcdserver/sequencer"
+	"github.com/hmetcd/hmetcd/multiregion"
 	"github.com/hmetcd/hmetcd/mvcc"
 )
 
@@ -14,6 +15,7 @@ var (
 	ErrTimeout = sequencer.ErrTimeout
 	ErrStopped = errors.New("the member is stopping")
 
+	ErrPaused           = multiregion.ErrPaused
 	ErrDamaged          = mvcc.ErrDamaged
 	ErrLeaseExists      = journal.ErrLeaseExists
 	ErrLeaseTTLTooLarge = journal.ErrLeaseTTLTooLarge

@@ -67,6 +67,10 @@ func (a access) hurryFloor(ctx context.Context) error {
 
 // serveOutlast answers once this member has applied an entry, and finished all requests from before it.
 func (a access) serveOutlast(ctx context.Context, request []byte) ([]byte, error) {
+	// A paused member will not apply it, but it has no requests either, unless it is making a backup.
+	if a.regions.Shortage().Serving().Err() != nil && a.underWay.isZero() {
+		return nil, nil
+	}
 	index := raftimpl.Index(wire.NewReader(request).Uint())
 	if err := a.await(ctx, func() bool { return a.journal.View().Applied.Index >= index }); err != nil {
 		return nil, err
@@ -94,5 +98,7 @@ func (c *requestCount) begin() countedRequest {
 	half.Add(1)
 	return countedRequest{half}
 }
+
+func (c *requestCount) isZero() bool { return c.halves[0].Load() == 0 && c.halves[1].Load() == 0 }
 
 func (r countedRequest) end() { r.half.Add(-1) }

@@ -32,6 +32,8 @@ type Config struct {
 	PeerDial peer.Dialer
 	// WALDir, if not empty, holds the WAL apart from the data directory.
 	WALDir string
+	// SnapshotScratchDir, if not empty, is where snapshots are built, in place of the data directory.
+	SnapshotScratchDir string
 
 	// These count only for a new data directory.
 	Cluster        uint64
@@ -105,10 +107,14 @@ func Start(ctx context.Context, c Config) (m *Member, err error) {
 	m.membership, m.hashes = Membership{m.access, c.StrictReconfig}, Hashes{m.access}
 	m.auth = Auth{m.access, auth.NewPasswords(c.Auth, c.Logger)}
 	m.regions = Regions{m.access, m.identity.Lineage}
-	if m.space, err = newSpace(m.process, m.access, c); err != nil {
+	scratch, err := newScratchSpace(c, m.dir)
+	if err == nil {
+		m.space, err = newSpace(m.process, m.access, scratch, c)
+	}
+	if err != nil {
 		return nil, m.abandon(err)
 	}
-	m.backups = newBackups(m.access, c.DataDir, m.space)
+	m.backups = newBackups(m.access, scratch)
 	m.transport.Serve(channelSteering, m.regions.serve)
 	m.transport.Serve(channelOutlast, m.access.serveOutlast)
 	m.transport.Serve(channelHash, m.hashes.serve)

@@ -17,7 +17,7 @@ func (p *process) startSteward(node space.Node) (*space.Steward, error) {
 	if err != nil {
 		return nil, err
 	}
-	// A node that waits still serves reads, and can raise the alarm.
+	// A node that waits still serves reads, and can tell the others.
 	p.engine.WaitForRoom(p.stopping)
 	p.loop.Post(func() { p.chores.Go(func() { steward.Run(p.stopping) }) })
 	return steward, nil
@@ -32,7 +32,7 @@ type nodeDisk struct {
 func (d nodeDisk) Survey(thorough bool) (v space.Survey, err error) {
 	p := d.process
 	v.Holdings = d.regions.Holdings()
-	v.Discardable = v.Compacted - 1
+	v.Discardable, v.Outlook = v.Compacted-1, d.regions.Shortage().Outlook()
 	if v.Footprint, err = p.engine.Footprint(); err != nil {
 		return v, err
 	}
@@ -47,6 +47,10 @@ func (d nodeDisk) Survey(thorough bool) (v space.Survey, err error) {
 		v.LogRoom, err = engine.Room(p.dir.WAL())
 	}
 	return v, err
+}
+
+func (d nodeDisk) Report(verdict multiregion.Disk) {
+	d.process.loop.Post(func() { d.regions.Shortage().Measured(verdict) })
 }
 
 func (d nodeDisk) Reclaim(ctx context.Context) error { return d.process.engine.Reclaim(ctx) }
@@ -65,15 +69,13 @@ type storeDisk struct {
 	nodes *atomic.Pointer[[]multiregion.Address]
 }
 
-func (d storeDisk) Hurry(ctx context.Context) error { return d.ask(ctx, false) }
-func (d storeDisk) Alarm(ctx context.Context) error { return d.ask(ctx, true) }
-
-// ask tries each node, since a store does not know which are members.
-func (d storeDisk) ask(ctx context.Context, alarm bool) error {
+// Hurry tries each node, since a store does not know which are members.
+func (d storeDisk) Hurry(ctx context.Context) error {
 	env := d.process.env
+	// Only a member of format 1 reads the request: who asks, and whether for an alarm instead.
 	var request wire.Writer
 	request.Uint(uint64(env.Self))
-	request.Bool(alarm)
+	request.Bool(false)
 	err := errors.New("no member has been in touch yet")
 	if nodes := d.nodes.Load(); nodes != nil {
 		for _, node := range *nodes {

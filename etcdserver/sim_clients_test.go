@@ -54,7 +54,8 @@ func (n *simNode) submit(req *request) *request {
 	n.core.forwarder.Submit(&sequencer.Write{
 		Body: req.body, Size: proto.Size(req.body), Retry: req.retry, Deadline: w.sim.Now().Add(2 * requestTimeout(n.env)),
 		Done: func(o journal.Outcome, v *journal.View) {
-			if errors.Is(o.Err, sequencer.ErrTimeout) || errors.Is(o.Err, journal.ErrTooManyRequests) || errors.Is(o.Err, journal.ErrRetryTooOld) {
+			if errors.Is(o.Err, sequencer.ErrTimeout) || errors.Is(o.Err, journal.ErrTooManyRequests) ||
+				errors.Is(o.Err, journal.ErrRetryTooOld) || errors.Is(o.Err, journal.ErrRetryFromFuture) {
 				req.refusal = o.Err
 				return
 			}

@@ -245,6 +245,8 @@ func (w *world) heal() {
 			n.crash()
 		}
 		n.start()
+		n.measure(diskAmple)
+		w.setClock(n, 0)
 		if n.run != nil {
 			n.loop.jobDelay = 0
 			w.pass(max(0, n.loop.frozenUntil.Sub(w.sim.Now())))

@@ -41,6 +41,8 @@ type simNode struct {
 	// rot is nil unless the engine is damaged.
 	rot      *rot
 	refilled bool
+	disk     multiregion.Disk
+	wasShort bool
 
 	*run // nil while the node is down
 }
@@ -79,6 +81,7 @@ func (n *simNode) start() {
 		n.w.fatalf("starting node %v: %v", n.id, err)
 	}
 	n.run = r
+	n.measure(n.disk)
 	n.w.inspect(n)
 	if r.serves = n.peers == nil; !r.serves {
 		n.publish(r)

@@ -38,14 +38,19 @@ func threeOfFive(s *shape) {
 	s.members, s.placement.Replicas, s.placement.RebuildDelay = 5, 3, time.Second
 }
 
-// newScript starts with three members, which cut their logs as soon as they can.
-func newScript(t *testing.T, seed uint64, changes ...func(*shape)) *script {
+// newBareScript starts with three members, which cut their logs as soon as they can. No time has passed in it.
+func newBareScript(t *testing.T, seed uint64, changes ...func(*shape)) *script {
 	sh := shape{members: 3, checkpointEntries: 100, flushBytes: 1 << 30}
 	sh.placement = multiregion.Placement{SplitBytes: 1 << 30, MergeTimeout: 3 * time.Second, RebuildDelay: time.Hour}
 	for _, change := range changes {
 		change(&sh)
 	}
-	s := &script{world: newWorld(t, rand.New(rand.NewPCG(seed, numberFromEnv(t, "HMETCD_SEED", 1))), sh)}
+	return &script{world: newWorld(t, rand.New(rand.NewPCG(seed, numberFromEnv(t, "HMETCD_SEED", 1))), sh)}
+}
+
+// newScript has keys in two regions.
+func newScript(t *testing.T, seed uint64, changes ...func(*shape)) *script {
+	s := newBareScript(t, seed, changes...)
 	s.fill()
 	s.split(boundary)
 	s.settle()

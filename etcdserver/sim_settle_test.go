@@ -53,6 +53,9 @@ func (w *world) unrest() error {
 	if len(regions) == 0 {
 		return errors.New("no driver lists the regions")
 	}
+	if len(w.model.noSpace) > 0 {
+		return fmt.Errorf("NOSPACE is raised for %v", w.model.noSpace)
+	}
 	if len(w.model.leases) > 0 {
 		return fmt.Errorf("leases have not expired: %v", w.model.leases)
 	}

@@ -21,6 +21,7 @@ type model struct {
 	w       *world
 	leases  map[mvcc.LeaseID]modelLease
 	members []journal.Member
+	noSpace []raftimpl.NodeID
 	// sent are the requests that no record has decided yet.
 	sent map[journal.RequestID]*request
 
@@ -106,9 +107,11 @@ func (m *model) take(rec *journal.Record) {
 	case journal.RemoveMember:
 		m.takeRemoval(e.ID)
 	case journal.SetAlarm:
-		if !m.w.mayBeCorrupt {
+		if !m.takeAlarm(e.Alarm, e.Raised, rec.Request != journal.RequestID{}) && !m.w.mayBeCorrupt {
 			m.w.fatalf("an alarm was raised: %+v", e)
 		}
+	case journal.RaiseShortage:
+		m.takeAlarm(journal.Alarm{Member: e.Node, Type: pb.AlarmType_NOSPACE}, true, false)
 	case journal.Discard:
 		m.w.reached["floor moved"]++
 	}
@@ -131,6 +134,8 @@ func (m *model) takeAnswer(rec *journal.Record) {
 		return
 	case errors.Is(got.Err, journal.ErrRetryTooOld) && m.w.sim.Now().Sub(time.UnixMilli(req.retry.Created)) > journal.HistoryWindow:
 		return
+	case m.w.clocksWereSet && (errors.Is(got.Err, journal.ErrRetryTooOld) || errors.Is(got.Err, journal.ErrRetryFromFuture)):
+		return
 	case changesMembers(req):
 		// The refusals are tested apart. Here it counts what becomes of the regions.
 		req.against, req.err = m.revision, got.Err
@@ -148,6 +153,10 @@ func (m *model) takeAnswer(rec *journal.Record) {
 func (m *model) hasLease(id mvcc.LeaseID) bool { return m.leases[id].ttl != 0 }
 
 func (m *model) evaluate(req *request) (err error) {
+	if len(m.noSpace) > 0 && req.grows() {
+		m.w.reached["write refused for space"]++
+		return journal.ErrNoSpace
+	}
 	now := m.w.sim.Now()
 	switch body := req.body.(type) {
 	case *pb.TxnRequest:

@@ -56,6 +56,8 @@ type world struct {
 	// tap, if set, sees every message, a node's to itself too, and may lose it.
 	tap    func(message) bool
 	stormy bool
+	// clocksWereSet allows requests to be refused for the time of their IDs.
+	clocksWereSet bool
 	// gentle keeps faults from unseating the journal's leader.
 	gentle bool
 	// doomed, if set, has the members whose removal was asked for, which leaves three voters.

@@ -35,6 +35,7 @@ var mustReach = []string{
 	"lease expired", "compaction", "floor moved",
 	"power cut", "power cut everywhere", "power cut within a job", "isolation", "partition", "one-way partition",
 	"one group's messages lost", "stale message", "slow disk", "frozen process", "handover",
+	"clock set", logPausing, logAlarmRaised, logAlarmCleared, "write refused for space",
 }
 
 func numberFromEnv(t *testing.T, name string, otherwise uint64) uint64 {
@@ -166,6 +167,10 @@ func simulate(t *testing.T, seed uint64) *world {
 	if replicas := w.placement.Replicas; seed%3 == 0 && w.members >= 3 && (replicas == 0 || replicas >= 3) {
 		w.doomed = map[raftimpl.NodeID]bool{}
 		w.repeat(activity{2 * time.Second, (*world).rotSome}, 1)
+	}
+	if seed%5 < 2 {
+		w.repeat(activity{2 * time.Second, (*world).fillSome}, pick(r, 1, 2))
+		w.repeat(activity{4 * time.Second, (*world).setSomeClock}, 1)
 	}
 	if seed%2 == 1 {
 		for _, a := range memberChanges {

@@ -3,17 +3,13 @@ package etcdserver
 import (
 	"context"
 	"errors"
-	"slices"
 	"time"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 
-	"github.com/hmetcd/hmetcd/etcdserver/journal"
 	"github.com/hmetcd/hmetcd/etcdserver/space"
 	"github.com/hmetcd/hmetcd/mvcc"
 	"github.com/hmetcd/hmetcd/mvcc/engine"
-	"github.com/hmetcd/hmetcd/raftimpl"
-	"github.com/hmetcd/hmetcd/raftimpl/wire"
 )
 
 // discardPatience bounds the wait for the local replicas to take a new floor.
@@ -33,12 +29,12 @@ type Space struct {
 }
 
 // newSpace is called before the loop runs.
-func newSpace(p *process, a access, c Config) (s *Space, err error) {
-	s = &Space{disk: memberDisk{nodeDisk{p, a.regions}, a}, quota: c.QuotaBytes}
+func newSpace(p *process, a access, scratch *scratchSpace, c Config) (s *Space, err error) {
+	s = &Space{disk: memberDisk{nodeDisk{p, a.regions}, a, scratch}, quota: c.QuotaBytes}
 	if s.steward, err = p.startSteward(s.disk); err != nil {
 		return nil, err
 	}
-	p.transport.Serve(channelShortage, s.disk.serveShortage)
+	p.transport.Serve(channelShortage, func(ctx context.Context, _ []byte) ([]byte, error) { return nil, a.hurryFloor(ctx) })
 	if keep := c.AutoCompaction; keep.Period > 0 {
 		p.chores.Go(func() { space.KeepPeriod(p.stopping, keyHistory{a}, keep.Period, c.Logger) })
 	} else if keep.Revisions > 0 {
@@ -75,19 +71,30 @@ func (s *Space) Limit() int64 {
 	return s.disk.access.journal.View().Size() + max(s.steward.Headroom(), 0)/2
 }
 
-// spare is the bytes that temporary files in the data directory can take without raising NOSPACE.
-func (s *Space) spare() int64 { return max(s.steward.Headroom(), 0) }
-
 // memberDisk is a member's space.Node.
 type memberDisk struct {
 	nodeDisk
-	access access
+	access  access
+	scratch *scratchSpace
 }
 
 func (d memberDisk) Survey(thorough bool) (space.Survey, error) {
+	// A snapshot's files may grow or go while the disk is measured.
+	before := d.scratch.Allocated()
 	v, err := d.nodeDisk.Survey(thorough)
+	lent := max(before, d.scratch.Allocated())
+	if d.scratch.withStore {
+		v.Room += lent
+	}
+	if d.scratch.withWAL {
+		v.LogRoom += lent
+	}
 	view := d.access.journal.View()
 	v.Discardable, v.Pending = max(v.Discardable, view.Discardable()), view.Ledger.Tail.Memory()
+	// A member that has paused still has the tail of that moment, and one that lags keeps changes that were shipped long ago.
+	if leader := d.access.leadership.Load().Leader; leader != 0 && leader != d.access.env.Self {
+		v.Pending = min(v.Pending, v.Outlook.Pending)
+	}
 	return v, err
 }
 
@@ -122,29 +129,6 @@ func (d memberDisk) Hurry(ctx context.Context) error {
 		return false
 	})
 	return ctx.Err()
-}
-
-func (d memberDisk) Alarm(ctx context.Context) error { return d.alarmFor(ctx, d.access.env.Self) }
-
-func (d memberDisk) alarmFor(ctx context.Context, node raftimpl.NodeID) error {
-	if slices.Contains(d.access.journal.View().Alarms, journal.Alarm{Member: node, Type: pb.AlarmType_NOSPACE}) {
-		return nil
-	}
-	_, _, err := d.access.write(ctx, &pb.AlarmRequest{Action: pb.AlarmRequest_ACTIVATE, MemberID: uint64(node), Alarm: pb.AlarmType_NOSPACE})
-	return err
-}
-
-// serveShortage does for a store what it has no journal for.
-func (d memberDisk) serveShortage(ctx context.Context, request []byte) ([]byte, error) {
-	r := wire.NewReader(request)
-	store, alarm := raftimpl.NodeID(r.Uint()), r.Bool()
-	if err := r.Finish(); err != nil {
-		return nil, err
-	}
-	if alarm {
-		return nil, d.alarmFor(ctx, store)
-	}
-	return nil, d.access.hurryFloor(ctx)
 }
 
 // keyHistory is a member's space.History.

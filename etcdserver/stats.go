@@ -48,6 +48,7 @@ type Stats struct {
 	WritesWaiting int
 	WritesFailed  uint64
 
+	Space   raftimpl.Space
 	Regions multiregion.Totals
 	Watches watch.Totals
 
@@ -73,6 +74,7 @@ func (m *Member) Stats(ctx context.Context) (*Stats, error) {
 	err := m.access.visit(ctx, func() {
 		c := m.access.core
 		s.Tally, s.View, s.Committed, s.Regions = c.tally, c.journal.View(), c.journal.Group().CommitIndex(), c.regions.Totals()
+		s.Space = c.env.Host.Space(c.env.Self)
 		s.WritesWaiting, s.WritesFailed = c.forwarder.Totals()
 	})
 	if err != nil {

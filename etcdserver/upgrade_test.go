@@ -1,7 +1,6 @@
 package etcdserver
 
 import (
-	"math/rand/v2"
 	"testing"
 	"time"
 
@@ -15,8 +14,7 @@ import (
 const channelFormat = peer.FirstUserChannel + 7
 
 func TestTheFormatRisesOnlyOnceEveryNodeCanReadIt(t *testing.T) {
-	placement := multiregion.Placement{SplitBytes: 1 << 30, MergeTimeout: time.Second, Replicas: 3, RebuildDelay: time.Hour}
-	s := &script{world: newWorld(t, rand.New(rand.NewPCG(1, 0)), shape{members: 3, checkpointEntries: 10, flushBytes: 1 << 30, placement: placement})}
+	s := newBareScript(t, 1, func(s *shape) { s.checkpointEntries, s.placement.Replicas = 10, 3 })
 	upgraded := map[raftimpl.NodeID]bool{1: true, 2: true}
 	s.tap = func(m message) bool { return m.channel == channelFormat && !upgraded[m.from] }
 	expectFormat := func(want wire.Format) {

@@ -80,7 +80,7 @@ func (a *Auth) Authenticate(ctx context.Context, req *pb.AuthenticateRequest) (*
 	if latest := a.access.journal.View(); latest.Auth.SamePassword(req.Name, view.Auth.Revision()) {
 		view = latest
 	}
-	token, login, err := a.access.tokens.Issue(req.Name, view.Auth.Revision(), a.access.env.Loop.Now())
+	token, login, err := a.access.tokens.Issue(req.Name, view.Auth.Revision(), a.access.env.Loop.Wall())
 	if err == nil && login != nil {
 		_, _, err = a.access.submit(ctx, sequencer.Write{Body: sequencer.LoginBody(*login)})
 	}
@@ -97,8 +97,9 @@ const longestLoggedName = 256
 // a member that is starting replays old logins, which must not come back to life.
 func (c *core) noteLogin(l auth.Login) {
 	start := c.env.Loop.Now()
-	if !c.caughtUp && l.Issued.Before(start) {
-		start = l.Issued
+	if !c.caughtUp {
+		// One that lies in the future was dated by a wrong clock, and may be just as old.
+		start = start.Add(-c.env.Loop.Wall().Sub(l.Issued).Abs())
 	}
 	c.tokens.Note(l, start)
 }

@@ -36,6 +36,9 @@ func (v Vitals) AuthEnabled() bool { return v.access.journal.View().Auth.Enabled
 // serializable, that the member has caught up with a quorum. It asks no other
 // node for the key: one region's outage must not have every member restarted.
 func (v Vitals) Read(ctx context.Context, serializable bool) error {
+	if !serializable && v.Serving().Err() != nil {
+		return ErrPaused
+	}
 	if err := v.access.visit(ctx, func() {}); err != nil {
 		return err
 	}

@@ -16,6 +16,8 @@ import (
 	"github.com/hmetcd/hmetcd/integration/harness"
 )
 
+const diskIsFull = "the disk is nearly full: make room, or delete keys and compact"
+
 // smallDisk returns an empty file system. It is mounted in a namespace that
 // ends with the test, and reached through the process that holds that.
 func smallDisk(t *testing.T, mib int) string {
@@ -70,16 +72,6 @@ func awaitNoSpace(t *testing.T, m *harness.Member) (raisedBy uint64) {
 	return raisedBy
 }
 
-func awaitRoom(t *testing.T, m *harness.Member) {
-	t.Helper()
-	harness.Eventually(t, m.Name+" to have room", func() error {
-		if m.Logged("the disk has room again") < m.Logged("the disk is nearly full: delete keys and compact, or make room, and then disarm the alarm") {
-			return errors.New("it has not said so")
-		}
-		return nil
-	})
-}
-
 func TestRecoveryFromAFullDisk(t *testing.T) {
 	t.Parallel()
 	disk := smallDisk(t, 300)
@@ -95,7 +87,8 @@ func TestRecoveryFromAFullDisk(t *testing.T) {
 		ctl.wantMatch("alarm list", `^memberID:\d+ +alarm:NOSPACE\s*$`)
 		ctl.wantFailure("put a b", noSpace)
 		deleteAndCompact(ctl, "bulk/")
-		ctl.wantMatch("alarm disarm", "alarm:NOSPACE")
+		// The alarm may have cleared by itself already.
+		ctl.wantMatch("alarm disarm", `^(memberID:\d+ +alarm:NOSPACE\s*)?$`)
 		ctl.want("put a b", "OK\n")
 		ctl.wantMatch("defrag", "^Finished")
 		ctl.want("alarm list", "")
@@ -108,15 +101,17 @@ func TestRecoveryFromAFullDisk(t *testing.T) {
 	ctl.want("get kept", "kept\nvalue\n")
 	m.Kill()
 	fillDisk(t, disk, 0)
-	wantOneLine(t, m.Attempt(), exitRefused, "the disk is full")
+	refused := m.Attempt()
+	wantEqual(t, "exit status", refused.Wait(), exitRefused)
+	match(t, refused.Stderr.String(), `the disk is full.*\n$`)
 	makeRoom(t, disk)
 	m.Restart()
-	ctl.wantMatch("alarm disarm", "alarm:NOSPACE")
+	awaitNoAlarm(t, m)
 	ctl.want("put b c", "OK\n")
 	ctl.want("get --from-key a", "b\nc\nkept\nvalue\n")
 }
 
-func TestAStoreWithAFullDiskRaisesTheAlarm(t *testing.T) {
+func TestAFullStoreThatARegionNeedsRaisesTheAlarm(t *testing.T) {
 	c := start(t, 1, "--region-replicas=2")
 	disk := smallDisk(t, 160)
 	m, store, ctl := c.Members[0], c.ConfigureStore("s"), &etcdctl{t: t, cluster: c}
@@ -124,11 +119,16 @@ func TestAStoreWithAFullDiskRaisesTheAlarm(t *testing.T) {
 	c.Run("store", "add", "s", "--peer-urls", "http://"+store.PeerAddress)
 	store.Start()
 	id := c.AwaitState(store, "up").ID
+	c.AwaitRegions("a replica on the store", func(regions []harness.Region) error {
+		if len(regions[0].Replicas) < 2 || regions[0].State != "normal" {
+			return fmt.Errorf("the region is %+v", regions[0])
+		}
+		return nil
+	})
 	fillDisk(t, disk, 100<<20)
 	wantEqual(t, "who raised the alarm", awaitNoSpace(t, m), id)
 	ctl.wantFailure("put a b", noSpace)
 	makeRoom(t, disk)
-	awaitRoom(t, store)
-	ctl.wantMatch("alarm disarm", "alarm:NOSPACE")
+	awaitNoAlarm(t, m)
 	ctl.want("put a b", "OK\n")
 }

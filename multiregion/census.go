@@ -30,11 +30,17 @@ type nodeRecord struct {
 	polled   time.Time
 	awaited  bool      // that poll is not answered yet
 	lastLive time.Time // or when the driver first knew of it
-	live     bool
-	leaving  bool
-	orders   []order
-	format   wire.Format // the latest that it can read, or zero until it has said
+	// answers says that it is alive and has reported, and live that it is not paused either.
+	answers, live bool
+	leaving       bool
+	orders        []order
+	format        wire.Format // the latest that it can read, or zero until it has said
 	condition
+
+	space raftimpl.Space
+	// spare and share are for its next notice.
+	spare bool
+	share Share
 
 	// The planner counts these, as if the moves under way were done.
 	bytes             int64
@@ -43,7 +49,7 @@ type nodeRecord struct {
 
 // takesReplicas reports whether a new replica may go to the node.
 func (n *nodeRecord) takesReplicas() bool {
-	return n.live && n.stage == storeStarted && !n.leaving && n.ailment == ailmentNone
+	return n.live && n.stage == storeStarted && !n.leaving && n.ailment == ailmentNone && n.space == raftimpl.SpaceAmple
 }
 
 // takesVoters reports whether a vote or a leadership may.
@@ -64,8 +70,10 @@ func (c *census) refresh(env Env, members []Member, stores []store) (changed boo
 		if n == nil {
 			n, changed = &nodeRecord{lastLive: now}, true
 		}
-		live := n.reports != nil && env.Host.Alive(s.ID)
-		changed = changed || live != n.live || s.stage != n.stage || learner != n.learner
+		answers, space := n.reports != nil && env.Host.Alive(s.ID), env.Host.Space(s.ID)
+		changed = changed || answers != n.answers || space != n.space || s.stage != n.stage || learner != n.learner
+		live := answers && space != raftimpl.SpacePaused
+		n.answers, n.space = answers, space
 		if n.Address, n.isStore, n.learner, n.stage, n.live = s.Address, isStore, learner, s.stage, live; live {
 			n.lastLive = now
 		}
@@ -127,7 +135,7 @@ type standing struct {
 	// applied is how far the foremost replica has come.
 	applied raftimpl.Index
 	leader  raftimpl.NodeID // zero unless a live one is at this epoch
-	// steady says that every replica is live, durable and at this epoch, and that none is damaged.
+	// steady says that every replica is live, durable and at this epoch, and that none is damaged or short of space.
 	steady bool
 }
 
@@ -136,7 +144,7 @@ func (c *census) standingOf(d *Descriptor) standing {
 	for _, replica := range d.Replicas() {
 		rp := c.report(d.ID, replica)
 		current := rp != nil && rp.Region.Epoch == d.Epoch && c.isLive(replica.Node)
-		s.steady = s.steady && current && rp.Durable && !rp.Damaged
+		s.steady = s.steady && current && rp.Durable && !rp.Damaged && !c.byID[replica.Node].space.IsShort()
 		if current && rp.Leads {
 			s.leader = replica.Node
 		}
@@ -173,7 +181,7 @@ func (c *census) orderCleanUp(l *Ledger) {
 	for _, n := range c.nodes {
 		var orders []order
 		for _, rp := range n.reports {
-			if o, needed := c.cleanUp(l, n.ID, rp, directory[rp.ID]); needed && n.live {
+			if o, needed := c.cleanUp(l, n.ID, rp, directory[rp.ID]); needed && n.answers {
 				orders = append(orders, o)
 			}
 		}

@@ -61,8 +61,8 @@ type Driver struct {
 	lastRegion RegionID
 	lastMerge  mergeID
 
-	changed                     bool // since the last plan
-	planned, surveyed, lastNews time.Time
+	changed                              bool // since the last plan
+	started, planned, surveyed, lastNews time.Time
 }
 
 // operation is a split, merge or move under way, or a change of the stores. A region is in one at a time.
@@ -81,7 +81,7 @@ type operation struct {
 func StartDriver(shipper *Shipper, term raftimpl.Term, p Placement) *Driver {
 	d := &Driver{
 		env: shipper.env, term: term, placement: p, journal: shipper.journal, router: shipper.router, shipper: shipper,
-		engaged: map[RegionID]*operation{},
+		engaged: map[RegionID]*operation{}, started: shipper.env.Loop.Now(),
 	}
 	d.planner = planner{Driver: d, indivisible: map[RegionID]standing{}, pinned: map[RegionID]time.Time{}}
 	d.router.driver = d
@@ -117,6 +117,7 @@ func (d *Driver) tick() {
 	}
 	ledger, now := d.ledger(), d.env.Loop.Now()
 	d.refresh()
+	d.reviewSpace()
 	regions := time.Duration(ledger.directory.Len())
 	idlePause := idlePlanInterval
 	if now.Sub(d.lastNews) > settleTime {

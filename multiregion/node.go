@@ -50,6 +50,7 @@ type Node struct {
 	scrubber scrubber
 	wounds   wounds
 	driven   history
+	shortage *Shortage
 }
 
 // OpenNode starts the replicas in the store, before the loop runs. A node
@@ -61,6 +62,7 @@ func OpenNode(env Env, founders []raftimpl.NodeID, meet func([]Address)) (*Node,
 		replicas:   map[RegionID]*replica{},
 		tombstones: map[RegionID]raftimpl.Serial{},
 		owners:     mvcc.NewSpanMap[*replica](nil),
+		shortage:   newShortage(env),
 	}
 	n.silent.nodes = map[raftimpl.NodeID]bool{}
 	n.reporter = reporter{node: n, meet: meet, changed: map[RegionID]bool{}, serial: env.Rand.Uint64()}

@@ -1,6 +1,7 @@
 package multiregion
 
 import (
+	"github.com/hmetcd/hmetcd/mvcc"
 	"github.com/hmetcd/hmetcd/raftimpl"
 	"github.com/hmetcd/hmetcd/raftimpl/wire"
 )
@@ -10,26 +11,72 @@ import (
 type notice struct {
 	term   raftimpl.Term
 	format wire.Format
+	// spare says that the driver knows the node to be short, and that the cluster can do without it.
+	spare   bool
+	outlook Outlook
+}
+
+// Outlook is how the cluster stands, for a node that may be too far behind to know.
+type Outlook struct {
+	Share
+	// Compacted and Floor are the journal's.
+	Compacted, Floor mvcc.Revision
+	// Pending is the memory of the changes on their way to the regions.
+	Pending int64
+}
+
+// Share is what a node would hold once it had caught up. It is measured only while the node lacks room.
+type Share struct {
+	Known       bool
+	Bytes, Keys int64
 }
 
 func (nt notice) encode() (w wire.Writer) {
+	o := nt.outlook
 	w.Uint(uint64(nt.term))
 	w.Uint(uint64(nt.format))
+	w.Bool(nt.spare)
+	w.Bool(o.Known)
+	w.Int(o.Bytes)
+	w.Int(o.Keys)
+	o.Compacted.Encode(&w)
+	o.Floor.Encode(&w)
+	w.Int(o.Pending)
 	return w
 }
 
 // decodeNotice ignores further fields, so that a later format can add some.
 func decodeNotice(payload []byte) (notice, bool) {
 	r := wire.NewReader(payload)
-	return notice{raftimpl.Term(r.Uint()), wire.Format(r.Uint())}, !r.Failed()
+	nt := notice{term: raftimpl.Term(r.Uint()), format: wire.Format(r.Uint()), spare: r.Bool()}
+	nt.outlook = Outlook{Share{r.Bool(), r.Int(), r.Int()}, mvcc.DecodeRevision(r), mvcc.DecodeRevision(r), r.Int()}
+	return nt, !r.Failed()
 }
 
 func (d *Driver) notify(n *nodeRecord) {
-	d.env.Network.Send(n.ID, channelNotice, notice{d.term, d.journal.Format()}.encode())
+	ledger, mark := d.journal.Ledger()
+	outlook := Outlook{n.share, mark.Compacted, mark.Floor, ledger.Tail.Memory()}
+	d.env.Network.Send(n.ID, channelNotice, notice{d.term, d.journal.Format(), n.spare, outlook}.encode())
+}
+
+// measureShares trusts a region's size only if it has a leader, since another replica may be as far behind as the node.
+func (p *planner) measureShares(tiled bool) {
+	for _, n := range p.census.nodes {
+		if n.share = (Share{}); n.space == raftimpl.SpaceAmple || !tiled {
+			continue
+		}
+		n.share.Known = true
+		for _, s := range p.regions {
+			if s.isOn(n.ID) {
+				n.share = Share{n.share.Known && s.leader != 0, n.share.Bytes + s.bytes, n.share.Keys + s.keys}
+			}
+		}
+	}
 }
 
 func (n *Node) handleNotice(from raftimpl.NodeID, payload []byte) {
 	if nt, ok := decodeNotice(payload); ok && nt.term >= n.reporter.term {
 		n.followFormat(from, nt.format)
+		n.shortage.takeNotice(nt)
 	}
 }

@@ -21,7 +21,7 @@ func (d *Driver) split(region *Descriptor, key []byte, finished func(error)) {
 	op := d.begin(stateSplitting, finished, region.ID)
 	d.lastRegion++
 	now := d.env.Loop.Now()
-	c := split{region.Epoch, key, d.lastRegion, now.UnixMilli()}
+	c := split{region.Epoch, key, d.lastRegion, d.env.Loop.Wall().UnixMilli()}
 	var attempt func()
 	attempt = func() {
 		op.send(region, c, func(res result) {

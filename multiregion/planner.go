@@ -48,6 +48,7 @@ func (p *planner) plan(ledger *Ledger, now time.Time) {
 		return d.Epoch.Version != s.Epoch.Version
 	})
 	p.countLoads(p.regions)
+	p.measureShares(whole)
 
 	p.heal(whole)
 	p.repair()
@@ -90,9 +91,11 @@ func (p *planner) splitLarge() {
 }
 
 func (p *planner) mergeSmall() {
-	settled := p.now.Add(-p.placement.MergeDelay).UnixMilli()
+	// A split that lies far in the future was dated by a wrong clock, and must not hold off merges until then.
+	wall := p.env.Loop.Wall()
+	justSplit := func(s standing) bool { return wall.Sub(time.UnixMilli(s.SplitAt)).Abs() < p.placement.MergeDelay }
 	for i, s := range p.regions {
-		if s.bytes >= p.placement.MergeBytes || s.SplitAt > settled || !p.free(s) || !s.steady {
+		if s.bytes >= p.placement.MergeBytes || justSplit(s) || !p.free(s) || !s.steady {
 			continue
 		}
 		var target *standing

@@ -45,6 +45,11 @@ func NewRouter(n *Node) *Router {
 	n.env.Network.Handle(channelResult, r.handleResult)
 	n.env.Network.Handle(channelReport, r.toDriver((*Driver).handleAnswer))
 	n.env.Network.Handle(channelFormat, r.toDriver((*Driver).handleFormat))
+	n.env.Host.OnSpace(func() {
+		if r.driver != nil {
+			r.driver.spaceChanged()
+		}
+	})
 	return r
 }
 

@@ -38,6 +38,12 @@ type Journal interface {
 	Drained(raftimpl.NodeID)
 	// Corrupt raises that alarm for a node, unless it is raised.
 	Corrupt(raftimpl.NodeID)
+	// RaiseShortage raises NOSPACE for each node, unless it is raised. ClearShortage
+	// clears the alarms that were raised that way, but for those of some nodes.
+	RaiseShortage([]raftimpl.NodeID)
+	ClearShortage(except []raftimpl.NodeID)
+	// OutOfSpace reports whether NOSPACE is raised, for any cause.
+	OutOfSpace() bool
 	// HandOver starts to give the journal's lead to another member.
 	HandOver(to raftimpl.NodeID)
 	// Format returns the one that the journal has recorded.

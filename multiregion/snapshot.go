@@ -107,6 +107,9 @@ func (x *pieceExport) next(chunk *wire.Writer) (more bool, err error) {
 
 // ReceiveSnapshot implements host.Machine.
 func (r *replica) ReceiveSnapshot(p host.Progress, header []byte) (host.SnapshotSink, error) {
+	if err := r.node.shortage.checkRoomForSnapshot(); err != nil {
+		return nil, err
+	}
 	next, err := decodeState(header)
 	if err != nil {
 		return nil, fmt.Errorf("reading a snapshot's header: %w", err)
@@ -152,6 +155,9 @@ func (s *snapshotSink) claimGeneration() (err error) {
 }
 
 func (s *snapshotSink) Write(chunk []byte) error {
+	if err := s.replica.node.shortage.checkRoomForSnapshot(); err != nil {
+		return err
+	}
 	if err := s.claimGeneration(); err != nil {
 		return err
 	}

@@ -60,7 +60,7 @@ type NodeInfo struct {
 
 // informed reports whether every node that is up has answered this driver.
 func (d *Driver) informed() bool {
-	return !slices.ContainsFunc(d.census.nodes, func(n *nodeRecord) bool { return !n.live && d.env.Host.Alive(n.ID) })
+	return !slices.ContainsFunc(d.census.nodes, func(n *nodeRecord) bool { return !n.answers && d.env.Host.Alive(n.ID) })
 }
 
 // Regions lists the regions in key order. They tile the key space.

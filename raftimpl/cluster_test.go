@@ -41,6 +41,7 @@ type cluster struct {
 	maySleep bool
 	nodes    []*testReplica // in the order they joined
 	dead     map[NodeID]bool
+	space    map[NodeID]Space
 	lose     func(Message) bool
 	sent     []Message // since the last call of traffic
 }
@@ -56,10 +57,11 @@ type testReplica struct {
 }
 
 func newCluster(t *testing.T, maySleep bool, members Membership) *cluster {
-	c := &cluster{t: t, maySleep: maySleep, dead: map[NodeID]bool{}}
+	c := &cluster{t: t, maySleep: maySleep, dead: map[NodeID]bool{}, space: map[NodeID]Space{}}
 	c.config = &Config{
 		HeartbeatTicks: heartbeatTicks, ElectionTicks: electionTicks,
 		Rand: rand.New(rand.NewPCG(1, 2)), Alive: func(n NodeID) bool { return !c.dead[n] },
+		Space: func(n NodeID) Space { return c.space[n] },
 	}
 	for _, id := range slices.Concat(members.Voters, members.Learners) {
 		c.join(id, firstPosition, members)

@@ -145,6 +145,7 @@ func (r *Replica) heartbeat() {
 	}
 	r.tickTransfer()
 	r.leaveStalledDisk()
+	r.leaveShortDisk()
 	if r.maybeSleep() {
 		return
 	}
@@ -176,8 +177,8 @@ func (r *Replica) Match(id ReplicaID) Index {
 	return 0
 }
 
-// Replicated is how much of the log all live members have. It is a hint, and
-// only groups that may sleep keep track of it.
+// Replicated is how much of the log all live members have, but for paused ones.
+// It is a hint, and only groups that may sleep keep track of it.
 func (r *Replica) Replicated() Index {
 	if !r.maySleep {
 		return 0
@@ -187,7 +188,7 @@ func (r *Replica) Replicated() Index {
 	}
 	least := r.log.stable
 	for i := range r.leading.followers {
-		if f := &r.leading.followers[i]; f.match < least && r.config.Alive(f.id.Node) {
+		if f := &r.leading.followers[i]; f.match < least && r.feeds(f) {
 			least = f.match
 		}
 	}

@@ -21,8 +21,9 @@ type Config struct {
 	// ElectionTicks is the shortest election timeout. The longest is twice that.
 	ElectionTicks int
 	Rand          *rand.Rand
-	// Alive is a hint. Safety never depends on it.
+	// Alive and Space are hints. Safety never depends on them.
 	Alive func(NodeID) bool
+	Space func(NodeID) Space
 }
 
 // Origin is what a replica starts from.
@@ -126,7 +127,9 @@ func (r *Replica) Tick() bool {
 		}
 		return beat
 	case r.now >= r.election.deadline:
-		r.electionTimedOut()
+		if !r.restWhilePaused() {
+			r.electionTimedOut()
+		}
 		return true
 	case beat:
 		r.requestVotes()
@@ -144,6 +147,11 @@ func (r *Replica) Step(m Message) bool {
 		r.handlePoke(m)
 		return false
 	case msgAppend, msgAccept: // these say themselves whether to sleep
+	case msgReject, msgNeedSnapshot:
+		// A paused follower that is behind the log answers every heartbeat so.
+		if f := r.follower(m.From); f == nil || !r.withholds(f) {
+			r.Wake()
+		}
 	default:
 		r.Wake()
 	}

@@ -64,7 +64,7 @@ func (r *Replica) replicate(f *follower, emit func(Message)) {
 		f.probe()
 	}
 	for {
-		hasEntries := !f.probing && f.next <= l.lastIndex() && r.hasRoom(f)
+		hasEntries := !f.probing && f.next <= l.lastIndex() && r.hasRoom(f) && !r.withholds(f)
 		hasNews := !f.probing && min(l.commit, f.next-1) > f.commit
 		if !hasEntries && !hasNews && !f.due {
 			break

@@ -65,10 +65,9 @@ func (r *Replica) offersSleep() bool { return r.leading.idleBeats >= idleBeatsTo
 
 // maybeSleep runs before each heartbeat, and reports whether the leader now sleeps.
 func (r *Replica) maybeSleep() bool {
-	live := func(f *follower) bool { return r.config.Alive(f.id.Node) }
-	idle, allAsleep := r.settled() && !r.Transferring() && r.backed(live), true
+	idle, allAsleep := r.settled() && !r.Transferring() && r.backed(r.feeds), true
 	for i := range r.leading.followers {
-		if f := &r.leading.followers[i]; idle && live(f) {
+		if f := &r.leading.followers[i]; idle && r.feeds(f) {
 			idle = f.match == r.log.lastIndex() && !f.starved && f.read.id == 0
 			allAsleep = allAsleep && f.asleep
 		}

@@ -29,7 +29,7 @@ func (r *Replica) heir(node NodeID) (best *follower) {
 	for i := range r.leading.followers {
 		f := &r.leading.followers[i]
 		eligible := f.id.Node == node || node == 0 && !f.starved && r.config.Alive(f.id.Node)
-		if !f.voter || !eligible {
+		if !f.voter || !eligible || r.withholds(f) {
 			continue
 		}
 		// One that is being probed may have died too recently for Alive to know.

@@ -34,12 +34,12 @@ func selfSign(dir string, urls config.URLs, years int, log *slog.Logger) (certFi
 }
 
 func selfSigned(urls config.URLs, years int) *x509.Certificate {
-	now := time.Now()
 	template := &x509.Certificate{
 		// It has no common name, which would stand for a user.
-		Subject:   pkix.Name{Organization: []string{"etcd"}},
-		NotBefore: now.Add(-time.Hour),
-		NotAfter:  now.AddDate(years, 0, 0),
+		Subject: pkix.Name{Organization: []string{"etcd"}},
+		// One that was made while the clock was ahead must still be valid once that is put right.
+		NotBefore: time.Unix(0, 0),
+		NotAfter:  time.Now().AddDate(years, 0, 0),
 		// It is its own authority, so that a client can be told to trust it.
 		IsCA: true, BasicConstraintsValid: true,
 		KeyUsage:    x509.KeyUsageDigitalSignature | x509.KeyUsageCertSign,

@@ -58,6 +58,7 @@ func Start(ctx context.Context, c *config.Config, log *slog.Logger, bound ...net
 		PeerListeners:        s.ports.Peers,
 		PeerDial:             s.ports.PeerDial,
 		WALDir:               c.WALDir,
+		SnapshotScratchDir:   c.SnapshotScratchDir,
 		AutoCompaction:       c.AutoCompaction,
 		Auth:                 c.Auth,
 		StrictReconfig:       c.StrictReconfig,

@@ -96,6 +96,7 @@ func (c memberCollector) keys(out page, s *etcdserver.Stats) {
 
 func disks(out page, s *etcdserver.Stats) {
 	all := out.with()
+	all.gauge("hmetcd_disk_short", "1 if this member is short of disk space or open files.", oneIf(s.Space.IsShort()))
 	all.histogram("etcd_disk_wal_fsync_duration_seconds", "Syncs of the WAL.", s.WALSyncs)
 	all.gauge("etcd_disk_wal_write_bytes_total", "Bytes written to the WAL.", float64(s.WALBytes))
 	all.histogram("etcd_disk_backend_commit_duration_seconds", "Writes of a batch to Badger, which do not sync.", s.EngineWrites)

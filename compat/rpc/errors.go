@@ -35,6 +35,7 @@ var statuses = []struct{ cause, status error }{
 	{etcdserver.ErrTooLarge, rpctypes.ErrGRPCRequestTooLarge},
 	{etcdserver.ErrTimeout, rpctypes.ErrGRPCTimeout},
 	{etcdserver.ErrStopped, rpctypes.ErrGRPCStopped},
+	{etcdserver.ErrPaused, status.Error(codes.Unavailable, "hmetcd: "+etcdserver.ErrPaused.Error())},
 	{etcdserver.ErrMemberNotFound, rpctypes.ErrGRPCMemberNotFound},
 	{etcdserver.ErrPeerURLExists, rpctypes.ErrGRPCPeerURLExist},
 	{etcdserver.ErrTooManyLearners, rpctypes.ErrGRPCTooManyLearners},
@@ -75,6 +76,10 @@ var statuses = []struct{ cause, status error }{
 	{context.Canceled, status.FromContextError(context.Canceled).Err()},
 	{context.DeadlineExceeded, status.FromContextError(context.DeadlineExceeded).Err()},
 }
+
+// errTryElsewhere refuses a write that has not been begun. clientv3 sends a write
+// to another member after this very text, and after no other that a server can give.
+var errTryElsewhere = status.Error(codes.Unavailable, "there is no connection available")
 
 // toStatus leaves other errors as they are: gRPC sends a status as itself and
 // anything else as Unknown.

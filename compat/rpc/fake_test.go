@@ -72,9 +72,11 @@ func (f *fake) Leader() (raftimpl.NodeID, <-chan struct{}) {
 
 func (f *fake) IsLearner() bool { return f.learner.Load() }
 
+func (f *fake) Serving() context.Context { return context.Background() }
+
 func (f *fake) Permit(context.Context, need) error { return nil }
 
-func (f *fake) Save(ctx context.Context, _ func(backup.Cut, string) error) error {
+func (f *fake) Save(ctx context.Context, _ func(context.Context, backup.Cut, *backup.Scratch) error, _ func(context.Context) error) error {
 	return f.call(ctx, &pb.SnapshotRequest{})
 }
 

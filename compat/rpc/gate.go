@@ -79,11 +79,14 @@ func (g *gate) stream(ctx context.Context, fault error, call func(context.Contex
 	return toStatus(err)
 }
 
-// endlessStream is stream for a call that a shutdown cannot wait for.
+// endlessStream is stream for a call that neither a shutdown nor a pause can wait for.
 func (g *gate) endlessStream(ctx context.Context, call func(context.Context) error) error {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	defer context.AfterFunc(g.serving, func() { cancel(context.Cause(g.serving)) })()
+	// A member that has paused would leave the stream silent. The client resumes it on another.
+	serving := g.member.Cluster.Serving()
+	defer context.AfterFunc(serving, func() { cancel(context.Cause(serving)) })()
 	return g.stream(ctx, nil, call)
 }
 

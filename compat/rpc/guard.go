@@ -53,6 +53,9 @@ func (s guardedStream) Context() context.Context { return s.ctx }
 
 // guard returns the context in which the member knows the call for a client's.
 func (g *gate) guard(ctx context.Context, r rule) (context.Context, error) {
+	if r.paused != nil && g.member.Cluster.Serving().Err() != nil {
+		return nil, r.paused
+	}
 	if !r.learner && g.member.Cluster.IsLearner() {
 		return nil, rpctypes.ErrGRPCNotSupportedForLearner
 	}

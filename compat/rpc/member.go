@@ -41,7 +41,7 @@ func MemberOf(m *etcdserver.Member) Member {
 
 // Backups is the part of a member that takes cuts of the cluster.
 type Backups interface {
-	Save(ctx context.Context, use func(cut backup.Cut, scratch string) error) error
+	Save(ctx context.Context, build func(context.Context, backup.Cut, *backup.Scratch) error, send func(context.Context) error) error
 }
 
 // Space is the part of a member that looks after its disk.
@@ -74,6 +74,8 @@ type Cluster interface {
 	Alarm(context.Context, *pb.AlarmRequest) (*pb.AlarmResponse, error)
 	Status(context.Context) (*pb.StatusResponse, error)
 	IsLearner() bool
+	// Serving returns a context that ends once the member has paused for lack of space.
+	Serving() context.Context
 	// Leader returns zero if none is known. changed closes when the answer is out of date.
 	Leader() (id raftimpl.NodeID, changed <-chan struct{})
 }

@@ -7,16 +7,19 @@ import (
 	"github.com/hmetcd/hmetcd/compat/coordination/electionpb"
 	"github.com/hmetcd/hmetcd/compat/coordination/lockpb"
 	"github.com/hmetcd/hmetcd/compat/regionpb"
+	"github.com/hmetcd/hmetcd/etcdserver"
 	"github.com/hmetcd/hmetcd/etcdserver/auth"
 )
 
 // need is what a call asks of its caller while auth is on.
 type need = func(auth.Rights) error
 
-// rule says who may call a method, and whether a learner serves it.
+// rule says who may call a method, and whether a learner or a paused member serves it.
 type rule struct {
 	need    need // nil admits anyone
 	learner bool
+	// paused is the refusal of a member that has paused for lack of space, or nil if that serves the call.
+	paused error
 }
 
 var (
@@ -30,7 +33,7 @@ var (
 	forNobody = rule{need: auth.Rights.Nobody}
 )
 
-func (r rule) onLearners() rule { return rule{r.need, true} }
+func (r rule) onLearners() rule { return rule{need: r.need, learner: true} }
 
 var rules = map[string]rule{
 	pb.KV_Range_FullMethodName:       forUsers, // but see ruleFor
@@ -117,5 +120,22 @@ func ruleFor(method string, request any) rule {
 			r = forUsers
 		}
 	}
+	r.paused = pausedRefusal(method, request == nil)
 	return r
+}
+
+var errPaused = toStatus(etcdserver.ErrPaused)
+
+// pausedRefusal names the cause wherever clientv3 then still goes on to another member.
+func pausedRefusal(method string, streams bool) error {
+	switch method {
+	case pb.Maintenance_Status_FullMethodName, pb.Maintenance_Snapshot_FullMethodName, pb.Maintenance_Defragment_FullMethodName:
+		return nil
+	case pb.KV_Range_FullMethodName, pb.Cluster_MemberList_FullMethodName:
+		return errPaused
+	}
+	if streams {
+		return errPaused
+	}
+	return errTryElsewhere
 }

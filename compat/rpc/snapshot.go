@@ -16,19 +16,17 @@ import (
 func (s *maintenanceService) Snapshot(_ *pb.SnapshotRequest, stream pb.Maintenance_SnapshotServer) error {
 	return s.monitoredStream(stream.Context(), nil, auth.Rights.Root, func(ctx context.Context) error {
 		var draft *snapshot.Draft
-		err := s.member.Backups.Save(ctx, func(cut backup.Cut, scratch string) (err error) {
+		build := func(ctx context.Context, cut backup.Cut, scratch *backup.Scratch) (err error) {
 			draft, err = snapshot.Build(ctx, cut, scratch)
 			return err
-		})
-		if err != nil {
-			return err
 		}
-		err = draft.Send(func(chunk []byte, remaining int64) error {
-			if err := ctx.Err(); err != nil {
-				return err
-			}
-			return stream.Send(&pb.SnapshotResponse{Blob: chunk, RemainingBytes: uint64(remaining), Version: compat.StorageVersion})
+		return s.member.Backups.Save(ctx, build, func(ctx context.Context) error {
+			// A client that has stopped reading must not keep room that the member needs.
+			defer context.AfterFunc(ctx, func() { _ = draft.Close() })()
+			err := draft.Send(func(chunk []byte, remaining int64) error {
+				return stream.Send(&pb.SnapshotResponse{Blob: chunk, RemainingBytes: uint64(remaining), Version: compat.StorageVersion})
+			})
+			return cmp.Or(err, draft.Close())
 		})
-		return cmp.Or(err, draft.Close())
 	})
 }

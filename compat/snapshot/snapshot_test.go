@@ -77,7 +77,7 @@ func randomCut(random *rand.Rand, revisions int) (c listedCut) {
 
 func encode(t *testing.T, cut backup.Cut) (file []byte) {
 	t.Helper()
-	draft, err := Build(t.Context(), cut, t.TempDir())
+	draft, err := Build(t.Context(), cut, &backup.Scratch{Dir: t.TempDir()})
 	must(t, err)
 	must(t, draft.Send(func(chunk []byte, _ int64) error {
 		file = append(file, chunk...)

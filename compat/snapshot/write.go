@@ -37,8 +37,8 @@ type Draft struct {
 }
 
 // Build writes a cut to a file in scratch, which lasts until Close.
-func Build(ctx context.Context, cut backup.Cut, scratch string) (*Draft, error) {
-	file, err := backup.TempFile(scratch)
+func Build(ctx context.Context, cut backup.Cut, scratch *backup.Scratch) (*Draft, error) {
+	file, err := scratch.NewFile()
 	if err != nil {
 		return nil, fmt.Errorf("writing the snapshot: %w", err)
 	}
@@ -89,7 +89,7 @@ func (d *Draft) Send(send func(chunk []byte, remaining int64) error) error {
 	return send(sum.Sum(nil), 0)
 }
 
-// Close frees the file.
+// Close frees the file. It may be called again, and during Send, which then fails.
 func (d *Draft) Close() error { return d.db.Close() }
 
 // writer fills a database in transactions of bounded size. After the first failure it does nothing.

@@ -16,18 +16,6 @@ import (
 
 const runBufferBytes = 32 << 10
 
-// TempFile returns a file in dir that has no name, so that a crash leaves nothing of it.
-func TempFile(dir string) (*os.File, error) {
-	f, err := os.CreateTemp(dir, "snapshot-*.tmp")
-	if err != nil {
-		return nil, err
-	}
-	if err := os.Remove(f.Name()); err != nil {
-		return nil, cmp.Or(err, f.Close())
-	}
-	return f, nil
-}
-
 // Sorter orders versions by revision, and otherwise as they were added. It
 // writes them to a file in sorted runs, and merges those. Each version comes
 // after its revision, so that the merge holds no value but the one it visits.
@@ -40,9 +28,9 @@ type Sorter struct {
 	pending          []mvcc.KeyValue
 }
 
-// NewSorter holds about runBytes in memory, and the rest in dir until Close.
-func NewSorter(dir string, runBytes int64) (*Sorter, error) {
-	file, err := TempFile(dir)
+// NewSorter holds about runBytes in memory, and the rest in a file until Close.
+func NewSorter(scratch *Scratch, runBytes int64) (*Sorter, error) {
+	file, err := scratch.NewFile()
 	return &Sorter{file: file, runBytes: runBytes}, err
 }
 

@@ -24,7 +24,7 @@ func TestSorterIsAStableSort(t *testing.T) {
 	dir := t.TempDir()
 	for seed := range uint64(100) {
 		random := rand.New(rand.NewPCG(seed, 0))
-		s, err := NewSorter(dir, 1+random.Int64N(20_000))
+		s, err := NewSorter(&Scratch{Dir: dir}, 1+random.Int64N(20_000))
 		must(t, err)
 		added := make([]mvcc.KeyValue, random.IntN(200))
 		for i := range added {
@@ -59,7 +59,7 @@ func liveHeap() int64 {
 
 func TestMergingHoldsOneValueHoweverManyTheRuns(t *testing.T) {
 	const runs, valueBytes = 16, 1 << 20
-	s, err := NewSorter(t.TempDir(), 1)
+	s, err := NewSorter(&Scratch{Dir: t.TempDir()}, 1)
 	must(t, err)
 	for i := range mvcc.Revision(runs) {
 		must(t, s.Add(mvcc.KeyValue{Key: []byte("k"), Value: make([]byte, valueBytes), Modified: 2 + i, Version: 1}))

@@ -33,11 +33,13 @@ func randomEffect(r *rand.Rand) Effect {
 		Revoke{4},
 		Compact{mvcc.Revision(r.IntN(99)), r.Int64N(99), r.IntN(2) == 0},
 		Discard{mvcc.Revision(r.IntN(99))},
-		Forget{r.Int64N(50)},
+		Forget{Until: r.Int64N(50)},
+		Forget{100_000 * r.Int64N(9), 100_000*r.Int64N(9) + 1},
 		SetAlarm{Alarm{node, pb.AlarmType(1 + r.IntN(2))}, r.IntN(3) > 0},
 		Member{node, fmt.Sprint(r.Int()), []string{"http://peer"}, []string{"http://a", "http://b"}, r.IntN(2) == 0, multiregion.Stage(r.IntN(4))},
 		RemoveMember{node + 100},
 		Upgrade{wire.Format2},
+		RaiseShortage{node},
 		ChangeAuth{auth.Load(auth.Tables{
 			Enabled: r.IntN(2) == 0, Revision: r.Uint64N(99),
 			Users: []*authpb.User{{Name: fmt.Append(nil, r.IntN(9)), Password: []byte("hash"), Roles: []string{"a", "b"}}},
@@ -101,14 +103,14 @@ func describe(img image) string {
 	s := img.state
 	summary := s.Summary
 	summary.Auth = nil
-	out := fmt.Appendf(nil, "%v %+v %d %v\n", img.applied, summary, s.History.horizon, s.Auth.Tables())
+	out := fmt.Appendf(nil, "%v %+v %v %v\n", img.applied, summary, s.Retries.forgotten, s.Auth.Tables())
 	for l := range s.Leases.All() {
 		out = fmt.Appendln(out, l.ID, l.TTL, l.Keys, slices.Collect(s.Leases.Keys(l.ID)))
 	}
 	for member := range raftimpl.NodeID(4) {
 		out = fmt.Appendln(out, s.History.sessions[member])
 	}
-	for r := range s.History.retries.Scan {
+	for r := range s.Retries.known.Scan {
 		out = fmt.Appendln(out, *r)
 	}
 	for w := range img.ledger.Tail.Writes(mvcc.Span{}) {

@@ -1,8 +1,6 @@
 package journal
 
 import (
-	"slices"
-
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 
 	"github.com/hmetcd/hmetcd/etcdserver/auth"
@@ -34,6 +32,8 @@ const (
 
 	// The rest need wire.Format2.
 	effectUpgrade
+	effectShortage
+	effectForgetSpan
 )
 
 func decodeEffect(r *wire.Reader) Effect {
@@ -47,7 +47,9 @@ func decodeEffect(r *wire.Reader) Effect {
 	case effectDiscard:
 		return Discard{mvcc.DecodeRevision(r)}
 	case effectForget:
-		return Forget{r.Int()}
+		return Forget{Until: r.Int()}
+	case effectForgetSpan:
+		return Forget{r.Int(), r.Int()}
 	case effectAlarm:
 		return SetAlarm{Alarm{raftimpl.NodeID(r.Uint()), pb.AlarmType(r.Int())}, r.Bool()}
 	case effectMember:
@@ -62,6 +64,8 @@ func decodeEffect(r *wire.Reader) Effect {
 		return Login{auth.DecodeLogin(r)}
 	case effectUpgrade:
 		return decodeUpgrade(r)
+	case effectShortage:
+		return RaiseShortage{raftimpl.NodeID(r.Uint())}
 	default:
 		r.Fail()
 		return nil
@@ -117,42 +121,6 @@ func (e Discard) apply(s *State) { s.Floor = max(s.Floor, e.Floor) }
 func (e Discard) encode(w *wire.Writer) {
 	w.Byte(effectDiscard)
 	e.Floor.Encode(w)
-}
-
-// Forget trims the history of the retries created before Horizon.
-type Forget struct{ Horizon int64 }
-
-func (e Forget) apply(s *State) { s.History.forget(e.Horizon) }
-
-func (e Forget) encode(w *wire.Writer) {
-	w.Byte(effectForget)
-	w.Int(e.Horizon)
-}
-
-// Alarm is one of etcd's alarms.
-type Alarm struct {
-	Member raftimpl.NodeID
-	Type   pb.AlarmType
-}
-
-// SetAlarm raises or clears an alarm.
-type SetAlarm struct {
-	Alarm
-	Raised bool
-}
-
-func (e SetAlarm) apply(s *State) {
-	s.Alarms = slices.DeleteFunc(slices.Clone(s.Alarms), func(a Alarm) bool { return a == e.Alarm })
-	if e.Raised {
-		s.Alarms = append(s.Alarms, e.Alarm)
-	}
-}
-
-func (e SetAlarm) encode(w *wire.Writer) {
-	w.Byte(effectAlarm)
-	w.Uint(uint64(e.Member))
-	w.Int(int64(e.Type))
-	w.Bool(e.Raised)
 }
 
 // UpdateRegions changes the ledger. The sequencer decides nothing by the

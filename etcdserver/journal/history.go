@@ -1,12 +1,8 @@
 package journal
 
 import (
-	"bytes"
-	"cmp"
 	"maps"
 	"time"
-
-	"github.com/tidwall/btree"
 
 	"github.com/hmetcd/hmetcd/raftimpl"
 	"github.com/hmetcd/hmetcd/raftimpl/wire"
@@ -45,43 +41,11 @@ func DecodeRequestID(r *wire.Reader) RequestID {
 	return RequestID{Client{raftimpl.NodeID(r.Uint()), Boot(r.Uint())}, Sequence(r.Uint())}
 }
 
-// Hash is the first half of a SHA-256.
-type Hash [16]byte
-
-// Retry is the identity that an application gave to a request, so that it can
-// send it again to any member.
-type Retry struct {
-	Created int64 // Unix milliseconds
-	ID      Hash  // of the application's client and request IDs
-	// Digest is of the request. A repeat that differs is refused, or else a
-	// borrowed ID would show another request's results.
-	Digest Hash
-}
-
-// Encode appends the identity to w.
-func (id *Retry) Encode(w *wire.Writer) {
-	w.Int(id.Created)
-	w.Bytes(id.ID[:])
-	w.Bytes(id.Digest[:])
-}
-
-// DecodeRetry reads what Retry.Encode wrote.
-func DecodeRetry(r *wire.Reader) *Retry {
-	id := &Retry{Created: r.Int()}
-	if copy(id.ID[:], r.Bytes())+copy(id.Digest[:], r.Bytes()) != 2*len(Hash{}) {
-		r.Fail()
-	}
-	return id
-}
-
-// History remembers outcomes, so that a repeat is not applied again. A member
-// says which of its requests it is done with, which keeps its part small and
-// independent of clocks. An application cannot, so its part is trimmed by age.
+// History remembers the outcomes of members' requests, so that a repeat is not
+// applied again. A member says which of its requests it is done with, which keeps
+// this small and independent of clocks. An application cannot: see Retries.
 type History struct {
 	sessions map[raftimpl.NodeID]*session
-	retries  *btree.BTreeG[*retried] // oldest first
-	// horizon is the creation time below which retries have been forgotten.
-	horizon int64
 }
 
 type session struct {
@@ -90,20 +54,10 @@ type session struct {
 	outcomes map[Sequence]Outcome // of the decided requests from settled up
 }
 
-type retried struct {
-	Retry
-	outcome Outcome
-}
-
-func newHistory() History {
-	less := func(a, b *retried) bool {
-		return cmp.Or(cmp.Compare(a.Created, b.Created), bytes.Compare(a.ID[:], b.ID[:])) < 0
-	}
-	return History{sessions: map[raftimpl.NodeID]*session{}, retries: btree.NewBTreeGOptions(less, btree.Options{NoLocks: true})}
-}
+func newHistory() History { return History{map[raftimpl.NodeID]*session{}} }
 
 func (h *History) clone() History {
-	c := History{sessions: map[raftimpl.NodeID]*session{}, retries: h.retries.Copy(), horizon: h.horizon}
+	c := newHistory()
 	for member, s := range h.sessions {
 		c.sessions[member] = &session{s.boot, s.settled, maps.Clone(s.outcomes)}
 	}
@@ -128,26 +82,6 @@ func (h *History) Outcome(id RequestID) (o Outcome, decided bool) {
 	return o, decided
 }
 
-// Repeat returns the answer to an application's request if it must not be evaluated.
-func (h *History) Repeat(id *Retry) (Outcome, bool) {
-	switch first, found := h.retries.Get(&retried{Retry: *id}); {
-	case found && first.Digest == id.Digest:
-		return first.outcome, true
-	case found:
-		return Outcome{Err: ErrRetryDiffers}, true
-	default:
-		return Outcome{Err: ErrRetryTooOld}, id.Created < h.horizon
-	}
-}
-
-// Retries returns how many of applications' requests are remembered, and when the oldest was created.
-func (h *History) Retries() (n int, oldest int64) {
-	if first, found := h.retries.Min(); found {
-		oldest = first.Created
-	}
-	return h.retries.Len(), oldest
-}
-
 func (h *History) add(id RequestID, settled Sequence, o Outcome) {
 	s := h.session(id.Client)
 	s.outcomes[id.Sequence] = o
@@ -170,11 +104,4 @@ func (h *History) session(c Client) *session {
 		h.sessions[c.Member] = s
 	}
 	return s
-}
-
-func (h *History) forget(horizon int64) {
-	h.horizon = max(h.horizon, horizon)
-	for n, oldest := h.Retries(); n > 0 && oldest < h.horizon; n, oldest = h.Retries() {
-		h.retries.PopMin()
-	}
 }

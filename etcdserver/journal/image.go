@@ -68,7 +68,10 @@ func (img image) encode() (chunks [][]byte) {
 	if s.Format > wire.Format1 {
 		Upgrade{s.Format}.encode(part(partEffect))
 	}
-	for _, e := range []Effect{Compact{s.Compacted, s.freed, s.bulky}, Discard{s.Floor}, Forget{s.History.horizon}, ChangeAuth{s.Auth.Whole()}} {
+	for _, e := range []Effect{Compact{s.Compacted, s.freed, s.bulky}, Discard{s.Floor}, ChangeAuth{s.Auth.Whole()}} {
+		e.encode(part(partEffect))
+	}
+	for _, e := range s.Retries.forgotten {
 		e.encode(part(partEffect))
 	}
 	for _, m := range s.Members {
@@ -78,7 +81,11 @@ func (img image) encode() (chunks [][]byte) {
 		RemoveMember{id}.encode(part(partEffect))
 	}
 	for _, a := range s.Alarms {
-		SetAlarm{a, true}.encode(part(partEffect))
+		if s.IsShortage(a) {
+			RaiseShortage{a.Member}.encode(part(partEffect))
+		} else {
+			SetAlarm{a, true}.encode(part(partEffect))
+		}
 	}
 	for l := range s.Leases.All() {
 		Renew{l.ID, l.TTL}.encode(part(partEffect))
@@ -97,7 +104,7 @@ func (img image) encode() (chunks [][]byte) {
 			new(session.outcomes[n]).encode(&w)
 		}
 	}
-	for r := range s.History.retries.Scan {
+	for r := range s.Retries.known.Scan {
 		r.Encode(part(partRetry))
 		r.outcome.encode(&w)
 	}
@@ -129,7 +136,7 @@ func (img *image) decode(chunk []byte) error {
 		case partOutcome:
 			s.History.add(DecodeRequestID(r), Sequence(r.Uint()), decodeOutcome(r))
 		case partRetry:
-			s.History.retries.Set(&retried{*DecodeRetry(r), decodeOutcome(r)})
+			s.Retries.known.Set(&retried{*DecodeRetry(r), decodeOutcome(r)})
 		case partLedger:
 			img.ledger.DecodePart(r)
 		default:

@@ -2,9 +2,6 @@ package journal
 
 import (
 	"fmt"
-	"slices"
-
-	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 
 	"github.com/hmetcd/hmetcd/etcdserver/auth"
 	"github.com/hmetcd/hmetcd/etcdserver/lease"
@@ -22,9 +19,11 @@ type Summary struct {
 	Revision  mvcc.Revision
 	Compacted mvcc.Revision
 	// Floor is the lowest revision that the regions keep readable.
-	Floor   mvcc.Revision
-	Alarms  []Alarm
-	Members []Member // by ID
+	Floor  mvcc.Revision
+	Alarms []Alarm
+	// Shortages are the nodes whose NOSPACE alarm stands for their lack of room.
+	Shortages []raftimpl.NodeID
+	Members   []Member // by ID
 	// Removed are the former members, whose IDs are never used again.
 	Removed []raftimpl.NodeID
 	Auth    *auth.Store
@@ -48,17 +47,13 @@ func (s *Summary) Discardable() mvcc.Revision {
 // Size is the logical bytes of the versions not yet compacted, in the tail or in regions.
 func (s *Summary) Size() int64 { return s.written - s.freed }
 
-// Alarmed reports whether any member has an alarm of this type.
-func (s *Summary) Alarmed(t pb.AlarmType) bool {
-	return slices.ContainsFunc(s.Alarms, func(a Alarm) bool { return a.Type == t })
-}
-
 // State is all that deciding a request depends on, but for the keys. The
 // journal has the committed one; the sequencer runs a clone ahead of it.
 type State struct {
 	Summary
 	Leases  *lease.Table
 	History History
+	Retries Retries
 }
 
 // NewState is that of a cluster with no members, before any write.
@@ -67,11 +62,14 @@ func NewState() *State {
 		Summary: Summary{Format: wire.Format1, Revision: mvcc.FirstRevision, Compacted: mvcc.NeverCompacted},
 		Leases:  lease.NewTable(),
 		History: newHistory(),
+		Retries: newRetries(),
 	}
 }
 
 // Clone returns an independent copy.
-func (s *State) Clone() *State { return &State{s.Summary, s.Leases.Clone(), s.History.clone()} }
+func (s *State) Clone() *State {
+	return &State{s.Summary, s.Leases.Clone(), s.History.clone(), s.Retries.clone()}
+}
 
 // Apply takes the next record.
 func (s *State) Apply(rec *Record) {
@@ -79,7 +77,7 @@ func (s *State) Apply(rec *Record) {
 		s.History.add(rec.Request, rec.Settled, rec.Outcome)
 	}
 	if rec.Retry != nil {
-		s.History.retries.Set(&retried{*rec.Retry, rec.Outcome})
+		s.Retries.known.Set(&retried{*rec.Retry, rec.Outcome})
 	}
 	if len(rec.Writes) > 0 {
 		s.Revision++

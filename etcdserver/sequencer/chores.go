@@ -1,19 +1,13 @@
 package sequencer
 
 import (
-	"time"
-
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 
 	"github.com/hmetcd/hmetcd/etcdserver/journal"
 	"github.com/hmetcd/hmetcd/etcdserver/lease"
 )
 
-const (
-	expiriesPerTick = 1000
-	// forgetStep is how much of the history is trimmed at a time.
-	forgetStep = time.Second
-)
+const expiriesPerTick = 1000
 
 // doChores makes the decisions that time calls for. They are ordinary records,
 // which die with the leader's term if they are not committed.
@@ -22,9 +16,7 @@ func (s *sequencer) doChores() {
 	for _, due := range s.Timers.Due(expiriesPerTick) {
 		s.enqueue(&task{own: expire(due), lease: due.ID})
 	}
-	if n, oldest := state.History.Retries(); n > 0 && oldest < now.Add(-journal.HistoryWindow-forgetStep).UnixMilli() {
-		s.enqueue(&task{own: always(journal.Forget{Horizon: now.Add(-journal.HistoryWindow).UnixMilli()})})
-	}
+	s.forgetRetries(now)
 	if floor := s.floors.highest(now, state); floor > state.Floor {
 		s.enqueue(&task{own: always(journal.Discard{Floor: floor})})
 	}

@@ -16,10 +16,6 @@ import (
 )
 
 const (
-	// maxRetries bounds the requests with applications' own IDs that the history holds.
-	maxRetries = 1 << 20
-	// clockSkew is how far an application's clock may be ahead of the leader's.
-	clockSkew = 15 * time.Second
 	maxAlarms = 1024
 	// maxChange is the tail memory of the largest change. Its region gets it in one message.
 	maxChange = peer.MaxPayload - 64<<20
@@ -57,13 +53,13 @@ func (d *decider) keysOf(t *task) int {
 
 // decide appends the task's record to entry, unless it needs none. It reports
 // whether the record changes the journal's Raft group.
-func (d *decider) decide(t *task, now time.Time, entry *wire.Writer) (regroups bool) {
+func (d *decider) decide(t *task, wall time.Time, entry *wire.Writer) (regroups bool) {
 	var rec journal.Record
 	var needed bool
 	if t.own != nil {
 		rec, needed = t.own(d)
 	} else if needed = d.isNew(t.id); needed {
-		rec = d.answer(t, now)
+		rec = d.answer(t, wall)
 		rec.Request, rec.Settled = t.id, t.settled
 	}
 	if !needed {
@@ -85,9 +81,9 @@ func (d *decider) isNew(id journal.RequestID) bool {
 
 func refuse(err error) journal.Record { return journal.Record{Outcome: journal.Outcome{Err: err}} }
 
-func (d *decider) answer(t *task, now time.Time) journal.Record {
+func (d *decider) answer(t *task, wall time.Time) journal.Record {
 	if t.retry != nil {
-		if outcome, settled := d.checkRetry(t.retry, now); settled {
+		if outcome, settled := d.checkRetry(t.retry, wall); settled {
 			return journal.Record{Outcome: outcome}
 		}
 	}
@@ -123,22 +119,6 @@ func (d *decider) isTooLarge(writes []mvcc.Write) bool {
 		}
 	}
 	return total > maxChange
-}
-
-func (d *decider) checkRetry(id *journal.Retry, now time.Time) (journal.Outcome, bool) {
-	if outcome, settled := d.state.History.Repeat(id); settled {
-		return outcome, true
-	}
-	var err error
-	switch n, _ := d.state.History.Retries(); {
-	case id.Created < now.Add(-journal.HistoryWindow).UnixMilli():
-		err = journal.ErrRetryTooOld
-	case id.Created > now.Add(clockSkew).UnixMilli():
-		err = journal.ErrRetryFromFuture
-	case n >= maxRetries:
-		err = journal.ErrTooManyRequests
-	}
-	return journal.Outcome{Err: err}, err != nil
 }
 
 func (d *decider) evaluate(t *task) journal.Record {

@@ -61,7 +61,7 @@ func TestAnApplicationsRetryGetsTheFirstOutcomeFromAnyMember(t *testing.T) {
 	g.finish(retry(4, 1, 0, put("k", "", 0)), nil)
 
 	// The horizon, not the clock, refuses this: a new leader's clock may be behind.
-	g.run(&task{own: always(journal.Forget{Horizon: start.UnixMilli() + 1})})
+	g.run(&task{own: always(journal.Forget{Until: start.UnixMilli() + 1})})
 	g.finish(retry(1, 1, 0, put("k", "", 0)), journal.ErrRetryTooOld)
 	expect(t, "puts", g.version("k"), 2)
 }

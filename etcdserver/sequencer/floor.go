@@ -85,7 +85,7 @@ func (f *floors) highest(now time.Time, s *journal.State) (floor mvcc.Revision) 
 		floor = due.floor
 	}
 	// An application may repeat its request when no member has it under way.
-	if repeatable, _ := s.History.Retries(); repeatable == 0 {
+	if s.Retries.Len() == 0 {
 		floor = max(floor, min(f.unused, s.Discardable()))
 	}
 	for _, hold := range f.holds {

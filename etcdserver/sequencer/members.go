@@ -101,7 +101,7 @@ func (d *decider) promote(id raftimpl.NodeID, caughtUp bool) journal.Record {
 // that in a long log, and its vote would then be missed.
 func (s *sequencer) hasCaughtUp(learner raftimpl.NodeID) bool {
 	match := s.Journal.Group().Match(raftimpl.ReplicaID{Node: learner})
-	return s.Env.Host.Alive(learner) && 10*match >= 9*s.Journal.View().Applied.Index
+	return s.Env.Host.Alive(learner) && !s.Env.Host.Space(learner).IsShort() && 10*match >= 9*s.Journal.View().Applied.Index
 }
 
 // Members implements multiregion.Journal.

@@ -67,6 +67,9 @@ type sequencer struct {
 	shipper *multiregion.Shipper
 	driver  *multiregion.Driver
 
+	shortage shortageAlarms
+	clock    clockWatch
+
 	deciding  bool  // a job has the decider
 	slack     int64 // bytes
 	log       *proposer
@@ -181,7 +184,7 @@ func (s *sequencer) drain() {
 	if s.stopped || s.deciding {
 		return
 	}
-	now := s.Env.Loop.Now()
+	now, wall := s.Env.Loop.Now(), s.Env.Loop.Wall()
 	for work := 0; len(s.ready) > 0 && !s.deciding; {
 		// Many decisions must not hold up heartbeats either.
 		if work > largeKeys {
@@ -195,9 +198,9 @@ func (s *sequencer) drain() {
 		case !s.admits(t):
 			s.holdBack(t, now)
 		case keys <= largeKeys:
-			s.decided(t, s.decider.decide(t, now, &s.log.entry))
+			s.decided(t, s.decider.decide(t, wall, &s.log.entry))
 		default:
-			s.decideInJob(t, now)
+			s.decideInJob(t, wall)
 		}
 	}
 	if !s.deciding {
@@ -236,12 +239,12 @@ func (s *sequencer) admits(t *task) bool {
 	return true
 }
 
-func (s *sequencer) decideInJob(t *task, now time.Time) {
+func (s *sequencer) decideInJob(t *task, wall time.Time) {
 	s.deciding, s.slack = true, min(int64(s.decider.keysOf(t))*slackPerKey, maxSlack)
 	s.log.seal()
 	s.log.propose()
 	var entry wire.Writer
-	s.Env.Loop.Go(func() { s.decider.decide(t, now, &entry) }, func() {
+	s.Env.Loop.Go(func() { s.decider.decide(t, wall, &entry) }, func() {
 		if s.deciding = false; !s.stopped {
 			s.log.entry = entry
 			s.decided(t, false)

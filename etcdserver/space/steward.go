@@ -1,6 +1,6 @@
 // Package space decides when a node's disk is too full for more writes, when
 // its store is worth rewriting, and when history is due for compaction. It
-// knows nothing of Raft, and of the cluster only what it can ask for.
+// knows of the cluster only what its node tells it.
 package space
 
 import (
@@ -11,6 +11,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/hmetcd/hmetcd/multiregion"
 	"github.com/hmetcd/hmetcd/mvcc/engine"
 )
 
@@ -19,11 +20,8 @@ const (
 	fastestBytesPerSecond = 1 << 30
 	shortestPause         = 20 * time.Millisecond
 	longestPause          = time.Second
-	// alarmedPause separates the looks once the alarm is raised.
-	alarmedPause = 100 * time.Millisecond
-	// grace is the logical bytes that a disk which is short may take while space is
-	// coming back, so that an alarm which is disarmed right after a compaction stays off.
-	grace = 4 << 20
+	// shortPause separates the looks while the node is short.
+	shortPause = 50 * time.Millisecond
 	// The WAL follows the store late, and the later the slower the disk. So it is shrunk
 	// after a short wait, and again after each wait of four times the last.
 	shortestAftermath = 2 * time.Second
@@ -40,8 +38,8 @@ type Node interface {
 	ShrinkLog()
 	// Hurry asks the cluster to give up compacted history now.
 	Hurry(context.Context) error
-	// Alarm raises NOSPACE, unless it is raised already.
-	Alarm(context.Context) error
+	// Report is told whenever the verdict on the disk changes. Until then the node has room.
+	Report(multiregion.Disk)
 }
 
 // Steward looks after one node's disk.
@@ -57,20 +55,24 @@ type Steward struct {
 	seen      engine.Reclaimable
 	shrinkAt  time.Time
 	aftermath time.Duration // the wait that ends at shrinkAt, or zero if there is none
-	graceFrom int64         // the least that the node has held since it last had no need of grace
-	short     bool
+	judge     judge
+	verdict   multiregion.Disk
+	warned    bool
 }
 
-// NewSteward takes a first look, so that Headroom is known.
+// NewSteward takes a first look, so that a node which starts short is known as that at once.
 func NewSteward(node Node, log *slog.Logger) (*Steward, error) {
 	s := &Steward{node: node, log: log, orders: make(chan chan error)}
 	s.last.Store(&pass{ended: time.Now(), first: true})
 	v, err := s.survey()
-	s.graceFrom = v.Bytes + v.Pending
+	if err == nil {
+		s.judge.graceFrom = v.Bytes + v.Pending
+		s.report(v, s.judge.take(v, s.last.Load(), time.Now()))
+	}
 	return s, err
 }
 
-// Headroom is the bytes of disk that may still be used before NOSPACE. It can be negative.
+// Headroom is the bytes of disk that may still be used before the node is short. It can be negative.
 func (s *Steward) Headroom() int64 { return s.headroom.Load() }
 
 // Run works until ctx ends.
@@ -79,7 +81,7 @@ func (s *Steward) Run(ctx context.Context) {
 	defer reclaiming.Wait()
 	reclaiming.Go(func() { s.serveOrders(ctx) })
 	for {
-		pause, err := s.look(ctx)
+		pause, err := s.look()
 		if err != nil && ctx.Err() == nil {
 			s.log.Warn("cannot look after the disk", "cause", err)
 			pause = longestPause
@@ -101,7 +103,7 @@ func (s *Steward) survey() (Survey, error) {
 	return v, err
 }
 
-func (s *Steward) look(ctx context.Context) (pause time.Duration, err error) {
+func (s *Steward) look() (pause time.Duration, err error) {
 	began, last := time.Now(), s.last.Load()
 	v, err := s.survey()
 	if err != nil {
@@ -121,16 +123,10 @@ func (s *Steward) look(ctx context.Context) (pause time.Duration, err error) {
 		}
 	}
 
-	held := v.Bytes + v.Pending
-	if headroom < 0 && last.promisesRoom(v, began) && held < s.graceFrom+grace {
-		s.graceFrom = min(s.graceFrom, held)
-		return pause, nil
+	if s.report(v, s.judge.take(v, last, began)); s.verdict.Space.IsShort() {
+		pause = max(pause, shortPause)
 	}
-	s.graceFrom = held
-	if s.noteShortage(v); !s.short {
-		return pause, nil
-	}
-	return max(pause, alarmedPause), s.node.Alarm(ctx)
+	return pause, nil
 }
 
 // followWithLog waits for things to be still, since logs are cut only once their entries are flushed.
@@ -149,15 +145,21 @@ func (s *Steward) followWithLog(v Survey, now time.Time) {
 	s.shrinkAt = now.Add(s.aftermath)
 }
 
-func (s *Steward) noteShortage(v Survey) {
-	headroom, was := v.headroom(), s.short
-	switch s.short = headroom < 0; {
-	case s.short && !was:
+func (s *Steward) report(v Survey, verdict multiregion.Disk) {
+	was := s.verdict
+	if s.verdict = verdict; verdict == was {
+		return
+	}
+	s.node.Report(verdict)
+	switch {
+	case verdict == short:
 		s.node.ShrinkLog()
-		s.log.Warn(v.shortage(), "lacking-bytes", -headroom,
+		s.log.Warn(v.shortage(), "lacking-bytes", margin-v.headroom(),
 			"store-bytes", v.Tables, "free-bytes", v.Room, "free-bytes-for-wal", v.LogRoom, "bytes-within-open-file-limit", v.Openable)
-	case was && !s.short:
-		s.log.Info("the disk has room again", "spare-bytes", headroom)
+		s.warned = true
+	case verdict == ample && s.warned:
+		s.log.Info("the disk has room again", "spare-bytes", v.headroom())
+		s.warned = false
 	}
 }
 

@@ -11,6 +11,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/hmetcd/hmetcd/multiregion"
 	"github.com/hmetcd/hmetcd/mvcc"
 	"github.com/hmetcd/hmetcd/mvcc/engine"
 )
@@ -30,8 +31,11 @@ type disk struct {
 	compacted, discard        mvcc.Revision
 	erasures                  uint64
 	// held keeps the floor where it is.
-	held    bool
+	held bool
+	// alarmed follows the verdicts as a cluster of one does.
 	alarmed bool
+	verdict multiregion.Disk
+	outlook multiregion.Outlook
 	passes  int
 	shrunk  time.Time
 }
@@ -51,7 +55,7 @@ func (d *disk) Survey(thorough bool) (v Survey, _ error) {
 		v.Footprint = engine.Footprint{Tables: d.tables, Openable: 1 << 50}
 		v.Reclaimable = engine.Reclaimable{Discard: engine.Version(d.discard), Erasures: d.erasures}
 		v.Bytes, v.Discardable, v.Any, v.Room, v.LogRoom = d.live, d.compacted, true, d.room(), d.room()
-		if thorough {
+		if v.Outlook = d.outlook; thorough {
 			v.Unfinished = d.unfinished
 		}
 	})
@@ -77,9 +81,25 @@ func (d *disk) Hurry(context.Context) error {
 	return nil
 }
 
-func (d *disk) Alarm(context.Context) error {
-	d.do(func() { d.alarmed = true })
-	return nil
+func (d *disk) Report(verdict multiregion.Disk) {
+	d.do(func() { d.verdict, d.alarmed = verdict, verdict == short || d.alarmed && verdict != ample })
+}
+
+// disarm has the alarm come back if the node is still short a moment later.
+func (d *disk) disarm() {
+	d.do(func() { d.alarmed = false })
+	time.Sleep(300 * time.Millisecond)
+	d.do(func() { d.alarmed = d.verdict == short })
+}
+
+func (d *disk) wantVerdictAfter(wait time.Duration, want multiregion.Disk) {
+	d.t.Helper()
+	time.Sleep(wait)
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.verdict != want {
+		d.t.Fatalf("got the verdict %+v, want %+v", d.verdict, want)
+	}
 }
 
 func (d *disk) put(bytes int64) (taken bool) {
@@ -197,7 +217,7 @@ func TestADiskNeverOverflowsAndAlwaysRecovers(t *testing.T) {
 				}
 				d.compact(50 + r.Int64N(50))
 				time.Sleep(time.Duration(r.IntN(3000)) * time.Millisecond)
-				d.do(func() { d.alarmed = false })
+				d.disarm()
 				if time.Sleep(10 * time.Second); !d.put(mib) {
 					t.Fatalf("seed %d, round %d: the alarm came back", seed, round)
 				}
@@ -210,13 +230,16 @@ func TestDisarmingAloneDoesNotHelp(t *testing.T) {
 	onDisk(t, 1024*mib, 0, func(d *disk) {
 		d.fill()
 		d.wantAfter(time.Minute, 0, true)
-		d.do(func() { d.alarmed = false })
+		d.disarm()
 		d.wantAfter(time.Second, 0, true)
 
 		// Nor does a compaction whose versions a reader keeps, beyond a little grace.
-		d.do(func() { d.held, d.alarmed = true, false })
+		d.do(func() { d.held = true })
 		d.compact(90)
+		d.disarm()
+		d.wantVerdictAfter(0, inGrace)
 		d.fill()
+		d.wantVerdictAfter(time.Second, short)
 	})
 }
 
@@ -228,7 +251,56 @@ func TestNoPassStartsWithoutRoomForIt(t *testing.T) {
 			d.t.Fatalf("got %v", err)
 		}
 		d.compact(90)
-		d.wantAfter(5*time.Second, 1, true)
+		d.wantAfter(5*time.Second, 1, false)
+	})
+}
+
+func TestAShortageEndsWithItsCause(t *testing.T) {
+	onDisk(t, 100*mib, 0, func(d *disk) {
+		d.wantVerdictAfter(0, short)
+		d.do(func() { d.size = reserve + margin - 1 })
+		d.wantVerdictAfter(time.Hour, short)
+		d.do(func() { d.size++ })
+		d.wantVerdictAfter(time.Second, catchingUp)
+		d.wantVerdictAfter(probation, ample)
+
+		d.do(func() { d.size = reserve - 1 })
+		d.wantVerdictAfter(2*time.Second, short)
+		d.do(func() { d.size = 1 << 30 })
+		d.wantVerdictAfter(time.Second, ample)
+	})
+}
+
+func share(bytes int64) multiregion.Share { return multiregion.Share{Known: true, Bytes: bytes} }
+
+func TestANodeDoesNotComeBackOnlyToFillUpAgain(t *testing.T) {
+	onDisk(t, 1024*mib, 0, func(d *disk) {
+		d.fill()
+		d.do(func() { d.outlook.Share, d.size = share(4096*mib), 2048*mib })
+		d.wantVerdictAfter(time.Hour, short)
+		d.do(func() { d.size = 9000 * mib })
+		d.wantVerdictAfter(time.Second, ample)
+	})
+}
+
+func TestAPausedNodeCatchesUpWithAClusterThatHasShrunk(t *testing.T) {
+	onDisk(t, 1024*mib, 0, func(d *disk) {
+		d.fill()
+		d.wantVerdictAfter(time.Minute, short)
+		// It would hold this much, but could not rewrite its tables with the new copies beside the old.
+		d.do(func() { d.outlook = multiregion.Outlook{Share: share(400 * mib), Compacted: 5, Floor: 4} })
+		d.wantVerdictAfter(time.Hour, short)
+		d.do(func() { d.outlook.Share = share(500 * mib) })
+		d.wantVerdictAfter(time.Hour, short)
+		d.do(func() { d.outlook = multiregion.Outlook{Share: share(100 * mib), Compacted: 9, Floor: 4} })
+		d.wantVerdictAfter(time.Hour, short)
+		d.do(func() { d.outlook.Floor = 8 })
+		d.wantVerdictAfter(time.Second, catchingUp)
+
+		d.do(func() { d.tables += 100 * mib })
+		d.wantVerdictAfter(time.Minute, catchingUp)
+		d.do(func() { d.live, d.erasures = 100*mib, d.erasures+1 })
+		d.wantVerdictAfter(10*time.Second, ample)
 	})
 }
 

@@ -34,6 +34,7 @@ type Survey struct {
 	Discardable mvcc.Revision
 	// Pending is the changes on their way to the regions.
 	Pending int64
+	Outlook multiregion.Outlook
 }
 
 // headroom keeps room for a copy of the tables, since one of Badger's own
@@ -49,12 +50,19 @@ func (v Survey) headroom() int64 {
 
 func (v Survey) openHeadroom() int64 { return v.Openable - v.Tables }
 
+// withTables is the survey as it would be if the tables took that many bytes.
+func (v Survey) withTables(bytes int64) Survey {
+	growth := bytes - v.Tables
+	v.Tables, v.Room, v.Openable = bytes, v.Room-growth, v.Openable-growth
+	return v
+}
+
 // shortage names what bounds the headroom, and its remedy.
 func (v Survey) shortage() string {
 	if v.headroom() == v.openHeadroom() {
-		return "the store is too large for the limit on open files: raise it (ulimit -n), or delete keys and compact, and then disarm the alarm"
+		return "the store is too large for the limit on open files: raise it (ulimit -n), or delete keys and compact"
 	}
-	return "the disk is nearly full: delete keys and compact, or make room, and then disarm the alarm"
+	return "the disk is nearly full: make room, or delete keys and compact"
 }
 
 // settled reports whether all that is compacted may be discarded.

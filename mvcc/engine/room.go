@@ -26,7 +26,7 @@ func Room(dir string) (int64, error) {
 	if err := unix.Statfs(dir, &s); err != nil {
 		return 0, fmt.Errorf("asking for the free space in %s: %w", dir, err)
 	}
-	room := float64(s.Bavail) * float64(s.Bsize)
+	room := freeBytes(&s)
 	// A file system that has no limit on files reports none.
 	if s.Files > 0 {
 		room = min(room, max(float64(s.Ffree)-spareFiles, 0)*tableBytes)

@@ -94,3 +94,10 @@ func (w *world) changeWeather() {
 func (w *world) slowDisk() {
 	pick(w, w.nodes).jobDelay = pick(w, []time.Duration{0, heartbeat, 2 * electionTimeout})
 }
+
+func (w *world) changeSpace() {
+	if n := pick(w, w.nodes); n.host != nil {
+		n.host.SetSpace(pick(w, []raftimpl.Space{raftimpl.SpaceAmple, raftimpl.SpaceShort, raftimpl.SpacePaused}))
+		w.reached["change of space"]++
+	}
+}

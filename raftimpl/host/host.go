@@ -56,6 +56,9 @@ type Host struct {
 	groups    map[raftimpl.GroupID]*Group
 	onUnknown func(raftimpl.GroupID, raftimpl.Serial)
 
+	space   raftimpl.Space
+	onSpace func()
+
 	ticks int
 	awake groupQueue
 
@@ -77,12 +80,13 @@ func Open(config Config) (*Host, error) {
 	if config.Logger == nil {
 		config.Logger = slog.New(slog.DiscardHandler)
 	}
-	h := &Host{config: config, groups: map[raftimpl.GroupID]*Group{}}
+	h := &Host{config: config, groups: map[raftimpl.GroupID]*Group{}, onSpace: func() {}}
 	h.core = raftimpl.Config{
 		HeartbeatTicks: heartbeatTicks,
 		ElectionTicks:  int(config.ElectionTimeout / tick),
 		Rand:           config.Rand,
 		Alive:          h.Alive,
+		Space:          h.Space,
 	}
 	if err := h.storage.open(h); err != nil {
 		return nil, err
@@ -94,6 +98,7 @@ func Open(config Config) (*Host, error) {
 
 	config.Network.Handle(peer.ChannelRaft, h.receive)
 	config.Network.Handle(peer.ChannelSnapshot, h.receivePacket)
+	config.Network.Handle(peer.ChannelSpace, h.receiveSpace)
 	config.Network.OnLoss(h.reprobe)
 	config.Network.OnLoss(h.nodes.suspect)
 	loop.Every(config.Loop, tick, h.tick)
@@ -123,6 +128,7 @@ func (h *Host) tick() {
 			h.awake.add(g)
 		}
 	})
+	h.tickSpace()
 	h.nodes.tick()
 	if h.ticks%heartbeatTicks == 0 {
 		h.senders.tick()

@@ -38,6 +38,9 @@ type node struct {
 	boot     uint64
 	spoken   bool // to, since the last heartbeat
 	payload  wire.Writer
+	// space holds until the tick spaceUntil, unless the node repeats it.
+	space      raftimpl.Space
+	spaceUntil int
 }
 
 // Alive reports whether a node was heard from within an election timeout, or sooner after a connection broke.

@@ -47,11 +47,10 @@ func (g *Group) serveSenders() {
 	starved := g.replica.Starved()
 	for _, s := range slices.Clone(g.senders) {
 		needed := slices.Contains(starved, s.to)
-		member := slices.Contains(g.progress.Members.Voters, s.to) || slices.Contains(g.progress.Members.Learners, s.to)
 		switch {
 		case g.stopped:
 			return
-		case !g.leads() || g.replica.Term() != s.term || !member || !g.host.Alive(s.to.Node):
+		case !g.leads() || g.replica.Term() != s.term || !g.replica.Feeds(s.to):
 			s.end()
 		case s.stage == stageCatchingUp:
 			// An answer from before the installation may still be on its way.
@@ -67,7 +66,7 @@ func (g *Group) serveSenders() {
 		}
 	}
 	for _, id := range starved {
-		if !g.stopped && g.host.Alive(id.Node) && g.sender(id) == nil {
+		if !g.stopped && g.replica.Feeds(id) && g.sender(id) == nil {
 			s := &sender{group: g, to: id, term: g.replica.Term()}
 			g.senders = append(g.senders, s)
 			g.host.senders.enqueue(s)

@@ -24,7 +24,7 @@ var mustReach = []string{
 	"read on a leader", "read on a follower", "handover", "fragments joined", "fragments dropped",
 	"snapshot installed", "snapshot refused", "snapshot aborted", "initialisation", "uninitialised replica with a log",
 	"power cut", "power cut everywhere", "disk failure", "shutdown", "replica restarted", "partition", "one-way partition",
-	"sleep", "election after sleep", "proof of commit",
+	"sleep", "election after sleep", "proof of commit", "change of space",
 }
 
 func envNumber(t *testing.T, name string, otherwise uint64) uint64 {
@@ -89,7 +89,7 @@ var (
 	faults = []action{
 		{6, (*world).cutPower}, {1, (*world).cutAllPower}, {1, (*world).failDisk}, {1, (*world).shutOneDown},
 		{2, (*world).restartReplica}, {5, (*world).partition}, {5, (*world).isolateLeader}, {8, (*world).reconnect},
-		{3, (*world).changeWeather}, {3, (*world).slowDisk},
+		{3, (*world).changeWeather}, {3, (*world).slowDisk}, {3, (*world).changeSpace},
 	}
 )
 
@@ -168,6 +168,9 @@ func (w *world) heal() {
 	for _, n := range w.nodes {
 		if n.jobDelay = 0; n.diskFails {
 			n.crash()
+		}
+		if n.host != nil {
+			n.host.SetSpace(raftimpl.SpaceAmple)
 		}
 	}
 	w.startAll()

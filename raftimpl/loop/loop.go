@@ -15,8 +15,12 @@ const Grain = 20 * time.Millisecond
 
 // Loop runs steps one at a time. Once it has stopped, it drops them.
 type Loop interface {
-	// Now is the time, with a monotonic reading. Any goroutine may ask.
+	// Now is for durations and deadlines. It is monotonic, and means nothing
+	// to another process. Any goroutine may ask.
 	Now() time.Time
+	// Wall is the date by this machine's clock, for times that are stored or sent.
+	// It can be set forward or back at any moment. Any goroutine may ask.
+	Wall() time.Time
 	// Post queues a step behind those already queued, so a step that posts a
 	// flush batches with everything that has arrived. Any goroutine may post.
 	Post(step func())

@@ -56,6 +56,9 @@ func (l *Real) Stop() {
 // Now implements Loop.
 func (l *Real) Now() time.Time { return time.Now() }
 
+// Wall implements Loop. It has no monotonic reading, so that a step of the clock shows in differences.
+func (l *Real) Wall() time.Time { return time.Now().Round(0) }
+
 // Post implements Loop.
 func (l *Real) Post(step func()) {
 	l.mu.Lock()

@@ -55,6 +55,9 @@ func (s *Simulator) NewLoop() *Simulated { return &Simulated{sim: s} }
 
 // Simulated is a Loop of a Simulator.
 type Simulated struct {
+	// ClockError is how far Wall is ahead of the true time. It may change at any time.
+	ClockError time.Duration
+
 	sim     *Simulator
 	stopped bool
 }
@@ -64,6 +67,9 @@ func (l *Simulated) Stop() { l.stopped = true }
 
 // Now implements Loop.
 func (l *Simulated) Now() time.Time { return l.sim.Now() }
+
+// Wall implements Loop.
+func (l *Simulated) Wall() time.Time { return l.sim.Now().Add(l.ClockError) }
 
 // Post implements Loop.
 func (l *Simulated) Post(step func()) { l.After(0, step) }

@@ -20,6 +20,7 @@ type Channel byte
 const (
 	ChannelRaft      Channel = 0
 	ChannelSnapshot  Channel = 1 | Bulk
+	ChannelSpace     Channel = 2
 	FirstUserChannel Channel = 8
 
 	// Bulk marks a channel whose messages may be large. They travel apart

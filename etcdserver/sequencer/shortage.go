@@ -1,0 +1,88 @@
+package sequencer
+
+import (
+	"slices"
+	"time"
+
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+
+	"github.com/hmetcd/hmetcd/etcdserver/journal"
+	"github.com/hmetcd/hmetcd/raftimpl"
+	"github.com/hmetcd/hmetcd/raftimpl/wire"
+)
+
+// disarmGrace is how long NOSPACE stays off after it was disarmed. An operator who
+// makes room and disarms at once may be quicker than the node's next look at its disk.
+const disarmGrace = 300 * time.Millisecond
+
+// shortageAlarms is what a sequencer remembers of the NOSPACE alarms that it raises for short nodes.
+type shortageAlarms struct {
+	// unmarked are the nodes whose alarm was raised in this term under format 1,
+	// which cannot record that a shortage was the cause.
+	unmarked []raftimpl.NodeID
+	// lastSeen is when NOSPACE was last seen to be raised.
+	lastSeen time.Time
+}
+
+func noSpace(node raftimpl.NodeID) journal.Alarm {
+	return journal.Alarm{Member: node, Type: pb.AlarmType_NOSPACE}
+}
+
+// OutOfSpace implements multiregion.Journal.
+func (s *sequencer) OutOfSpace() bool { return s.Journal.View().Alarmed(pb.AlarmType_NOSPACE) }
+
+// RaiseShortage implements multiregion.Journal.
+func (s *sequencer) RaiseShortage(nodes []raftimpl.NodeID) {
+	now, view := s.Env.Loop.Now(), s.Journal.View()
+	if s.OutOfSpace() {
+		s.shortage.lastSeen = now
+	} else if now.Sub(s.shortage.lastSeen) < disarmGrace {
+		return
+	}
+	for _, node := range nodes {
+		if s.shortage.isToBeRaised(&view.Summary, node) {
+			s.enqueue(&task{own: func(d *decider) (journal.Record, bool) { return s.raiseShortage(d, node) }})
+		}
+	}
+}
+
+// isToBeRaised is false where an operator or the quota has raised the node's alarm, which then stays theirs.
+func (a *shortageAlarms) isToBeRaised(s *journal.Summary, node raftimpl.NodeID) bool {
+	return !slices.Contains(s.Alarms, noSpace(node)) || s.Format >= wire.Format2 && slices.Contains(a.unmarked, node)
+}
+
+func (a *shortageAlarms) forget(node raftimpl.NodeID) {
+	a.unmarked = slices.DeleteFunc(a.unmarked, func(n raftimpl.NodeID) bool { return n == node })
+}
+
+func (s *sequencer) raiseShortage(d *decider, node raftimpl.NodeID) (journal.Record, bool) {
+	if !s.shortage.isToBeRaised(&d.state.Summary, node) {
+		return journal.Record{}, false
+	}
+	if !slices.Contains(d.state.Alarms, noSpace(node)) {
+		s.Env.Logger.Warn("too few nodes have room to make a quorum; raising the NOSPACE alarm until enough do", "short-node", node)
+	}
+	if s.shortage.forget(node); d.state.Format >= wire.Format2 {
+		return journal.Record{Effect: journal.RaiseShortage{Node: node}}, true
+	}
+	s.shortage.unmarked = append(s.shortage.unmarked, node)
+	return journal.Record{Effect: journal.SetAlarm{Alarm: noSpace(node), Raised: true}}, true
+}
+
+// ClearShortage implements multiregion.Journal.
+func (s *sequencer) ClearShortage(except []raftimpl.NodeID) {
+	for _, node := range slices.Concat(s.Journal.View().Shortages, s.shortage.unmarked) {
+		if !slices.Contains(except, node) {
+			s.enqueue(&task{own: func(d *decider) (journal.Record, bool) { return s.clearShortage(d, node) }})
+		}
+	}
+}
+
+func (s *sequencer) clearShortage(d *decider, node raftimpl.NodeID) (journal.Record, bool) {
+	ours := slices.Contains(d.state.Shortages, node) || slices.Contains(s.shortage.unmarked, node)
+	if s.shortage.forget(node); !ours || !slices.Contains(d.state.Alarms, noSpace(node)) {
+		return journal.Record{}, false
+	}
+	s.Env.Logger.Info("a node's shortage no longer holds up the cluster; clearing its NOSPACE alarm", "node", node)
+	return journal.Record{Effect: journal.SetAlarm{Alarm: noSpace(node)}}, true
+}

@@ -1,0 +1,142 @@
+package multiregion
+
+import (
+	"context"
+	"errors"
+	"sync/atomic"
+	"time"
+
+	"github.com/hmetcd/hmetcd/raftimpl"
+	"github.com/hmetcd/hmetcd/raftimpl/loop"
+)
+
+const (
+	// drainTick is how often a node that is about to pause looks whether its requests have ended.
+	drainTick = 2 * loop.Grain
+	// noticeLife is the election timeouts for which a pause outlasts the driver's last notice.
+	noticeLife = 5
+)
+
+// ErrPaused is why a member turns its clients away.
+var ErrPaused = errors.New("this member is short of disk space or open files, and has paused; use another member")
+
+var errNoRoomForSnapshot = errors.New("this node is short of disk space or open files")
+
+// Disk is what a node has measured of its disk.
+type Disk struct {
+	// Space is never raftimpl.SpacePaused, which is for Shortage to decide.
+	Space raftimpl.Space
+	// RefusesSnapshots says that the copies of regions which the node lacks would not fit.
+	RefusesSnapshots bool
+}
+
+// Shortage takes a node that is short of space out of the way of the others, and
+// brings it back. Once the driver says that the cluster can spare the node, it
+// turns new requests away, lets those under way end, and then pauses: its
+// leaders send it no more data. It lives on the loop.
+type Shortage struct {
+	env Env
+	// Busy reports whether requests on this node still wait for the journal.
+	Busy func() bool
+
+	space raftimpl.Space
+	// spareUntil is how long the driver's word holds that the cluster can do without this node.
+	spareUntil time.Time
+	// awaySince is when it began to turn requests away, or zero if it takes them.
+	awaySince time.Time
+	turnAway  context.CancelCauseFunc
+	catchUps  int
+	ticking   bool
+
+	// Any goroutine may read these.
+	serving          atomic.Pointer[context.Context]
+	outlook          atomic.Pointer[Outlook]
+	refusesSnapshots atomic.Bool
+}
+
+func newShortage(env Env) *Shortage {
+	s := &Shortage{env: env, Busy: func() bool { return false }}
+	s.outlook.Store(&Outlook{})
+	s.serve()
+	return s
+}
+
+// Shortage returns the node's answer to a lack of space.
+func (n *Node) Shortage() *Shortage { return n.shortage }
+
+// Serving returns, to any goroutine, a context that ends with ErrPaused once the node turns requests away.
+func (s *Shortage) Serving() context.Context { return *s.serving.Load() }
+
+// Outlook returns, to any goroutine, what the driver last said.
+func (s *Shortage) Outlook() Outlook { return *s.outlook.Load() }
+
+// Measured is told whenever the state of the node's disk changes.
+func (s *Shortage) Measured(d Disk) {
+	s.refusesSnapshots.Store(d.RefusesSnapshots)
+	if s.space = d.Space; !s.space.IsShort() {
+		s.spareUntil = time.Time{}
+	}
+	s.update()
+}
+
+// CatchUp has a paused node take entries again until release, though it still turns requests away.
+func (s *Shortage) CatchUp() (release func()) {
+	s.catchUps++
+	s.update()
+	return func() {
+		s.catchUps--
+		s.update()
+	}
+}
+
+func (s *Shortage) takeNotice(nt notice) {
+	s.outlook.Store(&nt.outlook)
+	if s.spareUntil = (time.Time{}); nt.spare && s.space.IsShort() {
+		s.spareUntil = s.env.Loop.Now().Add(noticeLife * s.env.ElectionTimeout)
+	}
+	s.update()
+}
+
+func (s *Shortage) serve() {
+	serving, turnAway := context.WithCancelCause(context.Background())
+	s.awaySince, s.turnAway = time.Time{}, turnAway
+	s.serving.Store(&serving)
+}
+
+func (s *Shortage) update() {
+	now := s.env.Loop.Now()
+	if !now.Before(s.spareUntil) {
+		if !s.awaySince.IsZero() {
+			s.env.Logger.Info("this node has ended its pause, and takes data again", "still-short", s.space.IsShort())
+			s.serve()
+		}
+		s.env.Host.SetSpace(s.space)
+		return
+	}
+	if s.awaySince.IsZero() {
+		s.env.Logger.Warn("this node is pausing until it has room: it takes no data and serves no clients, and the others go on without it")
+		s.awaySince = now
+		s.turnAway(ErrPaused)
+	}
+	// A request that was let in just before may take a moment to reach the loop.
+	draining := now.Sub(s.awaySince)
+	if drained := draining >= s.env.ElectionTimeout || draining >= drainTick && !s.Busy(); drained && s.catchUps == 0 {
+		s.env.Host.SetSpace(raftimpl.SpacePaused)
+	} else {
+		s.env.Host.SetSpace(s.space)
+	}
+	if !s.ticking {
+		s.ticking = true
+		s.env.Loop.After(drainTick, func() {
+			s.ticking = false
+			s.update()
+		})
+	}
+}
+
+func (s *Shortage) checkRoomForSnapshot() error {
+	if s.refusesSnapshots.Load() {
+		return errNoRoomForSnapshot
+	}
+	return nil
+}
