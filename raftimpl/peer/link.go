@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -129,10 +130,9 @@ func (l *link) run() {
 	defer l.cancel()
 	for backoff := minBackoff; ; backoff = min(2*backoff, maxBackoff) {
 		patient := l.patience()
-		connected := false
-		for i := 0; i < len(l.urls) && !connected; i++ {
-			connected = l.connect(patient, l.urls[i])
-		}
+		connect := func(url string) bool { return l.connect(patient, url) }
+		connected := slices.ContainsFunc(l.urls, connect) ||
+			slices.ContainsFunc(l.transport.announced.fallbacks(l.to, l.urls), connect)
 		if connected {
 			backoff = minBackoff
 		} else if patient.Err() != nil && l.ctx.Err() == nil {
@@ -173,7 +173,7 @@ func (l *link) connect(patient context.Context, url string) bool {
 		}
 		return false
 	}
-	c, err := newClient(socket, hello{version: t.version(), cluster: t.cluster, from: t.self, to: l.to, lineage: t.lineage})
+	c, err := newClient(socket, t.helloTo(l.to))
 	if err != nil {
 		l.log(slog.LevelWarn, "cannot reach a peer", url, err)
 		return false
@@ -183,7 +183,7 @@ func (l *link) connect(patient context.Context, url string) bool {
 	ctx, cancel := context.WithCancelCause(l.ctx)
 	defer cancel(nil)
 	timeout := time.AfterFunc(connectTimeout, func() { cancel(fmt.Errorf("no answer within %v", connectTimeout)) })
-	s, err := c.openAccepted(ctx)
+	s, err := c.openAccepted(t.attachAnnouncement(ctx))
 	timeout.Stop()
 	if refusal := status.Convert(err); refusal.Code() == codeExcluded && refusal.Message() == textExcluded+t.self.String() {
 		t.reportExclusion()
@@ -196,7 +196,11 @@ func (l *link) connect(patient context.Context, url string) bool {
 		return false
 	}
 
+	t.metAPeer.Store(true)
 	l.log(slog.LevelInfo, textConnected, url, nil)
+	if !slices.Contains(l.urls, url) {
+		l.log(slog.LevelWarn, "reached a peer only at a URL that the cluster does not have for it; that peer's log says what to do", url, nil)
+	}
 	l.settle(c)
 	// The server sends no message, so receiving ends with the stream.
 	t.running.Go(func() { cancel(s.RecvMsg(new(assembler))) })

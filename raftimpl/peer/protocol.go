@@ -60,7 +60,7 @@ type hello struct {
 
 func (h hello) attach(ctx context.Context) context.Context {
 	text := fmt.Sprintf(helloFormat, h.version, h.cluster, uint64(h.from), uint64(h.to), h.lineage)
-	return metadata.NewOutgoingContext(ctx, metadata.MD{helloKey: {text}})
+	return metadata.AppendToOutgoingContext(ctx, helloKey, text)
 }
 
 func readHello(ctx context.Context) (h hello, err error) {

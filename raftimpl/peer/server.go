@@ -78,6 +78,11 @@ func (t *Transport) checkExcluded(node raftimpl.NodeID) error {
 // serveStream stops reading while the loop is behind, which through flow
 // control stops the sender.
 func (t *Transport) serveStream(from raftimpl.NodeID, s grpc.ServerStream) error {
+	if from == t.self { // IsReachableAt only wants to be accepted.
+		return s.SendHeader(nil)
+	}
+	t.metAPeer.Store(true)
+	defer t.announced.add(s.Context(), from)()
 	if r := t.route(from); r != nil {
 		r.small.wake()
 		r.bulk.wake()

@@ -9,6 +9,7 @@ import (
 	"net"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"google.golang.org/grpc"
 
@@ -48,6 +49,10 @@ type Transport struct {
 	smallInbox, bulkInbox inbox
 	// Strangers' refusals must not crowd out the lines about this node's own links.
 	linkLog, refusalLog quietLog
+
+	ownURLs   atomic.Pointer[[]string]
+	announced announcements
+	metAPeer  atomic.Bool
 
 	mu     sync.RWMutex
 	routes map[raftimpl.NodeID]*route // nil once closed
@@ -126,6 +131,14 @@ func (t *Transport) Close() {
 	for _, l := range t.listeners {
 		_ = l.Close() // the server has done so, unless it never started
 	}
+}
+
+// HasMetAPeer reports whether another node of this cluster has ever accepted a
+// connection of this transport's, or had one accepted. Until then no message has passed.
+func (t *Transport) HasMetAPeer() bool { return t.metAPeer.Load() }
+
+func (t *Transport) helloTo(node raftimpl.NodeID) hello {
+	return hello{version: t.version(), cluster: t.cluster, from: t.self, to: node, lineage: t.lineage}
 }
 
 func (t *Transport) route(to raftimpl.NodeID) *route {
