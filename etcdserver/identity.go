@@ -62,7 +62,13 @@ func newIdentity(ctx context.Context, c Config) (datadir.Identity, error) {
 	if c.Existing {
 		wait = greetingWaitExisting
 	}
-	greetings := slices.DeleteFunc(askPeers(ctx, c.PeerDial, urlsExcept(c.InitialCluster, c.Self), wait), func(g greeting) bool { return !c.Existing && g.Cluster != c.Cluster })
+	greetings := askPeers(ctx, c.PeerDial, urlsExcept(c.InitialCluster, c.Self), wait)
+	if foreign := func(g greeting) bool { return g.Cluster != c.Cluster }; !c.Existing && slices.ContainsFunc(greetings, foreign) {
+		if err := checkClusterID(ctx, c); err != nil {
+			return id, err
+		}
+		greetings = slices.DeleteFunc(greetings, foreign)
+	}
 	// Only the latest counts: an older one may list the member that this one replaces, at the same URLs.
 	latest := latestOf(greetings)
 	i := slices.IndexFunc(latest.Members, func(m journal.Member) bool { return sameURLs(m.PeerURLs, c.PeerURLs) })

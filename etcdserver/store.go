@@ -19,6 +19,8 @@ var ErrStoreRemoved = errors.New("this store has been removed from its cluster; 
 type Store struct {
 	*process
 	regions *multiregion.Node
+	// polled are the nodes that the placement driver last named. It is nil until the first poll.
+	polled atomic.Pointer[[]multiregion.Address]
 }
 
 // StartStore opens the data directory and waits to hear from the cluster. It
@@ -45,13 +47,12 @@ func StartStore(ctx context.Context, c Config, join func(context.Context) (datad
 	if s.process, err = openProcess(c, identify, greet); err != nil {
 		return nil, err
 	}
-	var known atomic.Pointer[[]multiregion.Address]
 	s.regions, err = openStoreNode(s.stopping, s.env, c.CorruptCheckInterval, func(nodes []multiregion.Address) {
-		known.Store(&nodes)
+		s.polled.Store(&nodes)
 		s.meet(nodes)
 	})
 	if err == nil {
-		_, err = s.startSteward(storeDisk{nodeDisk{s.process, s.regions}, &known})
+		_, err = s.startSteward(storeDisk{nodeDisk{s.process, s.regions}, &s.polled})
 	}
 	if err != nil {
 		return nil, s.abandon(err)

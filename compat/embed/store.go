@@ -16,6 +16,7 @@ import (
 	"github.com/hmetcd/hmetcd/compat/regionpb"
 	"github.com/hmetcd/hmetcd/etcdserver"
 	"github.com/hmetcd/hmetcd/etcdserver/datadir"
+	"github.com/hmetcd/hmetcd/multiregion"
 	"github.com/hmetcd/hmetcd/raftimpl"
 )
 
@@ -126,7 +127,12 @@ func (s *Store) Run(ctx context.Context, ready func()) error {
 	defer cancel()
 	removed := make(chan error, 1)
 	asking.Go(func() {
-		if s.wasRemoved(ctx) {
+		nodes, answered := s.listNodes(ctx)
+		switch self := s.store.Identity().Node; {
+		case !answered:
+		case slices.ContainsFunc(nodes, func(a multiregion.Address) bool { return a.ID == self }):
+			s.store.CheckPeerURLs(ctx, nodes, s.config.ListenPeerURLs.Strings())
+		default:
 			removed <- etcdserver.ErrStoreRemoved
 		}
 	})
@@ -148,9 +154,9 @@ func (s *Store) Run(ctx context.Context, ready func()) error {
 	return errors.Join(err, s.store.Close())
 }
 
-// wasRemoved asks until a member answers. No node calls on a store that was
-// removed while it was down, so it would otherwise wait for ever.
-func (s *Store) wasRemoved(ctx context.Context) bool {
+// listNodes asks until a member answers. No node calls on a store that was
+// removed or has moved while it was down, so it would otherwise wait for ever.
+func (s *Store) listNodes(ctx context.Context) (nodes []multiregion.Address, answered bool) {
 	const couldNotAsk = "could not ask whether this store is still in its cluster"
 	id := s.store.Identity()
 	for {
@@ -160,17 +166,20 @@ func (s *Store) wasRemoved(ctx context.Context) bool {
 		case err != nil:
 			// Asking again would not help, and each wrong password costs a member a hash.
 			s.log.Warn(couldNotAsk, "error", err)
-			return false
+			return nil, false
 		case cluster.Cluster != id.Cluster:
 			s.log.Warn("--join names a member of another cluster", "its-cluster-id", raftimpl.NodeID(cluster.Cluster))
-			return false
+			return nil, false
 		default:
-			return !slices.ContainsFunc(cluster.Nodes, func(n *regionpb.Node) bool { return n.Id == uint64(id.Node) })
+			for _, n := range cluster.Nodes {
+				nodes = append(nodes, multiregion.Address{ID: raftimpl.NodeID(n.Id), Name: n.Name, PeerURLs: n.PeerUrls})
+			}
+			return nodes, true
 		}
 		select {
 		case <-time.After(askAgainAfter):
 		case <-ctx.Done():
-			return false
+			return nil, false
 		}
 	}
 }
