@@ -94,10 +94,15 @@ func Start(ctx context.Context, c Config) (m *Member, err error) {
 		}
 	}
 	m = &Member{ready: make(chan struct{})}
-	identify := func(dir *datadir.Dir) (datadir.Identity, error) { return identify(ctx, dir, c) }
+	var hadData bool
+	identify := func(dir *datadir.Dir) (datadir.Identity, error) {
+		_, hadData = dir.Identity()
+		return identify(ctx, dir, c)
+	}
 	if m.process, err = openProcess(c, identify, m.greet); err != nil {
 		return nil, err
 	}
+	m.transport.Announce(c.PeerURLs)
 	core, err := m.openCore(c)
 	if err != nil {
 		return nil, m.abandon(err)
@@ -121,6 +126,10 @@ func Start(ctx context.Context, c Config) (m *Member, err error) {
 	core.publish(&pb.Member{Name: c.Name, ClientURLs: c.ClientURLs}, func() { go m.becomeReady(c) })
 	m.startPings()
 	m.run()
+	m.chores.Go(m.checkPeerURLs)
+	if !hadData && !m.identity.Joined {
+		m.chores.Go(m.watchClusterID)
+	}
 	c.Logger.Info("started a member", "name", c.Name, "local-member-id", m.identity.Node,
 		"cluster-id", raftimpl.NodeID(m.identity.Cluster), "data-dir", c.DataDir)
 	return m, nil

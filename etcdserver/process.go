@@ -196,7 +196,7 @@ func (p *process) release() (err error) {
 	if cause := p.cause.Load(); err == nil && cause != nil && errors.Is(*cause, ErrDamaged) {
 		err = p.refill(*cause)
 	}
-	return errors.Join(err, p.dir.Close())
+	return errors.Join(err, p.discardIfRefused(), p.dir.Close())
 }
 
 // abandon closes a node that could not start.
