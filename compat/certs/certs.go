@@ -30,7 +30,11 @@ type Side struct {
 
 // Clients reads, or with auto-TLS first makes, the files of a member's client side.
 func Clients(c *config.Config, log *slog.Logger) (*Side, error) {
-	return open(c, c.ClientTLS, "client", slices.Concat(c.ListenClientURLs, c.ListenClientHTTPURLs, c.AdvertiseClientURLs), log)
+	t := c.ClientTLS
+	if !c.ServesClientTLS() {
+		t = config.TLS{Auto: t.Auto} // As in etcd, files that no listener uses need not exist.
+	}
+	return open(c, t, "client", slices.Concat(c.ListenClientURLs, c.ListenClientHTTPURLs, c.AdvertiseClientURLs), log)
 }
 
 // Peers is Clients for the peer side.

@@ -5,6 +5,7 @@ import (
 	"context"
 	"crypto/sha1"
 	"encoding/binary"
+	"fmt"
 	"maps"
 	"net"
 	"net/netip"
@@ -19,6 +20,19 @@ import (
 // resolveTimeout is short because a restart waits for it too.
 const resolveTimeout = 5 * time.Second
 
+// settleInitialCluster lets the default follow the name, as etcd does.
+func (d *draft) settleInitialCluster() error {
+	switch unset := d.InitialCluster == defaultCluster || d.InitialCluster == ""; {
+	case d.SRVDomain != "" && !unset:
+		return errorf("both %s and %s name the first members; leave one out", d.given.origin("initial-cluster"), d.given.origin("discovery-srv"))
+	case d.SRVDomain != "":
+		d.InitialCluster = ""
+	case d.Name != defaultName && d.InitialCluster == defaultCluster:
+		d.InitialCluster = d.alone()
+	}
+	return nil
+}
+
 // Bootstrap returns the identity that the settings give a new data directory,
 // with the IDs that etcd would choose. It fails with an *Error, which matters
 // only if the directory is new.
@@ -27,6 +41,9 @@ func (c *Config) Bootstrap(ctx context.Context) (datadir.Identity, error) {
 }
 
 func (c *Config) bootstrap(ctx context.Context, r resolver) (datadir.Identity, error) {
+	if c.given["discovery-endpoints"].text != "" {
+		return datadir.Identity{}, errorf("%s cannot find the first members: %s", c.given.origin("discovery-endpoints"), noDiscovery)
+	}
 	find := c.listedMembers
 	if c.SRVDomain != "" {
 		find = c.discover
@@ -49,17 +66,25 @@ func (c *Config) bootstrap(ctx context.Context, r resolver) (datadir.Identity, e
 }
 
 func (c *Config) listedMembers(ctx context.Context, r resolver) (map[string]URLs, error) {
+	if strings.ContainsAny(c.Name, ",=") || c.Name != strings.TrimSpace(c.Name) {
+		return nil, errorf("invalid %s %q: a new member's name can have no comma, no equals sign and no space at either end", c.given.origin("name"), c.Name)
+	}
+	list := c.given.source("initial-cluster")
 	members, err := parseCluster(c.InitialCluster)
 	if err != nil {
-		return nil, err
+		return nil, errorf("invalid %s: %v", list, err)
 	}
 	own, ok := members[c.Name]
 	if !ok {
-		return nil, errorf("--initial-cluster has no member named %q; add %q to it or change --name", c.Name, c.alone())
+		return nil, errorf("%s has no member named %q; add %q to it or change %s", list, c.Name, c.alone(), c.given.source("name"))
 	}
-	if !c.Existing && !sameAddresses(ctx, own, c.AdvertisePeerURLs, r) {
-		return nil, errorf("--initial-cluster gives %q the URLs %s, but --initial-advertise-peer-urls is %s; make them the same",
-			c.Name, own, c.AdvertisePeerURLs)
+	switch advertised := c.given.source("initial-advertise-peer-urls"); {
+	case c.Existing || sameAddresses(ctx, own, c.AdvertisePeerURLs, r):
+	case !c.given.has("initial-cluster"):
+		return nil, errorf("%s is %s, so a member without a name of its own needs the list of first members; give --name, or --initial-cluster %s",
+			advertised, c.AdvertisePeerURLs, c.alone())
+	default:
+		return nil, errorf("%s gives %q the URLs %s, but %s is %s; make them the same", list, c.Name, own, advertised, c.AdvertisePeerURLs)
 	}
 	return members, nil
 }
@@ -84,14 +109,14 @@ func parseCluster(list string) (map[string]URLs, error) {
 	for _, item := range items(list) {
 		name, text, ok := strings.Cut(item, "=")
 		if name = strings.TrimSpace(name); !ok || name == "" {
-			return nil, errorf("invalid --initial-cluster item %q: write it as name=http://host:port", item)
+			return nil, fmt.Errorf("write the item %q as name=http://host:port", item)
 		}
 		u, err := ParseURL(strings.TrimSpace(text))
 		if err != nil {
-			return nil, errorf("invalid --initial-cluster item %q: %v", item, err)
+			return nil, fmt.Errorf("in the item %q, %w", item, err)
 		}
 		if seen[u.String()] {
-			return nil, errorf("--initial-cluster lists %s twice; give each member URLs of its own", u)
+			return nil, fmt.Errorf("it lists %s twice; give each member URLs of its own", u)
 		}
 		seen[u.String()] = true
 		members[name] = members[name].with(u)

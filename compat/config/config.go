@@ -57,6 +57,8 @@ type Config struct {
 	SRVDomain, SRVName string
 	Existing           bool
 	Token              string
+	// given lets Bootstrap blame the settings that the operator wrote.
+	given given
 
 	Heartbeat       time.Duration
 	ElectionTimeout time.Duration

@@ -84,7 +84,7 @@ func describe(c, base *Config) string {
 			name, field := prefix+v.Type().Field(i).Name, v.Field(i)
 			if field.Kind() == reflect.Struct {
 				walk(name+".", field, base.Field(i))
-			} else if text := fmt.Sprint(field); name != "Notices" && text != fmt.Sprint(base.Field(i)) {
+			} else if text := fmt.Sprint(field); name != "Notices" && name != "given" && text != fmt.Sprint(base.Field(i)) {
 				fields = append(fields, name+"="+text)
 			}
 		}
@@ -203,7 +203,7 @@ func TestBadSettings(t *testing.T) {
 		"--grpc-keepalive-timeout=20":                "with a unit",
 		"--region-split-bytes=0":                     "from 1 to",
 		"--region-split-bytes=64MiB":                 "without a unit",
-		"--region-merge-bytes=67108865":              "is above --region-split-bytes (67108864)",
+		"--region-merge-bytes=67108865":              "is above the default --region-split-bytes, 67108864",
 		"--region-merge-delay=-1s":                   "use 0s or more",
 		"--region-merge-timeout=0":                   "use 1ms or more",
 		"--region-replicas=-1":                       "from 0 to",

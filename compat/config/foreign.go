@@ -14,7 +14,7 @@ const (
 )
 
 // foreignSettings are etcd's settings for what hmetcd does not have. Those that
-// only tune are ignored with a notice. Those that ask for something are refused.
+// only tune or observe are ignored with a notice. Those that ask for another cluster are refused.
 func (d *draft) foreignSettings() (all []setting) {
 	ignored := func(k kind, reason string, names ...string) {
 		for _, name := range names {
@@ -42,7 +42,7 @@ func (d *draft) foreignSettings() (all []setting) {
 	ignored(anything, noV2, "v2-deprecation", "experimental-enable-v2v3")
 	ignored(anything, noProxy, "proxy-failure-wait", "proxy-refresh-interval", "proxy-dial-timeout", "proxy-write-timeout", "proxy-read-timeout")
 	ignored(anything, noTracing, "distributed-tracing-address", "distributed-tracing-service-name", "distributed-tracing-instance-id", "distributed-tracing-sampling-rate")
-	ignored(anything, noDiscovery, "discovery-fallback", "discovery-proxy", "discovery-dial-timeout", "discovery-request-timeout", "discovery-keepalive-time",
+	ignored(anything, noDiscovery, "discovery-token", "discovery-fallback", "discovery-proxy", "discovery-dial-timeout", "discovery-request-timeout", "discovery-keepalive-time",
 		"discovery-keepalive-timeout", "discovery-cert", "discovery-key", "discovery-cacert", "discovery-user", "discovery-password")
 	ignored(switched, noDiscovery, "discovery-insecure-transport", "discovery-insecure-skip-tls-verify")
 	ignored(switched, dead, "cluster-active-size", "cluster-remove-delay", "cluster-sync-interval", "config", "force", "max-result-buffer", "max-retry-attempts",
@@ -50,11 +50,26 @@ func (d *draft) foreignSettings() (all []setting) {
 
 	return append(all,
 		setting{name: "discovery", value: refused(anything, noDiscovery, isEmpty)},
-		setting{name: "discovery-endpoints", value: refused(listed, noDiscovery, isEmpty)},
-		setting{name: "discovery-token", value: refused(anything, noDiscovery, isEmpty)},
+		setting{name: "discovery-endpoints", value: value{listed, d.checkDiscovery}},
 		setting{name: "proxy", value: refused(anything, noProxy, func(text string) bool { return text == "off" || isEmpty(text) || isFalse(text) })},
-		setting{name: "enable-distributed-tracing", value: refused(switched, noTracing, isFalse)},
+		setting{name: "enable-distributed-tracing", value: value{switched, d.ignoreTracing}},
 	)
+}
+
+// checkDiscovery leaves the refusal to Bootstrap, since etcd asks the service only at a member's first start.
+func (d *draft) checkDiscovery(string) error {
+	if d.given["discovery-endpoints"].unread {
+		return errors.New(noDiscovery)
+	}
+	return nil
+}
+
+func (d *draft) ignoreTracing(text string) error {
+	on, err := truth(text)
+	if on {
+		d.ignore("enable-distributed-tracing", noTracing)
+	}
+	return err
 }
 
 // refused takes only the values that ask for nothing.

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"log/slog"
 	"maps"
 	"slices"
@@ -55,6 +56,8 @@ var olderNames = func() map[string]string {
 	return names
 }()
 
+func presentName(name string) string { return cmp.Or(olderNames[name], name) }
+
 // rename files what was given under an older name under the present one. Old files often have both, alike.
 func (d *draft) rename(t table) error {
 	for _, older := range slices.Sorted(maps.Keys(olderNames)) {
@@ -66,7 +69,7 @@ func (d *draft) rename(t table) error {
 		if d.given.has(now) && d.given[now].text != e.text {
 			return errorf("%s and %s are the same setting; leave the first out", origin, d.given.origin(now))
 		}
-		d.given[now] = entry{e.text, origin}
+		d.given[now] = entry{e.text, origin, e.unread}
 		// A setting that is ignored has a notice of its own.
 		if slices.ContainsFunc(t, func(s setting) bool { return s.name == now && s.usage != "" }) {
 			d.Notices = append(d.Notices, olderSpelling(origin, "--"+now))

@@ -2,6 +2,7 @@ package config
 
 import (
 	"cmp"
+	"errors"
 
 	"github.com/spf13/pflag"
 )
@@ -24,7 +25,7 @@ func load(flags *pflag.FlagSet, environ []string, host func() string) (*Config, 
 
 // Parse is Load for settings that are keyed by their flags' names.
 func Parse(texts map[string]string) (*Config, error) {
-	d := &draft{given: given{}}
+	d := &draft{Config: Config{given: given{}}}
 	kinds := d.memberSettings().kinds()
 	for name, text := range texts {
 		if _, known := kinds[name]; !known {
@@ -47,7 +48,17 @@ func (d *draft) read(t table) error {
 		} else if !ok {
 			e.text = s.fallback
 		}
-		if err := s.set(e.text); err != nil {
+		err := s.set(e.text)
+		switch _, usable := errors.AsType[approximation](err); {
+		case err == nil:
+		case usable && d.fromFile:
+			d.Notices = append(d.Notices, Notice{"using the nearest value that is possible", e.origin, err.Error()})
+		case e.unread && !essential(s.name):
+			d.ignore(s.name, err.Error())
+			if delete(d.given, s.name); s.fallback != "" {
+				_ = s.set(s.fallback) // Every default is valid.
+			}
+		default:
 			return errorf("invalid %s %q: %v", d.given.origin(s.name), e.text, err)
 		}
 	}
@@ -76,13 +87,8 @@ func (d *draft) member(host func() string) (*Config, error) {
 	d.ProgressInterval = max(cmp.Or(d.ProgressInterval, defaultProgressInterval), minProgressInterval)
 	d.AdvertiseClientURLs = reachable(d.AdvertiseClientURLs, defaultClientURL, d.ListenClientURLs, host)
 	d.AdvertisePeerURLs = reachable(d.AdvertisePeerURLs, defaultPeerURL, d.ListenPeerURLs, host)
-	switch unset := d.InitialCluster == defaultCluster || d.InitialCluster == ""; {
-	case d.SRVDomain != "" && !unset:
-		return nil, errorf("both %s and %s name the first members; leave one out", d.given.origin("initial-cluster"), d.given.origin("discovery-srv"))
-	case d.SRVDomain != "":
-		d.InitialCluster = ""
-	case d.Name != defaultName && d.InitialCluster == defaultCluster:
-		d.InitialCluster = d.alone()
+	if err := d.settleInitialCluster(); err != nil {
+		return nil, err
 	}
 	return &d.Config, nil
 }
@@ -98,8 +104,8 @@ func (d *draft) checkClientURLs() error {
 // settleNode settles what members and stores have in common.
 func (d *draft) settleNode() error {
 	if d.ElectionTimeout < 5*d.Heartbeat {
-		return errorf("--election-timeout (%d ms) is less than 5 times --heartbeat-interval (%d ms); raise the first or lower the second",
-			d.ElectionTimeout.Milliseconds(), d.Heartbeat.Milliseconds())
+		return errorf("%s, %d ms, is less than 5 times %s, %d ms; raise the first or lower the second",
+			d.given.source("election-timeout"), d.ElectionTimeout.Milliseconds(), d.given.source("heartbeat-interval"), d.Heartbeat.Milliseconds())
 	}
 	d.DataDir = cmp.Or(d.DataDir, d.Name+".etcd")
 	d.SelfSignedYears = cmp.Or(d.SelfSignedYears, 1)
@@ -120,8 +126,8 @@ func (d *draft) settleMergeBytes() error {
 		p.MergeBytes = min(p.MergeBytes, p.SplitBytes/6)
 	}
 	if p.MergeBytes > p.SplitBytes {
-		return errorf("--region-merge-bytes (%d) is above --region-split-bytes (%d), so a region could be due to merge and to split at once; lower the first or raise the second",
-			p.MergeBytes, p.SplitBytes)
+		return errorf("%s, %d, is above %s, %d, so a region could be due to merge and to split at once; lower the first or raise the second",
+			d.given.source("region-merge-bytes"), p.MergeBytes, d.given.source("region-split-bytes"), p.SplitBytes)
 	}
 	return nil
 }

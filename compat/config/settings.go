@@ -41,7 +41,6 @@ type draft struct {
 	join   string
 	client Client
 
-	given               given
 	fromFile            bool
 	compactByRevision   bool
 	compactHashCheck    bool
@@ -114,16 +113,16 @@ func (d *draft) clusterSettings() []setting {
 		{"compact-hash-check-time", "1m0s", "the `duration` that replaces --corrupt-check-time, if it is shorter and the CompactHashCheck gate is on", period(&d.compactHashInterval, atLeast(time.Millisecond))},
 		{"snapshot-scratch-dir", "", "`path` of a directory in which to build the file for etcdctl snapshot save (default the data directory)",
 			text(&d.SnapshotScratchDir, anyText)},
-		{"snapshot-count", strconv.Itoa(defaultSnapshotCount), "log `entries` between snapshots", number(&d.SnapshotCount, between(0, math.MaxInt))},
+		{"snapshot-count", strconv.Itoa(defaultSnapshotCount), "log `entries` between snapshots", number(&d.SnapshotCount, upTo(0, math.MaxInt))},
 		{"snapshot-catchup-entries", strconv.Itoa(defaultCatchUpEntries), "log `entries` kept behind a snapshot for slow followers",
-			number(&d.CatchUpEntries, between(0, math.MaxInt))},
+			number(&d.CatchUpEntries, upTo(0, math.MaxInt))},
 	}
 }
 
 func (d *draft) limitSettings() []setting {
 	return []setting{
-		{"max-request-bytes", "1572864", "size of the largest write, in `bytes`", number(&d.MaxRequestBytes, between(1, maxRequestLimit))},
-		{"max-txn-ops", "128", "most `operations` in a transaction", number(&d.MaxTxnOps, between(0, math.MaxInt))},
+		{"max-request-bytes", "1572864", "size of the largest write, in `bytes`", number(&d.MaxRequestBytes, upTo(1, maxRequestLimit))},
+		{"max-txn-ops", "128", "most `operations` in a transaction", number(&d.MaxTxnOps, upTo(0, math.MaxInt))},
 		{"quota-backend-bytes", "0", "`bytes` of keys and values at which the NOSPACE alarm is raised; 0 or less for no quota",
 			number(&d.QuotaBytes, between[int64](math.MinInt64, math.MaxInt64))},
 		{"auto-compaction-mode", "periodic", "`mode` of --auto-compaction-retention: periodic or revision", text(&d.compactByRevision, either("periodic", "revision"))},
@@ -159,7 +158,7 @@ func (d *draft) httpSettings() []setting {
 		{"enable-grpc-gateway", "true", "serve the JSON gateway under /v3", boolean(&d.EnableGateway)},
 		{"enable-ui", "true", "serve the status page under /ui/", boolean(&d.EnableUI)},
 		{"enable-pprof", "false", "serve profiles under /debug/pprof", boolean(&d.EnablePprof)},
-		{"metrics", "basic", "`detail` of the metrics: basic, or extensive for histograms of gRPC calls", text(&d.ExtensiveMetrics, either("basic", "extensive"))},
+		{"metrics", "basic", "`detail` of the metrics: basic, or extensive for histograms of gRPC calls", text(&d.ExtensiveMetrics, metricsDetail)},
 		{"cors", "*", "`origins` whose pages may call the HTTP API", several(&d.CORS, listOrAll)},
 		{"host-whitelist", "*", "`hosts` that a request without TLS may name", several(&d.HostWhitelist, listOrAll)},
 	}
@@ -202,7 +201,7 @@ func (d *draft) peerTLSSettings() []setting {
 		{"peer-cert-allowed-cn", "", "common `names`, one of which a node's certificate must have", several(&t.AllowedCNs, list)},
 		{"peer-cert-allowed-hostname", "", "`hosts`, for one of which a node's certificate must be valid", several(&t.AllowedHostnames, list)},
 		{"peer-skip-client-san-verification", "false", "let a node connect from an address that its certificate does not name", boolean(&t.SkipClientSANVerification)},
-		{"self-signed-cert-validity", "1", "`years` that a self-signed certificate lasts", number(&d.SelfSignedYears, between(0, 1000))},
+		{"self-signed-cert-validity", "1", "`years` that a self-signed certificate lasts", number(&d.SelfSignedYears, upTo(0, 1000))},
 		{"cipher-suites", "", "the `suites` allowed in TLS 1.2 (default Go's)", several(&d.CipherSuites, cipherSuites)},
 		{"tls-min-version", "TLS1.2", "oldest `version` allowed: TLS1.2 or TLS1.3", text(&d.TLSMinVersion, tlsVersion)},
 		{"tls-max-version", "", "newest `version` allowed: TLS1.2 or TLS1.3", text(&d.TLSMaxVersion, tlsVersion)},
@@ -216,6 +215,6 @@ func (d *draft) logSettings() []setting {
 		{"log-format", "json", "`format` of the log: json or console", text(&d.Log.Console, either("json", "console"))},
 		{"log-outputs", "default", "`targets` of the log: stderr (the default), stdout, systemd/journal or paths", several(&d.Log.Outputs, list)},
 		{"enable-log-rotation", "false", "rotate the one file among --log-outputs", boolean(&d.rotateLog)},
-		{"log-rotation-config-json", `{"maxsize": 100}`, "`JSON` with maxsize (MiB), maxage (days), maxbackups, localtime and compress", text(&d.rotation, logging.ParseRotation)},
+		{"log-rotation-config-json", `{"maxsize": 100}`, "`JSON` with maxsize (MiB), maxage (days), maxbackups, localtime and compress", text(&d.rotation, d.logRotation)},
 	}
 }

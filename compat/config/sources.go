@@ -21,6 +21,8 @@ type entry struct {
 	text string
 	// origin spells the setting as the operator did, for messages.
 	origin string
+	// unread marks a key of the file that etcd would skip. A bad value in it is not worth a refusal.
+	unread bool
 }
 
 func (g given) has(name string) bool {
@@ -29,6 +31,14 @@ func (g given) has(name string) bool {
 }
 
 func (g given) origin(name string) string { return cmp.Or(g[name].origin, "--"+name) }
+
+// source is origin for a message that may be about a default.
+func (g given) source(name string) string {
+	if !g.has(name) {
+		return "the default --" + name
+	}
+	return g.origin(name)
+}
 
 // table is the settings of a member or of a store.
 type table []setting
@@ -120,7 +130,7 @@ func (d *draft) gather(t table, flags *pflag.FlagSet, environ []string) (err err
 	kinds, onLine := t.kinds(), given{}
 	flags.Visit(func(f *pflag.Flag) {
 		if _, ok := kinds[f.Name]; ok {
-			onLine[f.Name] = entry{f.Value.String(), "--" + f.Name}
+			onLine[f.Name] = entry{text: f.Value.String(), origin: "--" + f.Name}
 		}
 	})
 	inEnv := d.variables(kinds, environ)
@@ -137,7 +147,9 @@ func (d *draft) gather(t table, flags *pflag.FlagSet, environ []string) (err err
 			d.Notices = append(d.Notices, Notice{ignoredSetting, strings.Join(overridden, ", "), "with a configuration file, only the file counts"})
 		}
 		d.fromFile = true
-		if d.given, err = readFile(path, kinds); len(d.given) == 0 {
+		var notices []Notice
+		d.given, notices, err = readFile(path, t)
+		if d.Notices = append(d.Notices, notices...); len(d.given) == 0 {
 			d.Notices = append(d.Notices, Notice{"using the defaults", path, "the configuration file has no settings"})
 		}
 		return err
@@ -163,7 +175,7 @@ func (d *draft) variables(kinds map[string]kind, environ []string) given {
 		// A shell keeps the Windows line ends of a file that it reads.
 		text = strings.TrimSuffix(text, "\r")
 		if name, ok := names[variable]; ok && text != "" {
-			found[name] = entry{text, variable}
+			found[name] = entry{text: text, origin: variable}
 		} else if !ok && strings.HasPrefix(variable, envPrefix) {
 			d.Notices = append(d.Notices, Notice{"unrecognized environment variable", variable, "no setting has this name"})
 		}

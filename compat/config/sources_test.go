@@ -169,7 +169,7 @@ func TestWhatOnlyTunesIsAcceptedWithOneNotice(t *testing.T) {
 	for _, pair := range []string{
 		"backend-bbolt-freelist-type=map", "max-wals=5", "enable-v2=true", "pre-vote=false", "unsafe-no-fsync=true", "logger=capnslog", "v=true",
 		"experimental-compaction-batch-limit=10", "experimental-enable-lease-checkpoint=true", "feature-gates=LeaseCheckpoint=true",
-		"bcrypt-cost=99", "discovery-password=secret",
+		"bcrypt-cost=99", "enable-distributed-tracing=true", "discovery-password=secret",
 	} {
 		name, _, _ := strings.Cut(pair, "=")
 		for way, c := range everyWay(t, pair) {
@@ -215,9 +215,7 @@ func TestWhatWeLackIsRefusedUnlessOff(t *testing.T) {
 	const https = " --listen-client-urls=https://127.0.0.1:1 --advertise-client-urls=https://h:1"
 	for args, want := range map[string]string{
 		"--discovery=http://h/t":                                          "no discovery service",
-		"--discovery-endpoints=h:1":                                       "no discovery service",
 		"--proxy=on":                                                      "no v2 proxy",
-		"--enable-distributed-tracing":                                    "no distributed tracing",
 		"--experimental-corrupt-check-time=1":                             `invalid --experimental-corrupt-check-time "1"`,
 		"--feature-gates=Nothing=false":                                   `no gate named "Nothing"`,
 		"--feature-gates=InitialCorruptCheck":                             "InitialCorruptCheck=true",

@@ -54,7 +54,10 @@ func (d *draft) checkVersions() error {
 	switch {
 	case d.TLSMaxVersion != 0 && d.TLSMinVersion > d.TLSMaxVersion:
 		return errorf("--tls-min-version is above --tls-max-version")
-	case d.TLSMinVersion == tls.VersionTLS13 && len(d.CipherSuites) > 0:
+	case d.TLSMinVersion != tls.VersionTLS13 || len(d.CipherSuites) == 0:
+	case d.given["cipher-suites"].unread || d.given["tls-min-version"].unread:
+		d.ignore("cipher-suites", "only TLS 1.3 is allowed, whose suites cannot be chosen")
+	default:
 		return errorf("--cipher-suites cannot be chosen in TLS 1.3, which is all that --tls-min-version allows; leave one out")
 	}
 	return nil
@@ -63,14 +66,24 @@ func (d *draft) checkVersions() error {
 // side names the flags of the client side or of the peer side.
 type side struct{ prefix, certPrefix, auth string }
 
+var (
+	clientSide = side{"", "client-", "client-cert-auth"}
+	peerSide   = side{"peer-", "peer-", "peer-client-cert-auth"}
+)
+
+// ServesClientTLS reports whether any listener uses ClientTLS.
+func (c *Config) ServesClientTLS() bool {
+	return c.ListenClientURLs.Secure() || c.ListenClientHTTPURLs.Secure() || c.ListenMetricsURLs.Secure()
+}
+
 func (d *draft) checkClientTLS() error {
 	listening := slices.Concat(d.ListenClientURLs, d.ListenClientHTTPURLs)
-	return d.checkSide(side{"", "client-", "client-cert-auth"}, &d.ClientTLS, listening, listening.Secure() || d.ListenMetricsURLs.Secure())
+	return d.checkSide(clientSide, &d.ClientTLS, listening, d.ServesClientTLS())
 }
 
 func (d *draft) checkPeerTLS() error {
 	t := &d.PeerTLS
-	if err := d.checkSide(side{"peer-", "peer-", "peer-client-cert-auth"}, t, d.ListenPeerURLs, d.ListenPeerURLs.Secure()); err != nil {
+	if err := d.checkSide(peerSide, t, d.ListenPeerURLs, d.ListenPeerURLs.Secure()); err != nil {
 		return err
 	}
 	switch {
@@ -85,7 +98,8 @@ func (d *draft) checkPeerTLS() error {
 
 // checkSide refuses settings that would seem to protect a TLS listener and would not.
 func (d *draft) checkSide(s side, t *TLS, listening URLs, secure bool) error {
-	if (t.CertFile == "") != (t.KeyFile == "") {
+	// etcd looks at the clients' pair only for a listener that uses it.
+	if unused := d.fromFile && s == clientSide && !secure; !unused && (t.CertFile == "") != (t.KeyFile == "") {
 		return errorf("--%scert-file and --%[1]skey-file go together; give both or neither", s.prefix)
 	}
 	if t.Auto && t.CertFile != "" {

@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/crypto/bcrypt"
 
+	"github.com/hmetcd/hmetcd/compat/logging"
 	"github.com/hmetcd/hmetcd/etcdserver"
 )
 
@@ -103,13 +104,45 @@ func between[T int | int64 | uint32](least, most T) func(string) (T, error) {
 	}
 }
 
+// approximation is a reader's error for text that etcd takes and we cannot honour exactly.
+// The value beside it is the nearest that we can. A flag is refused for it, but a file goes on.
+type approximation struct{ error }
+
+// upTo is between for a setting that etcd gives no upper bound.
+func upTo[T int | int64](least, most T) func(string) (T, error) {
+	return func(text string) (T, error) {
+		n, err := between(least, most)(text)
+		if large, notNumber := strconv.ParseUint(strings.TrimSpace(text), 0, 64); notNumber == nil && large > uint64(most) {
+			return most, approximation{err}
+		}
+		return n, err
+	}
+}
+
+// metricsDetail follows etcd in taking any other word for basic.
+func metricsDetail(text string) (extensive bool, err error) {
+	if extensive, err = either("basic", "extensive")(text); err != nil {
+		return false, approximation{err}
+	}
+	return extensive, nil
+}
+
+// logRotation follows etcd in skipping unknown fields, and the whole text while nothing rotates.
+func (d *draft) logRotation(text string) (logging.Rotation, error) {
+	r, err := logging.ParseRotation(text)
+	if errors.Is(err, logging.ErrUnknownField) || err != nil && !d.rotateLog {
+		return r, approximation{err}
+	}
+	return r, err
+}
+
 func millis(text string) (time.Duration, error) {
 	n, err := between(1, maxElectionMillis)(text)
 	return time.Duration(n) * time.Millisecond, err
 }
 
 func tokenSeconds(text string) (time.Duration, error) {
-	n, err := between(0, int64(math.MaxInt64/time.Second))(text)
+	n, err := upTo(0, int64(math.MaxInt64/time.Second))(text)
 	return time.Duration(cmp.Or(n, defaultTokenSeconds)) * time.Second, err
 }
 
@@ -158,7 +191,7 @@ func (d *draft) retention(text string) (keep etcdserver.AutoCompaction, err erro
 	case notNumber != nil:
 		keep.Period = span
 	case n > int64(math.MaxInt64/time.Hour):
-		return keep, errors.New("that is too many hours; for revisions, add --auto-compaction-mode=revision")
+		return keep, approximation{errors.New("that is too many hours; for revisions, add --auto-compaction-mode=revision")}
 	default:
 		keep.Period = time.Duration(n) * time.Hour
 	}

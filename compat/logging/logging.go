@@ -3,6 +3,7 @@
 package logging
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -31,6 +32,8 @@ var levels = []struct {
 
 // ParseLevel reads a level's name.
 func ParseLevel(name string) (slog.Level, error) {
+	// etcd's logger has these two names as well.
+	name = cmp.Or(map[string]string{"warning": "warn", "dpanic": "panic"}[strings.ToLower(name)], name)
 	for _, l := range levels {
 		if strings.EqualFold(name, l.name) {
 			return l.level, nil

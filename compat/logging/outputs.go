@@ -34,13 +34,22 @@ type Rotation struct {
 
 // ParseRotation reads a Rotation from JSON.
 func ParseRotation(text string) (r Rotation, err error) {
-	decoder := json.NewDecoder(strings.NewReader(text))
-	decoder.DisallowUnknownFields()
-	if err = decoder.Decode(&r); err == nil && min(r.MaxSize, r.MaxAge, r.MaxBackups) < 0 {
-		err = errors.New("use no negative numbers")
+	if err := json.Unmarshal([]byte(text), &r); err != nil {
+		return r, err
 	}
-	return r, err
+	if min(r.MaxSize, r.MaxAge, r.MaxBackups) < 0 {
+		return r, errors.New("use no negative numbers")
+	}
+	strict := json.NewDecoder(strings.NewReader(text))
+	strict.DisallowUnknownFields()
+	if err := strict.Decode(new(Rotation)); err != nil {
+		return r, fmt.Errorf("%w (%w)", ErrUnknownField, err)
+	}
+	return r, nil
 }
+
+// ErrUnknownField comes with a Rotation that has the fields which are known.
+var ErrUnknownField = errors.New("use only maxsize, maxage, maxbackups, localtime and compress")
 
 // targets is the outputs without repeats.
 func (o Options) targets() (all []string) {
