@@ -2,6 +2,7 @@ package etcdserver
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"sync"
 
@@ -49,7 +50,7 @@ func (b *Backups) withCut(ctx context.Context, use func(*cut) error) error {
 	case <-ctx.Done():
 		return ctx.Err()
 	}
-	if err := b.catchUpIfPaused(ctx); err != nil {
+	if err := b.catchUp(ctx); err != nil {
 		return err
 	}
 	// Being under way keeps the floor from being hurried past the view before the hold has arrived.
@@ -64,21 +65,30 @@ func (b *Backups) withCut(ctx context.Context, use func(*cut) error) error {
 	return use(&cut{access: b.access, scratch: b.scratch, contents: contentsOf(view)})
 }
 
-// catchUpIfPaused brings the journal up to date, or each backup of a paused member
-// would show the moment of its pause. The keys that it lacks are read from other nodes.
-func (b *Backups) catchUpIfPaused(ctx context.Context) error {
+// catchUp has the cut include every write that was acknowledged before it was asked
+// for. Without a quorum what this member has must do, since it may be all that is left.
+func (b *Backups) catchUp(ctx context.Context) error {
 	a, shortage := b.access, b.access.regions.Shortage()
-	if shortage.Serving().Err() == nil {
+	if shortage.Serving().Err() != nil {
+		// Only the journal has to catch up. The keys that this member lacks are read from other nodes.
+		var release func()
+		a.env.Loop.Post(func() { release = shortage.CatchUp() })
+		defer a.env.Loop.Post(func() { release() })
+		// The caller was let in by the users and roles of the moment of the pause.
+		if _, err := a.viewFor(ctx, auth.Rights.Root); err != nil {
+			return fmt.Errorf("bringing this paused member up to date for a snapshot: %w", err)
+		}
 		return nil
 	}
-	var release func()
-	a.env.Loop.Post(func() { release = shortage.CatchUp() })
-	defer a.env.Loop.Post(func() { release() })
-	// The caller was let in by the users and roles of that moment too.
-	if _, err := a.viewFor(ctx, auth.Rights.Root); err != nil {
-		return fmt.Errorf("bringing this paused member up to date for a snapshot: %w", err)
+	err := ErrTimeout
+	if a.leadership.Load().Leader != 0 {
+		_, err = a.view(ctx, false)
 	}
-	return nil
+	if errors.Is(err, ErrTimeout) {
+		a.env.Logger.Warn("this member is out of touch with a quorum, so its snapshot may lack the latest writes", "revision", a.journal.View().Revision)
+		return nil
+	}
+	return err
 }
 
 func contentsOf(v *journal.View) backup.Contents {

@@ -99,3 +99,19 @@ func TestABackupThatFitsMakesNoMemberShort(t *testing.T) {
 	put(t, m, "meanwhile", "value")
 	wantEqual(t, "warnings of a full disk", m.Logged(diskIsFull), 0)
 }
+
+func TestABackupOfAMemberThatLagsHasEveryAcknowledgedWrite(t *testing.T) {
+	c := start(t, 3, "--election-timeout=3000")
+	leader := c.Leader()
+	lagging := c.Except(leader)[0]
+	lagging.Pause()
+	harness.Check(t, "putting", putBulk(t, leader, "bulk/", 80))
+	stream, err := lagging.Snapshot(harness.Context(t), &pb.SnapshotRequest{})
+	harness.Check(t, "asking for a snapshot", err)
+	lagging.Resume()
+	first, err := stream.Recv()
+	harness.Check(t, "receiving its first bytes", err)
+	if size := first.RemainingBytes + uint64(len(first.Blob)); size < 20<<20 {
+		t.Errorf("the file has %d bytes, of the 20 MiB that were put", size)
+	}
+}
