@@ -60,11 +60,11 @@ func (a access) tryToCatchUp(ctx context.Context) {
 }
 
 // monitorCall is permit for a call that is judged again at each change of users or roles.
-func (a access) monitorCall(ctx context.Context, need func(auth.Rights) error, revoke func(error)) (stop func(), err error) {
+func (a access) monitorCall(ctx context.Context, call auth.Call) (auth.Permission, error) {
 	shown, _ := ctx.Value(credentialsKey{}).(*auth.Credentials)
 	for caughtUp := false; ; {
 		view := a.journal.View()
-		caller, refusal := a.judge(ctx, view, need)
+		caller, refusal := a.judge(ctx, view, call.Need)
 		// A member that has yet to hear that auth is on would take the token's user for a stranger, and revoke the call once it hears.
 		tokenUnchecked := shown != nil && shown.HasToken && !view.Auth.Enabled()
 		if !caughtUp && (refusal != nil || tokenUnchecked) {
@@ -75,8 +75,8 @@ func (a access) monitorCall(ctx context.Context, need func(auth.Rights) error, r
 		if refusal != nil {
 			return nil, refusal
 		}
-		if stop, ok := a.monitor.Add(caller, view.Auth, need, revoke); ok {
-			return stop, nil
+		if permission, ok := a.monitor.Add(caller, view.Auth, call); ok {
+			return permission, nil
 		}
 	}
 }

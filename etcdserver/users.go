@@ -22,10 +22,10 @@ func (a *Auth) Permit(ctx context.Context, need func(auth.Rights) error) error {
 	return err
 }
 
-// Monitor is Permit for a call that goes on, until stop is called. If the caller
-// loses what it needs, revoke is called before any later write reaches a watcher. It must not block.
-func (a *Auth) Monitor(ctx context.Context, need func(auth.Rights) error, revoke func(error)) (stop func(), err error) {
-	return a.access.monitorCall(ctx, need, revoke)
+// Monitor is Permit for a call that goes on. If its caller loses what it needs,
+// the call is revoked before any later write reaches a watcher.
+func (a *Auth) Monitor(ctx context.Context, call auth.Call) (auth.Permission, error) {
+	return a.access.monitorCall(ctx, call)
 }
 
 // Read returns the current users and roles, to a caller that need allows.

@@ -11,7 +11,7 @@ import (
 // Auth is the part of a member that holds users and roles. It takes the caller from the context.
 type Auth interface {
 	Permit(context.Context, need) error
-	Monitor(ctx context.Context, need need, revoke func(error)) (stop func(), err error)
+	Monitor(context.Context, auth.Call) (auth.Permission, error)
 	Read(context.Context, need) (*auth.Store, *pb.ResponseHeader, error)
 	Change(context.Context, *pb.InternalRaftRequest) (*pb.ResponseHeader, error)
 	Authenticate(context.Context, *pb.AuthenticateRequest) (*pb.AuthenticateResponse, error)
@@ -22,14 +22,24 @@ func (g *gate) monitoredStream(ctx context.Context, fault error, need need, call
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	return g.stream(ctx, fault, func(ctx context.Context) error {
-		stop, err := g.member.Auth.Monitor(ctx, need, cancel)
+		running := &runningCall{need, cancel}
+		permission, err := g.member.Auth.Monitor(ctx, running)
 		if err != nil {
 			return err
 		}
-		defer stop()
+		defer permission.Release(running)
 		return call(ctx)
 	})
 }
+
+// runningCall is an auth.Call that is revoked through its context.
+type runningCall struct {
+	need   need
+	cancel context.CancelCauseFunc
+}
+
+func (c *runningCall) Need(r auth.Rights) error { return c.need(r) }
+func (c *runningCall) Revoke(denial error)      { c.cancel(denial) }
 
 type authService struct {
 	pb.UnimplementedAuthServer

@@ -6,6 +6,7 @@ import (
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 
 	"github.com/hmetcd/hmetcd/compat/check"
+	"github.com/hmetcd/hmetcd/etcdserver/auth"
 )
 
 type kvService struct {
@@ -18,7 +19,8 @@ func (s *kvService) Range(ctx context.Context, r *pb.RangeRequest) (*pb.RangeRes
 }
 
 func (s *kvService) RangeStream(r *pb.RangeRequest, stream pb.KV_RangeStreamServer) error {
-	return s.monitoredStream(stream.Context(), check.RangeStream(r), mayRead(r.Key, r.RangeEnd), func(ctx context.Context) error {
+	mayRead := func(rights auth.Rights) error { return rights.Read(r.Key, r.RangeEnd) }
+	return s.monitoredStream(stream.Context(), check.RangeStream(r), mayRead, func(ctx context.Context) error {
 		return s.member.KV.RangeStream(ctx, r, func(chunk *pb.RangeResponse) error {
 			if err := ctx.Err(); err != nil {
 				return err

@@ -9,7 +9,6 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/hmetcd/hmetcd/etcdserver/auth"
 	"github.com/hmetcd/hmetcd/etcdserver/watch"
 )
 
@@ -22,8 +21,8 @@ type watchService struct {
 
 func (s *watchService) Watch(stream pb.Watch_WatchServer) error {
 	options := watch.Options{
-		FragmentBytes: MaxMessage(s.config), ProgressInterval: s.config.ProgressInterval, Permit: s.permit,
-		WatcherBytes: s.member.Budget.Watchers,
+		FragmentBytes: MaxMessage(s.config), ProgressInterval: s.config.ProgressInterval,
+		WatcherBytes: s.member.Budget.Watchers, Permit: s.member.Auth.Monitor, Translate: toStatus,
 	}
 	// Only clientv3 sends this key.
 	if !s.local && firstValue(stream.Context(), rpctypes.MetadataClientAPIVersionKey) != "" {
@@ -32,15 +31,6 @@ func (s *watchService) Watch(stream pb.Watch_WatchServer) error {
 	return s.endlessStream(stream.Context(), func(ctx context.Context) error {
 		return s.member.Watches.Serve(ctx, stream, options)
 	})
-}
-
-func (s *watchService) permit(ctx context.Context, key, rangeEnd []byte, revoke func(error)) (release func(), err error) {
-	release, err = s.member.Auth.Monitor(ctx, mayRead(key, rangeEnd), func(denial error) { revoke(toStatus(denial)) })
-	return release, toStatus(err)
-}
-
-func mayRead(key, rangeEnd []byte) need {
-	return func(r auth.Rights) error { return r.Read(key, rangeEnd) }
 }
 
 // denialForClientv3 returns the error that ends a stream on which a watcher has

@@ -7,11 +7,12 @@ import (
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+
+	"github.com/hmetcd/hmetcd/etcdserver/auth"
 )
 
-func (f *fake) Monitor(context.Context, need, func(error)) (stop func(), err error) {
-	return func() {}, nil
-}
+func (f *fake) Monitor(context.Context, auth.Call) (auth.Permission, error) { return f, nil }
+func (f *fake) Release(auth.Call)                                           {}
 
 func TestClientv3IsSentBackUnlessNothingIsLeftForIt(t *testing.T) {
 	denied, anonymous := rpctypes.ErrGRPCPermissionDenied, rpctypes.ErrGRPCUserEmpty

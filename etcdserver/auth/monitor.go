@@ -12,9 +12,9 @@ import (
 type Monitor struct {
 	// mu is held through the whole of a change, so whoever hears of one revoked
 	// call and then stops monitoring it knows that the others have been told too.
-	mu    sync.Mutex
-	store *Store
-	calls map[principal]map[*monitored]struct{}
+	mu     sync.Mutex
+	store  *Store
+	groups map[principal]*group
 }
 
 // principal is who a running call belongs to. Its proof has been checked already.
@@ -23,46 +23,59 @@ type principal struct {
 	user  string
 }
 
-type monitored struct {
-	need    func(Rights) error
-	revoke  func(error)
-	allowed *Store // the store that first allowed it
+// Call is a running call. It is a pointer, and its methods must not block or use the Monitor.
+type Call interface {
+	// Need returns why a caller may not make the call. It must not ask about leases.
+	Need(Rights) error
+	// Revoke is given that reason, once, when a change takes the permission away.
+	Revoke(error)
 }
 
-// Add monitors a call that need allowed for caller in store, until stop is
-// called. If a later change takes the permission away, revoke gets the reason,
-// once. It must not block or call the Monitor. need must not ask about leases.
-//
-// Add reports false if the Monitor has seen a later store. The call must then be judged again.
-func (m *Monitor) Add(caller Caller, store *Store, need func(Rights) error, revoke func(error)) (stop func(), ok bool) {
+// Permission is what a Call runs under, until it is released. Calls share one, since there may be a million watchers.
+type Permission interface{ Release(Call) }
+
+// group is the calls of one principal, each with the version of the store that first allowed it.
+type group struct {
+	monitor   *Monitor
+	principal principal
+	calls     map[Call]version
+}
+
+// Add monitors a call that was allowed for caller in store. It reports false
+// if the Monitor has seen a later store. The call must then be judged again.
+func (m *Monitor) Add(caller Caller, store *Store, call Call) (Permission, bool) {
 	p := principal{caller.proof, caller.user}
 	// While auth is off nobody checks a token, and none that exists then is good afterwards.
 	if !store.Enabled() && p.proof != proofCertificate && p.proof != proofServer {
 		p = principal{proof: proofNone}
 	}
-	call := &monitored{need, revoke, store}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if m.store.follows(store) {
+	if m.store.version() > store.version() {
 		return nil, false
 	}
-	if m.calls == nil {
-		m.calls = map[principal]map[*monitored]struct{}{}
+	if m.groups == nil {
+		m.groups = map[principal]*group{}
 	}
-	if m.calls[p] == nil {
-		m.calls[p] = map[*monitored]struct{}{}
+	if m.groups[p] == nil {
+		m.groups[p] = &group{m, p, map[Call]version{}}
 	}
-	m.calls[p][call] = struct{}{}
-	return func() {
-		m.mu.Lock()
-		defer m.mu.Unlock()
-		m.remove(p, call)
-	}, true
+	m.groups[p].calls[call] = store.version()
+	return m.groups[p], true
 }
 
-func (m *Monitor) remove(p principal, call *monitored) {
-	if delete(m.calls[p], call); len(m.calls[p]) == 0 {
-		delete(m.calls, p)
+func (g *group) Release(call Call) {
+	g.monitor.mu.Lock()
+	defer g.monitor.mu.Unlock()
+	g.remove(call)
+}
+
+func (g *group) remove(call Call) {
+	if _, found := g.calls[call]; !found {
+		return // It was revoked, and its principal may have a new group by now.
+	}
+	if delete(g.calls, call); len(g.calls) == 0 {
+		delete(g.monitor.groups, g.principal)
 	}
 }
 
@@ -85,7 +98,7 @@ func (m *Monitor) advance(after *Store) {
 	if m.store = after; !after.Enabled() {
 		return
 	}
-	for p, calls := range m.calls {
+	for p, g := range m.groups {
 		if before.Enabled() && sameRights(before, after, p.user) {
 			continue
 		}
@@ -93,13 +106,13 @@ func (m *Monitor) advance(after *Store) {
 		if p.hasToken() && mayBeNewUser(before, after, p.user) {
 			rights.unknown = ErrInvalidToken
 		}
-		for call := range calls {
-			if !after.follows(call.allowed) {
+		for call, allowed := range g.calls {
+			if allowed >= after.version() {
 				continue
 			}
-			if err := call.need(rights); err != nil {
-				m.remove(p, call)
-				call.revoke(err)
+			if err := call.Need(rights); err != nil {
+				g.remove(call)
+				call.Revoke(err)
 			}
 		}
 	}
@@ -119,12 +132,14 @@ func (s *Store) rightsOf(p principal) Rights {
 	return r
 }
 
-// follows reports whether s is a later state than other. Turning auth on is the one change that keeps the revision.
-func (s *Store) follows(other *Store) bool {
-	if s.Revision() != other.Revision() {
-		return s.Revision() > other.Revision()
+// version orders the states of a store. The revision alone does not, since turning auth on keeps it.
+type version uint64
+
+func (s *Store) version() version {
+	if s.Enabled() {
+		return 2*version(s.Revision()) + 1
 	}
-	return s.Enabled() && !other.Enabled()
+	return 2 * version(s.Revision())
 }
 
 // sameRights reports whether no change between two stores has touched a user or its roles. A change replaces rows.

@@ -24,20 +24,30 @@ var (
 
 func tokenAt(s *Store) Caller { return Caller{proofSimpleToken, "ann", s.Revision()} }
 
+type reading struct {
+	t        *testing.T
+	key, end []byte
+	denial   error
+}
+
+func (r *reading) Need(rights Rights) error { return rights.Read(r.key, r.end) }
+
+func (r *reading) Revoke(denial error) {
+	if r.denial != nil {
+		r.t.Error("a call was revoked twice")
+	}
+	r.denial = denial
+}
+
 // follow monitors a read, and returns where the reason for its revocation will be.
 func follow(t *testing.T, m *Monitor, c Caller, s *Store, key, end []byte) (denial *error, stop func()) {
 	t.Helper()
-	denial = new(error)
-	stop, ok := m.Add(c, s, func(r Rights) error { return r.Read(key, end) }, func(err error) {
-		if *denial != nil {
-			t.Error("a call was revoked twice")
-		}
-		*denial = err
-	})
+	r := &reading{t: t, key: key, end: end}
+	permission, ok := m.Add(c, s, r)
 	if !ok {
 		t.Fatal("the monitor refused a call that was judged in the latest store")
 	}
-	return denial, stop
+	return &r.denial, func() { permission.Release(r) }
 }
 
 func randomChange(random *rand.Rand) *request {
@@ -141,14 +151,14 @@ func TestTheMonitorMayBeBehindOrAheadOfACall(t *testing.T) {
 	m.Load(without)
 	m.Load(again)
 	wantError(t, *denial, nil)
-	if stop(); len(m.calls) != 0 {
+	if stop(); len(m.groups) != 0 {
 		t.Error("the monitor keeps a call that has stopped")
 	}
 
 	off := changed(t, again, disable)
 	m.Load(changed(t, off, enable))
 	for _, old := range []*Store{first, off} {
-		if _, ok := m.Add(ann, old, Rights.Known, nil); ok {
+		if _, ok := m.Add(ann, old, &reading{t: t}); ok {
 			t.Errorf("the monitor took a call that was judged before a change, at revision %d", old.Revision())
 		}
 	}

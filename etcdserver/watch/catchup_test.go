@@ -249,7 +249,7 @@ func BenchmarkPublishPastWatchers(b *testing.B) {
 			for i := range watchers {
 				key := fmt.Appendf(nil, "/pods/%05d/", i)
 				end := [][]byte{nil, fmt.Appendf(nil, "/pods/%05d0", i), append(key, 'm')}[i%3]
-				hub.subscribe(newWatcher(&create{Key: key, RangeEnd: end}), &queue{})
+				hub.subscribe(newWatcher(nil, &create{Key: key, RangeEnd: end}), &queue{})
 			}
 			changes := []mvcc.Change{{Revision: 1, Writes: []mvcc.Write{{KeyValue: mvcc.KeyValue{Key: []byte("/pods/05000-")}}}}}
 			for b.Loop() {

@@ -89,7 +89,7 @@ func TestAVeryLargeRevisionIsReadFromTheStore(t *testing.T) {
 func TestWatchersOfAllStreamsShareOneLimit(t *testing.T) {
 	scripted(t, func(m *member) {
 		request := &create{Key: []byte("a")}
-		o := Options{WatcherBytes: 2 * newWatcher(request).memory()}
+		o := Options{WatcherBytes: 2 * newWatcher(nil, request).memory()}
 		first, second := m.connect(o), m.connect(o)
 		first.create(request)
 		first.create(request)

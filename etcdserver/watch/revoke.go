@@ -3,11 +3,21 @@ package watch
 import (
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 
+	"github.com/hmetcd/hmetcd/etcdserver/auth"
 	"github.com/hmetcd/hmetcd/mvcc"
 )
 
-// revoke stops w at the Hub's present revision, and leaves its stream to tell the client.
-func (h *Hub) revoke(w *watcher, q *queue, denial error) {
+// Need implements auth.Call.
+func (w *watcher) Need(r auth.Rights) error {
+	if len(w.span.End) == 0 {
+		return r.Read(w.span.Start, []byte{0})
+	}
+	return r.Read(w.span.Start, w.span.End)
+}
+
+// Revoke stops w at the Hub's present revision, and leaves its stream to tell the client.
+func (w *watcher) Revoke(denial error) {
+	h, q := w.stream.hub, &w.stream.queue
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	w.denial = denial
@@ -23,16 +33,10 @@ func (h *Hub) denialOf(w *watcher) error {
 	return w.denial
 }
 
-// permit returns why w may not be created, or else has it revoked when it loses its permission.
-func (s *stream) permit(w *watcher, rangeEnd []byte) error {
-	if s.options.Permit == nil {
-		return nil
+func (w *watcher) release() {
+	if w.permission != nil {
+		w.permission.Release(w)
 	}
-	release, err := s.options.Permit(s.ctx, w.span.Start, rangeEnd, func(denial error) { s.hub.revoke(w, &s.queue, denial) })
-	if err == nil {
-		w.release = release
-	}
-	return err
 }
 
 // endRevoked ends watchers that have lost their permission. The stream's queue has been sent through current.
@@ -42,8 +46,8 @@ func (s *stream) endRevoked(revoked []*watcher, current mvcc.Revision) {
 		if w.ended || s.watchers[w.id] != w {
 			continue
 		}
-		s.remove(w)
-		if denial := s.hub.denialOf(w); s.options.EndOnDenial == nil {
+		s.remove(w) // This waits until the change has revoked all that it will.
+		if denial := s.options.Translate(s.hub.denialOf(w)); s.options.EndOnDenial == nil {
 			s.send(current, &pb.WatchResponse{WatchId: w.id, Canceled: true, CancelReason: denial.Error()})
 		} else {
 			s.endStream(denial, current)

@@ -7,6 +7,8 @@ import (
 	"sync"
 	"testing"
 	"testing/synctest"
+
+	"github.com/hmetcd/hmetcd/etcdserver/auth"
 )
 
 var errDenied = errors.New("denied")
@@ -14,32 +16,36 @@ var errDenied = errors.New("denied")
 // permits allows every watcher, until the test revokes it by its key.
 type permits struct {
 	mu   sync.Mutex
-	held map[string]func(error)
+	held map[string]auth.Call
 	// atOnce revokes a watcher before its stream has heard that it is allowed.
 	atOnce bool
 }
 
-func (p *permits) permit(_ context.Context, key, _ []byte, revoke func(error)) (func(), error) {
+func (p *permits) options() Options {
+	p.held = map[string]auth.Call{}
+	return Options{Permit: p.permit, Translate: func(err error) error { return err }}
+}
+
+func (p *permits) permit(_ context.Context, call auth.Call) (auth.Permission, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.held == nil {
-		p.held = map[string]func(error){}
+	if p.held[string(call.(*watcher).span.Start)] = call; p.atOnce {
+		call.Revoke(errDenied)
 	}
-	if p.held[string(key)] = revoke; p.atOnce {
-		revoke(errDenied)
-	}
-	return func() {
-		p.mu.Lock()
-		defer p.mu.Unlock()
-		delete(p.held, string(key))
-	}, nil
+	return p, nil
+}
+
+func (p *permits) Release(call auth.Call) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	delete(p.held, string(call.(*watcher).span.Start))
 }
 
 func (p *permits) revoke(keys ...string) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for _, key := range keys {
-		p.held[key](errDenied)
+		p.held[key].Revoke(errDenied)
 	}
 }
 
@@ -65,7 +71,7 @@ func (m *member) watchBoth(o Options) *client {
 func TestARevokedWatcherGetsWhatCameBeforeAndNothingAfter(t *testing.T) {
 	scripted(t, func(m *member) {
 		var p permits
-		c := m.watchBoth(Options{Permit: p.permit})
+		c := m.watchBoth(p.options())
 		m.write("a=1")
 		synctest.Wait() // The stream now waits for its client, and the rest for the stream.
 		m.write("a=2")
@@ -95,7 +101,7 @@ func TestARevokedWatcherStopsItsReplay(t *testing.T) {
 					m.write("a=2")
 					m.batchRevisions = 1
 					var p permits
-					c := m.connect(Options{Permit: p.permit})
+					c := m.connect(p.options())
 					c.create(&create{Key: []byte("a"), StartRevision: 2})
 					<-c.responses
 					synctest.Wait()
@@ -111,7 +117,7 @@ func TestARevokedWatcherStopsItsReplay(t *testing.T) {
 func TestAWatcherRevokedWhileItIsCreatedIsRefused(t *testing.T) {
 	scripted(t, func(m *member) {
 		p := permits{atOnce: true}
-		c := m.connect(Options{Permit: p.permit})
+		c := m.connect(p.options())
 		c.create(&create{Key: []byte("a")})
 		c.expect("#-1 @1 created canceled denied")
 		p.wantHeld(m.t, 0)
@@ -128,9 +134,11 @@ func TestARevocationCanEndTheStream(t *testing.T) {
 	} {
 		scripted(t, func(m *member) {
 			var p permits
-			c := m.watchBoth(Options{Permit: p.permit, EndOnDenial: func(denial error, othersRemain bool) error {
+			o := p.options()
+			o.EndOnDenial = func(denial error, othersRemain bool) error {
 				return fmt.Errorf("%w, others remain: %v", denial, othersRemain)
-			}})
+			}
+			c := m.watchBoth(o)
 			m.write("c=1")
 			p.revoke(test.revoked...)
 			c.expect(test.responses...)

@@ -13,6 +13,7 @@ import (
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 
+	"github.com/hmetcd/hmetcd/etcdserver/auth"
 	"github.com/hmetcd/hmetcd/etcdserver/budget"
 )
 
@@ -44,10 +45,10 @@ type Options struct {
 	ProgressInterval time.Duration
 	// WatcherBytes, if positive, is the memory that the watchers of all streams may take.
 	WatcherBytes int64
-	// Permit, if not nil, is asked before each watcher is created. Until release is
-	// called it may call revoke, once: the watcher then gets no revision that is
-	// published later. The client is given the text of either error.
-	Permit func(ctx context.Context, key, rangeEnd []byte, revoke func(error)) (release func(), err error)
+	// Permit, if not nil, is asked before each watcher is created. A watcher that is revoked gets no revision that is published later.
+	Permit func(context.Context, auth.Call) (auth.Permission, error)
+	// Translate turns a refusal or a revocation into the error that the client knows. Permit needs it.
+	Translate func(error) error
 	// EndOnDenial, if not nil, has a revocation end the whole stream, with the error that it returns.
 	EndOnDenial func(denial error, othersRemain bool) error
 }
@@ -168,8 +169,11 @@ func (s *stream) handle(request *pb.WatchRequest) {
 }
 
 func (s *stream) create(request *pb.WatchCreateRequest) {
-	w := newWatcher(request)
-	denial := s.permit(w, request.RangeEnd)
+	w := newWatcher(s, request)
+	var denial error
+	if s.options.Permit != nil {
+		w.permission, denial = s.options.Permit(s.ctx, w)
+	}
 	current := s.drain()
 	if reason := s.refusal(w, cmp.Or(denial, s.hub.denialOf(w))); reason != "" {
 		w.release()
@@ -198,7 +202,7 @@ func (s *stream) refusal(w *watcher, denial error) string {
 	case w.start < 0:
 		return rpctypes.ErrCompacted.Error()
 	case denial != nil:
-		return denial.Error()
+		return s.options.Translate(denial).Error()
 	case w.span.Empty():
 		return reasonEmptyRange
 	case w.id != automaticID && s.watchers[w.id] != nil:

@@ -5,12 +5,14 @@ import (
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 
+	"github.com/hmetcd/hmetcd/etcdserver/auth"
 	"github.com/hmetcd/hmetcd/mvcc"
 )
 
 // watcher is one watch of a stream. The Hub reads what the request fixed, and
 // its lock guards latest and denial. The rest belongs to the stream's goroutine.
 type watcher struct {
+	stream           *stream
 	id               int64
 	span             mvcc.Span
 	start            mvcc.Revision
@@ -26,8 +28,8 @@ type watcher struct {
 	// denial is why it lost its permission. It gets no subscription from then on.
 	denial error
 
-	// release is from Options.Permit.
-	release func()
+	// permission is from Options.Permit.
+	permission auth.Permission
 	// sub is nil unless it is synced, as far as its stream has been told.
 	sub *subscription
 	// next is the first revision that it lacks, while it is behind.
@@ -39,14 +41,14 @@ type watcher struct {
 	sentEvents bool
 }
 
-func newWatcher(request *pb.WatchCreateRequest) *watcher {
+func newWatcher(s *stream, request *pb.WatchCreateRequest) *watcher {
 	key := request.Key
 	if len(key) == 0 {
 		key = []byte{0}
 	}
 	return &watcher{
 		id:             request.WatchId,
-		release:        func() {},
+		stream:         s,
 		span:           mvcc.SpanOf(key, request.RangeEnd),
 		start:          mvcc.Revision(request.StartRevision),
 		next:           mvcc.Revision(request.StartRevision),
@@ -59,7 +61,7 @@ func newWatcher(request *pb.WatchCreateRequest) *watcher {
 }
 
 // memory estimates what it takes with its subscription, its permission and its place in the index, which copies the key.
-func (w *watcher) memory() int64 { return 768 + 2*int64(len(w.span.Start)+len(w.span.End)) }
+func (w *watcher) memory() int64 { return 512 + 2*int64(len(w.span.Start)+len(w.span.End)) }
 
 func (w *watcher) wants(kv *mvcc.KeyValue) bool {
 	if kv.Deleted() {
