@@ -59,7 +59,16 @@ func (c *crashingFiles) run(calls int, process func() error) (killed bool) {
 }
 
 func (c *crashingFiles) cutPower(r *rand.Rand) {
-	c.changes = slices.DeleteFunc(c.changes, func(ch *change) bool { return len(ch.unsynced) > 0 && r.IntN(2) == 0 })
+	made := len(c.changes)
+	if c.changes = slices.DeleteFunc(c.changes, func(ch *change) bool { return len(ch.unsynced) > 0 && r.IntN(2) == 0 }); len(c.changes) < made {
+		c.replay()
+	}
+	for _, ch := range c.changes {
+		ch.unsynced = nil
+	}
+}
+
+func (c *crashingFiles) replay() {
 	entries, err := os.ReadDir(c.root)
 	must(c.t, err)
 	for _, entry := range entries {
@@ -67,7 +76,6 @@ func (c *crashingFiles) cutPower(r *rand.Rand) {
 	}
 	must(c.t, os.CopyFS(c.root, os.DirFS(c.pristine)))
 	for _, ch := range c.changes {
-		ch.unsynced = nil
 		_ = ch.apply() // It fails if a change that it built on was lost.
 	}
 }
@@ -75,7 +83,7 @@ func (c *crashingFiles) cutPower(r *rand.Rand) {
 // reset forgets every change.
 func (c *crashingFiles) reset() {
 	c.changes = nil
-	c.cutPower(nil)
+	c.replay()
 }
 
 // resolve gives each folder one name.
@@ -108,6 +116,14 @@ func (c *crashingFiles) call() error {
 	return nil
 }
 
+// noChange is a call that is no new place for a kill, since it finds nothing to do.
+func (c *crashingFiles) noChange(result error) error {
+	if c.killed {
+		return syscall.EIO
+	}
+	return result
+}
+
 func (c *crashingFiles) change(apply func() error, paths ...string) error {
 	ch := &change{apply: apply}
 	for _, path := range paths {
@@ -121,6 +137,9 @@ func (c *crashingFiles) change(apply func() error, paths ...string) error {
 }
 
 func (c *crashingFiles) Mkdir(path string) error {
+	if present(path) {
+		return c.noChange(os.ErrExist)
+	}
 	return c.change(func() error { return os.Mkdir(path, 0o700) }, path)
 }
 
@@ -133,7 +152,7 @@ func (c *crashingFiles) RemoveAll(path string) error {
 		return syscall.EBUSY
 	}
 	if !present(path) {
-		return c.call()
+		return c.noChange(nil)
 	}
 	return c.change(func() error { return os.RemoveAll(path) }, path)
 }
@@ -174,13 +193,13 @@ func (c *crashingFiles) Rename(from, to string) error {
 }
 
 func (c *crashingFiles) SyncDir(path string) error {
+	synced := resolve(path)
+	if _, err := os.Stat(path); err != nil || !slices.ContainsFunc(c.changes, func(ch *change) bool { return slices.Contains(ch.unsynced, synced) }) {
+		return c.noChange(err)
+	}
 	if err := c.call(); err != nil {
 		return err
 	}
-	if _, err := os.Stat(path); err != nil {
-		return err
-	}
-	synced := resolve(path)
 	for _, ch := range c.changes {
 		ch.unsynced = slices.DeleteFunc(ch.unsynced, func(folder string) bool { return folder == synced })
 	}

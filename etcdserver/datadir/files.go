@@ -75,14 +75,14 @@ func inOrder(steps ...func() error) error {
 func makeDir(path string) error {
 	path = filepath.Clean(path)
 	parent := filepath.Dir(path)
-	err := files.Mkdir(path)
-	if errors.Is(err, fs.ErrNotExist) && parent != path {
-		if err = makeDir(parent); err == nil {
-			err = files.Mkdir(path)
+	if !present(path) && parent != path {
+		// This also syncs a parent that exists, which a killed process may have just made.
+		if err := makeDir(parent); err != nil {
+			return err
 		}
-	}
-	if err != nil && !errors.Is(err, fs.ErrExist) {
-		return err
+		if err := files.Mkdir(path); err != nil && !errors.Is(err, fs.ErrExist) {
+			return err
+		}
 	}
 	// A folder that exists may be the unsynced work of a killed process, but not under a parent that we may not read.
 	if err := files.SyncDir(parent); !errors.Is(err, fs.ErrPermission) {

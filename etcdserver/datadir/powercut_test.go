@@ -15,7 +15,7 @@ func TestFailedStartsAndPowerCuts(t *testing.T) {
 		disk.reset()
 		var used uint64
 		for range 15 {
-			killed := disk.run(r.IntN(70), func() error {
+			killed := disk.run(r.IntN(30), func() error {
 				_, err := boot("data", "wal", sample)
 				return err
 			})

@@ -17,6 +17,14 @@ func plantFile(t *testing.T, path string) {
 
 // importEtcd does what a start does with etcd's files.
 func importEtcd(t *testing.T, wal string) error {
+	if err := stageEtcdFiles(t, wal); err != nil {
+		return err
+	}
+	_, err := settle("data", wal)
+	return err
+}
+
+func stageEtcdFiles(t *testing.T, wal string) error {
 	found, err := FindEtcdFiles("data", wal)
 	if found == nil {
 		return err

@@ -158,10 +158,13 @@ func (d *Dir) lockWALForWriting() error {
 func (d *Dir) claimUnusedWAL(log *slog.Logger) error {
 	if d.wal != nil && d.wal.replaced != nil {
 		aside := filepath.Join(d.wal.path, fmt.Sprint("replaced-", slices.Max(append(d.wal.replaced.Boots, 0))))
-		for _, name := range []string{walFolder, ownerFile} {
-			if err := move(filepath.Join(d.wal.path, name), filepath.Join(aside, name)); err != nil {
-				return walFailure(err)
-			}
+		err := inOrder(
+			func() error { return makeDir(aside) },
+			func() error { return copyFile(filepath.Join(d.wal.path, ownerFile), filepath.Join(aside, ownerFile)) },
+			func() error { return move(d.WAL(), filepath.Join(aside, walFolder)) },
+		)
+		if err != nil {
+			return walFailure(err)
 		}
 		d.wal.replaced = nil
 		log.Warn("set aside the WAL of the node that this data directory held before; delete it once you do not need that node", "folder", aside)
