@@ -115,6 +115,13 @@ func readSample(t *testing.T, c *harness.Cluster) (s sample) {
 	return s
 }
 
+func unpackSample(t *testing.T, name, dir string) {
+	t.Helper()
+	stored, err := zip.OpenReader(filepath.Join("testdata", name))
+	harness.Check(t, "opening "+name, err)
+	harness.Check(t, "unpacking "+name, errors.Join(os.CopyFS(dir, stored), stored.Close()))
+}
+
 func TestTheDirectoriesOfReleasedFormatsOpenWhole(t *testing.T) {
 	fresh := start(t, 1, "--snapshot-count=10", keepRegions)
 	if writeSample(t, fresh); *sampleToWrite != "" {
@@ -126,10 +133,8 @@ func TestTheDirectoriesOfReleasedFormatsOpenWhole(t *testing.T) {
 	want := readSample(t, fresh)
 
 	for _, name := range []string{"format-1.zip"} {
-		stored, err := zip.OpenReader(filepath.Join("testdata", name))
-		harness.Check(t, "opening "+name, err)
 		c := harness.Configure(t, harness.Subject(t), 1, keepRegions)
-		harness.Check(t, "unpacking "+name, errors.Join(os.CopyFS(c.Members[0].Dir, stored), stored.Close()))
+		unpackSample(t, name, c.Members[0].Dir)
 		wantEqual(t, name, readSample(t, c), want)
 	}
 }

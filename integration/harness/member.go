@@ -37,7 +37,9 @@ type Member struct {
 	t       T
 	program Program
 	// words come before the flags.
-	words   []string
+	words []string
+	// wrapper is a command that runs the program in its own place.
+	wrapper []string
 	logPath string
 	tls     *tls.Config
 	// process is nil unless the test expects the member to be alive.
@@ -157,7 +159,8 @@ func (m *Member) command() *exec.Cmd {
 	for _, name := range slices.Sorted(maps.Keys(m.Flags)) {
 		args = append(args, name+"="+m.Flags[name])
 	}
-	cmd := m.program.Command(args...)
+	line := slices.Concat(m.wrapper, []string{string(m.program)}, args)
+	cmd := Program(line[0]).Command(line[1:]...)
 	cmd.Env = append(cmd.Env, m.Env...)
 	return cmd
 }

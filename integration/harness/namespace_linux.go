@@ -31,3 +31,18 @@ func RaiseLoopback() error {
 	request.SetUint16(unix.IFF_UP)
 	return errors.Join(unix.IoctlIfreq(socket, unix.SIOCSIFFLAGS, request), unix.Close(socket))
 }
+
+// BindMount makes the node's next starts see the folder source at target, in a mount namespace of their own.
+func (m *Member) BindMount(source, target string) {
+	m.t.Helper()
+	Check(m.t, "making a mount point", errors.Join(os.MkdirAll(source, 0o700), os.MkdirAll(target, 0o700)))
+	if m.wrapper == nil {
+		m.wrapper = []string{"unshare", "--map-root-user", "--mount"}
+	}
+	m.wrapper = append(m.wrapper, "sh", "-c", `mount --bind "$0" "$1" && shift && exec "$@"`, source, target)
+}
+
+// MayMount reports whether BindMount works for this user.
+func MayMount() bool {
+	return Program("unshare").Command("--map-root-user", "--mount", "mount", "--bind", os.TempDir(), os.TempDir()).Run() == nil
+}
