@@ -7,8 +7,9 @@ GOLANGCI_LINT ?= $(CURDIR)/bin/golangci-lint-$(GOLANGCI_LINT_VERSION)/golangci-l
 # They depend on a binary that the go command knows nothing of, so their results are not cached.
 INTEGRATION_TEST := go -C integration test -count=1 -parallel=4
 
-# These would take make test past ten minutes on two cores.
-LONG_TESTS := ^Test(Chaos|ThreeMembers|StoresShareTheRegions|AClusterGrowsAndReplacesEveryMemberUnderLoad|ForceNewClusterSurvivesKills)$$
+# These would take make test past ten minutes on two cores. The last two also build the released commit,
+# so they need a clone with its history.
+LONG_TESTS := ^Test(Chaos|ThreeMembers|StoresShareTheRegions|AClusterGrowsAndReplacesEveryMemberUnderLoad|ForceNewClusterSurvivesKills|DirectoriesThatTheReleasedBuildWasKilledInOpenWhole|AClusterUpgradesOneNodeAtATimeUnderLoad)$$
 
 include $(wildcard mk/*.mk)
 
