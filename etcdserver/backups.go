@@ -70,6 +70,9 @@ func (b *Backups) withCut(ctx context.Context, use func(*cut) error) error {
 func (b *Backups) catchUp(ctx context.Context) error {
 	a, shortage := b.access, b.access.regions.Shortage()
 	if shortage.Serving().Err() != nil {
+		if err := b.scratch.checkRoom(shortage.Outlook().Bytes); err != nil {
+			return err
+		}
 		// Only the journal has to catch up. The keys that this member lacks are read from other nodes.
 		var release func()
 		a.env.Loop.Post(func() { release = shortage.CatchUp() })

@@ -214,11 +214,14 @@ func (c *core) advanceLeaseClock() {
 // is applied, so is all that was committed before this run, and it can serve
 // as soon as it has its regions.
 func (c *core) publish(self *pb.Member, ready func()) {
+	// A member that starts short must not pause before that, or it would never open its ports.
+	release := c.regions.Shortage().CatchUp()
 	c.forwarder.Submit(&sequencer.Write{
 		Body:     self,
 		Size:     proto.Size(self),
 		Deadline: c.env.Loop.Now().Add(longestWrite),
 		Done: func(o journal.Outcome, _ *journal.View) {
+			release()
 			if o.Err == nil {
 				c.caughtUp = true
 				c.whenJoined(ready)

@@ -69,13 +69,14 @@ type storeDisk struct {
 	nodes *atomic.Pointer[[]multiregion.Address]
 }
 
-// Hurry tries each node, since a store does not know which are members.
-func (d storeDisk) Hurry(ctx context.Context) error {
+func (d storeDisk) Hurry(ctx context.Context) error { return d.ask(ctx, false) }
+
+// ask tries each node, since a store does not know which are members.
+func (d storeDisk) ask(ctx context.Context, alarm bool) error {
 	env := d.process.env
-	// Only a member of format 1 reads the request: who asks, and whether for an alarm instead.
 	var request wire.Writer
 	request.Uint(uint64(env.Self))
-	request.Bool(false)
+	request.Bool(alarm)
 	err := errors.New("no member has been in touch yet")
 	if nodes := d.nodes.Load(); nodes != nil {
 		for _, node := range *nodes {

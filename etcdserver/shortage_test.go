@@ -14,6 +14,7 @@ import (
 	"github.com/hmetcd/hmetcd/multiregion"
 	"github.com/hmetcd/hmetcd/mvcc"
 	"github.com/hmetcd/hmetcd/raftimpl"
+	"github.com/hmetcd/hmetcd/raftimpl/peer"
 )
 
 // ask sees a request through on a member, and returns what the model made of it.
@@ -155,6 +156,8 @@ func TestTheAlarmOfAClusterThatStartsShortClearsToo(t *testing.T) {
 	s.nodes[0].measure(diskShort)
 	s.nodes[1].measure(diskShort)
 	s.awaitAlarms(s.nodes[0], s.nodes[1])
+	s.handOverJournal()
+	s.pass(time.Second)
 	s.tap = nil
 	s.pass(time.Second)
 	s.cutAllPower()
@@ -181,4 +184,65 @@ func TestAPausedNodeIsToldWhatItWouldHold(t *testing.T) {
 	want := multiregion.Share{Known: true, Bytes: s.model.size(mvcc.Span{}), Keys: 2}
 	s.await("its share", func() bool { return n.regions.Shortage().Outlook().Share == want })
 	s.settle()
+}
+
+func TestAShortNodeTakesTheSnapshotsThatAQuorumNeedsIfTheyFit(t *testing.T) {
+	s := newScript(t, 1)
+	n := s.bystander()
+	n.measure(diskShort)
+	s.await("the pause", n.isPaused)
+	s.cutLogs()
+	s.leader().crash()
+	s.awaitAlarms(n)
+	s.expectAnswer(n, &pb.CompactionRequest{Revision: int64(s.model.revision)}, nil)
+	compacted := func() bool { return n.core.journal.View().Ledger.HasCompacted(s.model.compacted) }
+	s.pass(5 * time.Second)
+	s.expect(!compacted(), "the regions committed without the short node's copies")
+	n.measure(multiregion.Disk{Space: raftimpl.SpaceShort, RefusesSnapshots: true, Allowance: 1 << 20})
+	s.await("the regions' compaction", compacted)
+	s.settle()
+}
+
+func TestNoRegionGivesUpAVoterForOneThatIsPaused(t *testing.T) {
+	s := newScript(t, 1)
+	n := s.bystander()
+	n.measure(diskShort)
+	s.await("the pause", n.isPaused)
+	s.cutLogs()
+	leaving := s.nodes[slices.IndexFunc(s.nodes, func(other *simNode) bool { return other != n && other != s.leader() })]
+	s.expectAnswer(s.leader(), &pb.MemberRemoveRequest{ID: uint64(leaving.id)}, nil)
+	s.pass(5 * time.Second)
+	s.expect(s.takesWrites(0) && s.takesWrites(boundary), "a region has lost its quorum")
+	s.settle()
+}
+
+func TestAMemberThatStartsShortTakesOnlyTheJournalUntilItCanServe(t *testing.T) {
+	s := newScript(t, 1)
+	n := s.bystander()
+	n.measure(diskShort)
+	s.await("the pause", n.isPaused)
+	s.cutLogs()
+	s.deafen(n, 0)
+	n.restart()
+	ready := false
+	n.submitted++
+	self := &pb.Member{Name: n.id.String()}
+	s.model.sent[journal.RequestID{Client: journal.Client{Member: n.id, Boot: n.boot}, Sequence: n.submitted}] = &request{body: self}
+	n.core.publish(self, func() { ready = true })
+	s.pass(3 * simElection)
+	s.expect(n.env.Host.Space(n.id) == raftimpl.SpaceCatchingUp, "it is not catching up")
+	s.drop = nil
+	s.await("its being ready", func() bool { return ready })
+	s.await("the pause", n.isPaused)
+	s.settle()
+}
+
+func TestANodeKnowsADriverThatIgnoresShortages(t *testing.T) {
+	s := newScript(t, 1)
+	unheeded := func() bool { return s.nodes[0].regions.Shortage().Outlook().Unheeded }
+	s.expect(!unheeded(), "it takes the driver for one of format 1")
+	s.tap = func(m message) bool { return m.channel == channelFormat|peer.Bulk }
+	s.await("its noticing", unheeded)
+	s.tap = nil
+	s.await("the next notice", func() bool { return !unheeded() })
 }

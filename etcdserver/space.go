@@ -10,6 +10,8 @@ import (
 	"github.com/hmetcd/hmetcd/etcdserver/space"
 	"github.com/hmetcd/hmetcd/mvcc"
 	"github.com/hmetcd/hmetcd/mvcc/engine"
+	"github.com/hmetcd/hmetcd/raftimpl"
+	"github.com/hmetcd/hmetcd/raftimpl/wire"
 )
 
 // discardPatience bounds the wait for the local replicas to take a new floor.
@@ -34,7 +36,7 @@ func newSpace(p *process, a access, scratch *scratchSpace, c Config) (s *Space, 
 	if s.steward, err = p.startSteward(s.disk); err != nil {
 		return nil, err
 	}
-	p.transport.Serve(channelShortage, func(ctx context.Context, _ []byte) ([]byte, error) { return nil, a.hurryFloor(ctx) })
+	p.transport.Serve(channelShortage, s.disk.serveShortage)
 	if keep := c.AutoCompaction; keep.Period > 0 {
 		p.chores.Go(func() { space.KeepPeriod(p.stopping, keyHistory{a}, keep.Period, c.Logger) })
 	} else if keep.Revisions > 0 {
@@ -129,6 +131,19 @@ func (d memberDisk) Hurry(ctx context.Context) error {
 		return false
 	})
 	return ctx.Err()
+}
+
+// serveShortage does for a store what it has no journal for.
+func (d memberDisk) serveShortage(ctx context.Context, request []byte) ([]byte, error) {
+	r := wire.NewReader(request)
+	store, alarm := raftimpl.NodeID(r.Uint()), r.Bool()
+	if err := r.Finish(); err != nil {
+		return nil, err
+	}
+	if alarm {
+		return nil, d.alarmFor(ctx, store)
+	}
+	return nil, d.access.hurryFloor(ctx)
 }
 
 // keyHistory is a member's space.History.

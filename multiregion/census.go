@@ -38,9 +38,9 @@ type nodeRecord struct {
 	condition
 
 	space raftimpl.Space
-	// spare and share are for its next notice.
-	spare bool
-	share Share
+	// These are for its next notice.
+	spare, dispensable bool
+	share              Share
 
 	// The planner counts these, as if the moves under way were done.
 	bytes             int64
@@ -72,7 +72,7 @@ func (c *census) refresh(env Env, members []Member, stores []store) (changed boo
 		}
 		answers, space := n.reports != nil && env.Host.Alive(s.ID), env.Host.Space(s.ID)
 		changed = changed || answers != n.answers || space != n.space || s.stage != n.stage || learner != n.learner
-		live := answers && space != raftimpl.SpacePaused
+		live := answers && !space.IsPaused()
 		n.answers, n.space = answers, space
 		if n.Address, n.isStore, n.learner, n.stage, n.live = s.Address, isStore, learner, s.stage, live; live {
 			n.lastLive = now

@@ -28,7 +28,7 @@ func (c changeReplicas) propose(r *replica, who caller) {
 	s, self := r.state, raftimpl.ReplicaID{Node: r.node.env.Self, Serial: r.serial}
 	keepsUp := func(id raftimpl.ReplicaID) bool {
 		match := r.group.Match(id)
-		return r.node.env.Host.Alive(id.Node) && match > 0 && match+caughtUp >= r.group.LastIndex()
+		return r.group.TakesEntries(id) && match > 0 && match+caughtUp >= r.group.LastIndex()
 	}
 	ready, promotedReady := 0, true
 	for _, id := range c.members.Voters {

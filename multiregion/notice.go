@@ -1,6 +1,8 @@
 package multiregion
 
 import (
+	"math"
+
 	"github.com/hmetcd/hmetcd/mvcc"
 	"github.com/hmetcd/hmetcd/raftimpl"
 	"github.com/hmetcd/hmetcd/raftimpl/wire"
@@ -23,7 +25,14 @@ type Outlook struct {
 	Compacted, Floor mvcc.Revision
 	// Pending is the memory of the changes on their way to the regions.
 	Pending int64
+	// Dispensable says that the node lacks room, and that each of its groups has a quorum with room without it.
+	Dispensable bool
+	// Unheeded says that the driver is of format 1, and does nothing about a shortage.
+	Unheeded bool
 }
+
+// noOutlook is that of a node which has had no notice.
+var noOutlook = Outlook{Pending: math.MaxInt64}
 
 // Share is what a node would hold once it had caught up. It is measured only while the node lacks room.
 type Share struct {
@@ -42,6 +51,7 @@ func (nt notice) encode() (w wire.Writer) {
 	o.Compacted.Encode(&w)
 	o.Floor.Encode(&w)
 	w.Int(o.Pending)
+	w.Bool(o.Dispensable)
 	return w
 }
 
@@ -49,13 +59,15 @@ func (nt notice) encode() (w wire.Writer) {
 func decodeNotice(payload []byte) (notice, bool) {
 	r := wire.NewReader(payload)
 	nt := notice{term: raftimpl.Term(r.Uint()), format: wire.Format(r.Uint()), spare: r.Bool()}
-	nt.outlook = Outlook{Share{r.Bool(), r.Int(), r.Int()}, mvcc.DecodeRevision(r), mvcc.DecodeRevision(r), r.Int()}
+	nt.outlook = Outlook{
+		Share: Share{r.Bool(), r.Int(), r.Int()}, Compacted: mvcc.DecodeRevision(r), Floor: mvcc.DecodeRevision(r), Pending: r.Int(), Dispensable: r.Bool(),
+	}
 	return nt, !r.Failed()
 }
 
 func (d *Driver) notify(n *nodeRecord) {
 	ledger, mark := d.journal.Ledger()
-	outlook := Outlook{n.share, mark.Compacted, mark.Floor, ledger.Tail.Memory()}
+	outlook := Outlook{Share: n.share, Compacted: mark.Compacted, Floor: mark.Floor, Pending: ledger.Tail.Memory(), Dispensable: n.dispensable}
 	d.env.Network.Send(n.ID, channelNotice, notice{d.term, d.journal.Format(), n.spare, outlook}.encode())
 }
 

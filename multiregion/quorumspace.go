@@ -25,8 +25,9 @@ func (d *Driver) reviewSpace() {
 	}
 	canSpare := len(causes) == 0 && !d.journal.OutOfSpace()
 	for _, n := range d.census.nodes {
-		if spare := canSpare && n.space.IsShort(); spare != n.spare {
-			n.spare = spare
+		spare, dispensable := canSpare && n.space.IsShort(), n.space != raftimpl.SpaceAmple && !slices.Contains(unresolved, n.ID)
+		if spare != n.spare || dispensable != n.dispensable {
+			n.spare, n.dispensable = spare, dispensable
 			d.notify(n)
 		}
 	}

@@ -190,6 +190,7 @@ func (rp *reporter) handlePoll(from raftimpl.NodeID, payload []byte) {
 		return
 	}
 	rp.term = p.term
+	n.shortage.notePoll()
 	if !slices.EqualFunc(p.nodes, rp.nodes, func(a, b Address) bool { return a.ID == b.ID && slices.Equal(a.PeerURLs, b.PeerURLs) }) {
 		rp.nodes = p.nodes
 		rp.meet(p.nodes)

@@ -15,6 +15,8 @@ const (
 	drainTick = 2 * loop.Grain
 	// noticeLife is the election timeouts for which a pause outlasts the driver's last notice.
 	noticeLife = 5
+	// unheededPolls is how many polls in a row come without a notice only from a driver of format 1.
+	unheededPolls = 4
 )
 
 // ErrPaused is why a member turns its clients away.
@@ -24,10 +26,12 @@ var errNoRoomForSnapshot = errors.New("this node is short of disk space or open 
 
 // Disk is what a node has measured of its disk.
 type Disk struct {
-	// Space is never raftimpl.SpacePaused, which is for Shortage to decide.
+	// Space is never paused, which is for Shortage to decide.
 	Space raftimpl.Space
 	// RefusesSnapshots says that the copies of regions which the node lacks would not fit.
 	RefusesSnapshots bool
+	// Allowance is the size below which it takes one even so, because a quorum needs it.
+	Allowance int64
 }
 
 // Shortage takes a node that is short of space out of the way of the others, and
@@ -39,7 +43,8 @@ type Shortage struct {
 	// Busy reports whether requests on this node still wait for the journal.
 	Busy func() bool
 
-	space raftimpl.Space
+	// polls counts those since the last notice.
+	polls int
 	// spareUntil is how long the driver's word holds that the cluster can do without this node.
 	spareUntil time.Time
 	// awaySince is when it began to turn requests away, or zero if it takes them.
@@ -49,14 +54,15 @@ type Shortage struct {
 	ticking   bool
 
 	// Any goroutine may read these.
-	serving          atomic.Pointer[context.Context]
-	outlook          atomic.Pointer[Outlook]
-	refusesSnapshots atomic.Bool
+	serving atomic.Pointer[context.Context]
+	outlook atomic.Pointer[Outlook]
+	disk    atomic.Pointer[Disk]
 }
 
 func newShortage(env Env) *Shortage {
 	s := &Shortage{env: env, Busy: func() bool { return false }}
-	s.outlook.Store(&Outlook{})
+	s.outlook.Store(&noOutlook)
+	s.disk.Store(&Disk{})
 	s.serve()
 	return s
 }
@@ -72,14 +78,13 @@ func (s *Shortage) Outlook() Outlook { return *s.outlook.Load() }
 
 // Measured is told whenever the state of the node's disk changes.
 func (s *Shortage) Measured(d Disk) {
-	s.refusesSnapshots.Store(d.RefusesSnapshots)
-	if s.space = d.Space; !s.space.IsShort() {
+	if s.disk.Store(&d); !d.Space.IsShort() {
 		s.spareUntil = time.Time{}
 	}
 	s.update()
 }
 
-// CatchUp has a paused node take entries again until release, though it still turns requests away.
+// CatchUp has a paused node take the journal again until release, though it still turns requests away.
 func (s *Shortage) CatchUp() (release func()) {
 	s.catchUps++
 	s.update()
@@ -91,10 +96,19 @@ func (s *Shortage) CatchUp() (release func()) {
 
 func (s *Shortage) takeNotice(nt notice) {
 	s.outlook.Store(&nt.outlook)
-	if s.spareUntil = (time.Time{}); nt.spare && s.space.IsShort() {
-		s.spareUntil = s.env.Loop.Now().Add(noticeLife * s.env.ElectionTimeout)
+	s.polls, s.spareUntil = 0, time.Time{}
+	if nt.spare && s.disk.Load().Space.IsShort() {
+		s.spareUntil = s.env.Loop.Now().Add(idlePollInterval + noticeLife*s.env.ElectionTimeout)
 	}
 	s.update()
+}
+
+func (s *Shortage) notePoll() {
+	if s.polls++; s.polls == unheededPolls {
+		unheeded := noOutlook
+		unheeded.Unheeded = true
+		s.outlook.Store(&unheeded)
+	}
 }
 
 func (s *Shortage) serve() {
@@ -104,13 +118,13 @@ func (s *Shortage) serve() {
 }
 
 func (s *Shortage) update() {
-	now := s.env.Loop.Now()
+	now, space := s.env.Loop.Now(), s.disk.Load().Space
 	if !now.Before(s.spareUntil) {
 		if !s.awaySince.IsZero() {
-			s.env.Logger.Info("this node has ended its pause, and takes data again", "still-short", s.space.IsShort())
+			s.env.Logger.Info("this node has ended its pause, and takes data again", "still-short", space.IsShort())
 			s.serve()
 		}
-		s.env.Host.SetSpace(s.space)
+		s.env.Host.SetSpace(space)
 		return
 	}
 	if s.awaySince.IsZero() {
@@ -120,11 +134,13 @@ func (s *Shortage) update() {
 	}
 	// A request that was let in just before may take a moment to reach the loop.
 	draining := now.Sub(s.awaySince)
-	if drained := draining >= s.env.ElectionTimeout || draining >= drainTick && !s.Busy(); drained && s.catchUps == 0 {
-		s.env.Host.SetSpace(raftimpl.SpacePaused)
-	} else {
-		s.env.Host.SetSpace(s.space)
+	switch drained := draining >= s.env.ElectionTimeout || draining >= drainTick && !s.Busy(); {
+	case drained && s.catchUps > 0:
+		space = raftimpl.SpaceCatchingUp
+	case drained:
+		space = raftimpl.SpacePaused
 	}
+	s.env.Host.SetSpace(space)
 	if !s.ticking {
 		s.ticking = true
 		s.env.Loop.After(drainTick, func() {
@@ -134,8 +150,9 @@ func (s *Shortage) update() {
 	}
 }
 
-func (s *Shortage) checkRoomForSnapshot() error {
-	if s.refusesSnapshots.Load() {
+// checkRoomForSnapshot is given the bytes that are still to come, as far as they are known.
+func (s *Shortage) checkRoomForSnapshot(bytes int64) error {
+	if d := s.disk.Load(); d.RefusesSnapshots && bytes >= d.Allowance {
 		return errNoRoomForSnapshot
 	}
 	return nil

@@ -107,12 +107,12 @@ func (x *pieceExport) next(chunk *wire.Writer) (more bool, err error) {
 
 // ReceiveSnapshot implements host.Machine.
 func (r *replica) ReceiveSnapshot(p host.Progress, header []byte) (host.SnapshotSink, error) {
-	if err := r.node.shortage.checkRoomForSnapshot(); err != nil {
-		return nil, err
-	}
 	next, err := decodeState(header)
 	if err != nil {
 		return nil, fmt.Errorf("reading a snapshot's header: %w", err)
+	}
+	if err := r.node.shortage.checkRoomForSnapshot(next.usage().Bytes); err != nil {
+		return nil, err
 	}
 	next.serial, next.applied = r.serial, p.Position
 	if _, ok := r.makeRoom(next.Span); !ok {
@@ -155,7 +155,7 @@ func (s *snapshotSink) claimGeneration() (err error) {
 }
 
 func (s *snapshotSink) Write(chunk []byte) error {
-	if err := s.replica.node.shortage.checkRoomForSnapshot(); err != nil {
+	if err := s.replica.node.shortage.checkRoomForSnapshot(0); err != nil {
 		return err
 	}
 	if err := s.claimGeneration(); err != nil {

@@ -34,7 +34,7 @@ func (r *Replica) leadMembers() {
 		if id == r.id {
 			continue
 		}
-		f := follower{id: id, next: r.log.lastIndex() + 1, heard: r.now, due: true}
+		f := follower{id: id, next: r.log.lastIndex() + 1, heard: r.now, advanced: r.now, due: true}
 		if known := r.follower(id); known != nil {
 			f = *known
 		}
@@ -142,6 +142,11 @@ func (r *Replica) heartbeat() {
 	if !r.backed(func(f *follower) bool { return r.now-f.heard <= r.config.ElectionTicks }) {
 		r.becomeFollower()
 		return
+	}
+	for i := range r.leading.followers {
+		if f := &r.leading.followers[i]; f.match == r.log.lastIndex() {
+			f.advanced = r.now
+		}
 	}
 	r.tickTransfer()
 	r.leaveStalledDisk()

@@ -20,7 +20,9 @@ type follower struct {
 	commit  Index // the last commit index that it was sent and could use
 	round   uint64
 	heard   int // the tick of its last answer
-	read    pendingRead
+	// advanced is the tick at which it last synced more of the log, or was seen to have all of it.
+	advanced int
+	read     pendingRead
 
 	voter bool
 	// probing means that next is a guess. No entries go out until an answer confirms it.
@@ -117,7 +119,7 @@ func (r *Replica) handleAccept(f *follower, m Message) {
 		f.next, f.probing, f.starved = received+1, false, false
 	}
 	if durable > f.match {
-		f.match = durable
+		f.match, f.advanced = durable, r.now
 		landed, _ := slices.BinarySearch(f.flights, durable+1)
 		f.flights = slices.Delete(f.flights, 0, landed)
 		r.advanceCommit()

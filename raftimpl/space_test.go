@@ -6,6 +6,7 @@ func TestAPausedFollowerGetsEntriesOnlyIfItIsNeeded(t *testing.T) {
 	for name, loseOther := range map[string]func(*cluster){
 		"the other dies":          func(c *cluster) { c.dead[2] = true },
 		"the other pauses":        func(c *cluster) { c.space[2] = SpacePaused },
+		"the other's disk stalls": func(c *cluster) { c.at(2).diskStalled = true },
 		"the other hears nothing": func(c *cluster) { c.lose = func(m Message) bool { return m.To == id(2) } },
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -69,4 +70,16 @@ func TestAGroupSleepsThoughItsPausedFollowerIsBehindTheLog(t *testing.T) {
 	c.tick(2 * heartbeatTicks)
 	expect(t, "in need of a snapshot", leader.Starved(), ids(3))
 	expect(t, "fed", leader.Feeds(id(3)), true)
+}
+
+func TestAPausedFollowerStandsInWhileTheOtherWaitsForASnapshot(t *testing.T) {
+	c, leader := led(t, 3)
+	c.dead[2] = true
+	c.propose(leader, "x")
+	leader.Trim(c.propose(leader, "y").Index)
+	c.dead[2], c.space[3] = false, SpacePaused
+	c.tick(2 * heartbeatTicks)
+	expect(t, "in need of a snapshot", leader.Starved(), ids(2))
+	p := c.propose(leader, "z")
+	expect(t, "applied", leader.state, p)
 }

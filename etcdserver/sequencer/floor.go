@@ -11,7 +11,8 @@ import (
 )
 
 const (
-	// keepCompacted is the longest that an outcome stays in the history.
+	// keepCompacted is the longest that an outcome stays in the history, unless the
+	// clock is set. A repeat whose outcome has outlived its versions times out.
 	keepCompacted = journal.HistoryWindow + clockSkew + forgetStep
 	// bulkyBytes is the most that is kept of what the change at a compaction point replaced. A
 	// deletion of most keys is often the last change before the compaction that should free them.

@@ -17,8 +17,8 @@ const disarmGrace = 300 * time.Millisecond
 
 // shortageAlarms is what a sequencer remembers of the NOSPACE alarms that it raises for short nodes.
 type shortageAlarms struct {
-	// unmarked are the nodes whose alarm was raised in this term under format 1,
-	// which cannot record that a shortage was the cause.
+	// unmarked are the nodes that were seen to be short and alarmed in this term
+	// under format 1, which cannot record the cause of an alarm.
 	unmarked []raftimpl.NodeID
 	// lastSeen is when NOSPACE was last seen to be raised.
 	lastSeen time.Time
@@ -34,6 +34,11 @@ func (s *sequencer) OutOfSpace() bool { return s.Journal.View().Alarmed(pb.Alarm
 // RaiseShortage implements multiregion.Journal.
 func (s *sequencer) RaiseShortage(nodes []raftimpl.NodeID) {
 	now, view := s.Env.Loop.Now(), s.Journal.View()
+	for _, a := range view.Alarms {
+		if view.Format < wire.Format2 && a == noSpace(a.Member) && s.Env.Host.Space(a.Member).IsShort() {
+			s.shortage.remember(a.Member)
+		}
+	}
 	if s.OutOfSpace() {
 		s.shortage.lastSeen = now
 	} else if now.Sub(s.shortage.lastSeen) < disarmGrace {
@@ -51,6 +56,12 @@ func (a *shortageAlarms) isToBeRaised(s *journal.Summary, node raftimpl.NodeID) 
 	return !slices.Contains(s.Alarms, noSpace(node)) || s.Format >= wire.Format2 && slices.Contains(a.unmarked, node)
 }
 
+func (a *shortageAlarms) remember(node raftimpl.NodeID) {
+	if !slices.Contains(a.unmarked, node) {
+		a.unmarked = append(a.unmarked, node)
+	}
+}
+
 func (a *shortageAlarms) forget(node raftimpl.NodeID) {
 	a.unmarked = slices.DeleteFunc(a.unmarked, func(n raftimpl.NodeID) bool { return n == node })
 }
@@ -62,10 +73,11 @@ func (s *sequencer) raiseShortage(d *decider, node raftimpl.NodeID) (journal.Rec
 	if !slices.Contains(d.state.Alarms, noSpace(node)) {
 		s.Env.Logger.Warn("too few nodes have room to make a quorum; raising the NOSPACE alarm until enough do", "short-node", node)
 	}
-	if s.shortage.forget(node); d.state.Format >= wire.Format2 {
+	if d.state.Format >= wire.Format2 {
+		s.shortage.forget(node)
 		return journal.Record{Effect: journal.RaiseShortage{Node: node}}, true
 	}
-	s.shortage.unmarked = append(s.shortage.unmarked, node)
+	s.shortage.remember(node)
 	return journal.Record{Effect: journal.SetAlarm{Alarm: noSpace(node), Raised: true}}, true
 }
 

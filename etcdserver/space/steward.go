@@ -40,6 +40,8 @@ type Node interface {
 	Hurry(context.Context) error
 	// Report is told whenever the verdict on the disk changes. Until then the node has room.
 	Report(multiregion.Disk)
+	// Alarm raises NOSPACE, unless it is raised already. It is called only if the driver will not.
+	Alarm(context.Context) error
 }
 
 // Steward looks after one node's disk.
@@ -81,7 +83,7 @@ func (s *Steward) Run(ctx context.Context) {
 	defer reclaiming.Wait()
 	reclaiming.Go(func() { s.serveOrders(ctx) })
 	for {
-		pause, err := s.look()
+		pause, err := s.look(ctx)
 		if err != nil && ctx.Err() == nil {
 			s.log.Warn("cannot look after the disk", "cause", err)
 			pause = longestPause
@@ -103,7 +105,7 @@ func (s *Steward) survey() (Survey, error) {
 	return v, err
 }
 
-func (s *Steward) look() (pause time.Duration, err error) {
+func (s *Steward) look(ctx context.Context) (pause time.Duration, err error) {
 	began, last := time.Now(), s.last.Load()
 	v, err := s.survey()
 	if err != nil {
@@ -123,10 +125,14 @@ func (s *Steward) look() (pause time.Duration, err error) {
 		}
 	}
 
-	if s.report(v, s.judge.take(v, last, began)); s.verdict.Space.IsShort() {
-		pause = max(pause, shortPause)
+	s.report(v, s.judge.take(v, last, began))
+	if !s.verdict.Space.IsShort() {
+		return pause, nil
 	}
-	return pause, nil
+	if v.Outlook.Unheeded {
+		err = s.node.Alarm(ctx)
+	}
+	return max(pause, shortPause), err
 }
 
 // followWithLog waits for things to be still, since logs are cut only once their entries are flushed.
@@ -146,13 +152,16 @@ func (s *Steward) followWithLog(v Survey, now time.Time) {
 }
 
 func (s *Steward) report(v Survey, verdict multiregion.Disk) {
+	if verdict.RefusesSnapshots {
+		verdict.Allowance = v.allowance()
+	}
 	was := s.verdict
 	if s.verdict = verdict; verdict == was {
 		return
 	}
 	s.node.Report(verdict)
 	switch {
-	case verdict == short:
+	case verdict.Space.IsShort() && !was.Space.IsShort():
 		s.node.ShrinkLog()
 		s.log.Warn(v.shortage(), "lacking-bytes", margin-v.headroom(),
 			"store-bytes", v.Tables, "free-bytes", v.Room, "free-bytes-for-wal", v.LogRoom, "bytes-within-open-file-limit", v.Openable)

@@ -33,11 +33,12 @@ type disk struct {
 	// held keeps the floor where it is.
 	held bool
 	// alarmed follows the verdicts as a cluster of one does.
-	alarmed bool
-	verdict multiregion.Disk
-	outlook multiregion.Outlook
-	passes  int
-	shrunk  time.Time
+	alarmed   bool
+	verdict   multiregion.Disk
+	allowance int64
+	outlook   multiregion.Outlook
+	passes    int
+	shrunk    time.Time
 }
 
 func (d *disk) do(change func()) {
@@ -82,7 +83,15 @@ func (d *disk) Hurry(context.Context) error {
 }
 
 func (d *disk) Report(verdict multiregion.Disk) {
-	d.do(func() { d.verdict, d.alarmed = verdict, verdict == short || d.alarmed && verdict != ample })
+	d.do(func() {
+		d.allowance, verdict.Allowance = verdict.Allowance, 0
+		d.verdict, d.alarmed = verdict, verdict == short && !d.outlook.Unheeded || d.alarmed && verdict != ample
+	})
+}
+
+func (d *disk) Alarm(context.Context) error {
+	d.do(func() { d.alarmed = true })
+	return nil
 }
 
 // disarm has the alarm come back if the node is still short a moment later.
@@ -323,4 +332,33 @@ func TestEachResourceCanBeTheOneThatIsShort(t *testing.T) {
 			t.Errorf("%s: the warning is %q", name, said)
 		}
 	}
+}
+
+func TestOnlyANodeThatAQuorumNeedsGetsGraceOrSnapshots(t *testing.T) {
+	onDisk(t, 1024*mib, 0, func(d *disk) {
+		d.fill()
+		d.do(func() { d.held, d.outlook = true, multiregion.Outlook{Share: share(d.live), Dispensable: true} })
+		time.Sleep(time.Minute)
+		d.compact(1)
+		d.wantVerdictAfter(time.Second, short)
+		d.do(func() {
+			if d.outlook.Dispensable = false; d.allowance != 0 {
+				t.Errorf("a node that nobody needs takes snapshots of %d bytes", d.allowance)
+			}
+		})
+		time.Sleep(time.Second)
+		d.do(func() {
+			if left := d.room() + d.unfinished - d.allowance - engine.MinRoom; d.allowance < 16*mib || left < d.tables+d.allowance {
+				t.Errorf("a snapshot of %d bytes leaves %d to rewrite %d in", d.allowance, left, d.tables+d.allowance)
+			}
+		})
+	})
+}
+
+func TestANodeRaisesItsOwnAlarmUnderADriverThatDoesNot(t *testing.T) {
+	onDisk(t, 1024*mib, 0, func(d *disk) {
+		d.do(func() { d.outlook.Unheeded = true })
+		d.fill()
+		d.wantAfter(time.Second, 0, true)
+	})
 }

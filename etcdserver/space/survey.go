@@ -73,14 +73,16 @@ func (v Survey) settled() bool {
 // waste is an estimate: the tables have overhead, and share their keys' prefixes.
 func (v Survey) waste() int64 { return v.Tables - v.Bytes }
 
-// canReclaim reports whether there is room for what a rewrite keeps. The change
+func (v Survey) canReclaim() bool { return v.roomAfterReclaim() >= 0 }
+
+// roomAfterReclaim is what would be left at the height of a rewrite. The change
 // index holds each key a second time.
-func (v Survey) canReclaim() bool {
+func (v Survey) roomAfterReclaim() int64 {
 	kept := v.Tables
 	if v.settled() {
 		kept = min(kept, 2*v.Bytes+recordBytes*v.Keys)
 	}
-	return min(v.Room+v.Unfinished-engine.MinRoom, v.Openable) >= kept
+	return min(v.Room+v.Unfinished-engine.MinRoom, v.Openable) - kept
 }
 
 // pass is one rewriting of the store.

@@ -12,6 +12,7 @@ import (
 const (
 	// grace is the logical bytes that a disk which is short may take while space is
 	// coming back, so that an alarm which is disarmed right after a compaction stays off.
+	// A node that no quorum needs raises no alarm, and gets none.
 	grace = 4 << 20
 	// margin is the headroom that ends a shortage, so that the next write does not begin another.
 	margin = 16 << 20
@@ -56,7 +57,7 @@ type shortage struct {
 func (j *judge) take(v Survey, last *pass, now time.Time) multiregion.Disk {
 	s, headroom, held := j.shortage, v.headroom(), v.Bytes+v.Pending
 	promised := headroom < margin && last.promisesRoom(v, now)
-	graced := promised && held < j.graceFrom+grace && (s == nil || !s.graceSpent || v.Discardable > s.spentAt)
+	graced := promised && !v.Outlook.Dispensable && held < j.graceFrom+grace && (s == nil || !s.graceSpent || v.Discardable > s.spentAt)
 	if !graced || held < j.graceFrom || s == nil && headroom >= 0 {
 		j.graceFrom = held
 	}
@@ -87,6 +88,16 @@ func (j *judge) take(v Survey, last *pass, now time.Time) multiregion.Disk {
 		return inGrace
 	}
 	return short
+}
+
+// allowance is the largest snapshot that a short node takes for a quorum's sake. The copy
+// takes its size once on the disk and once in the next rewrite, and may be larger than it says.
+func (v Survey) allowance() int64 {
+	if !v.Outlook.Known || v.Outlook.Dispensable {
+		return 0
+	}
+	// It is in whole MiB, so that it seldom changes.
+	return max(v.roomAfterReclaim()/3, 0) &^ (1<<20 - 1)
 }
 
 // caughtUp is the survey as it would be once the node held its share, and had rewritten its tables.

@@ -97,7 +97,7 @@ func (w *world) slowDisk() {
 
 func (w *world) changeSpace() {
 	if n := pick(w, w.nodes); n.host != nil {
-		n.host.SetSpace(pick(w, []raftimpl.Space{raftimpl.SpaceAmple, raftimpl.SpaceShort, raftimpl.SpacePaused}))
+		n.host.SetSpace(pick(w, []raftimpl.Space{raftimpl.SpaceAmple, raftimpl.SpaceShort, raftimpl.SpacePaused, raftimpl.SpaceCatchingUp}))
 		w.reached["change of space"]++
 	}
 }

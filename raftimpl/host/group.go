@@ -163,6 +163,9 @@ func (g *Group) CommitIndex() raftimpl.Index { return g.replica.CommitIndex() }
 // elsewhere it is zero.
 func (g *Group) Match(id raftimpl.ReplicaID) raftimpl.Index { return g.replica.Match(id) }
 
+// TakesEntries reports whether a member is alive, needs no snapshot and is not paused. Only the leader knows.
+func (g *Group) TakesEntries(id raftimpl.ReplicaID) bool { return g.replica.TakesEntries(id) }
+
 // ReadIndex calls done, in a later step, with an index that covers every entry
 // committed before this call. It retries through loss and elections for as long
 // as the group runs, so the caller bounds how many it has waiting.

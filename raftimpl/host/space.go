@@ -44,7 +44,7 @@ func (h *Host) announceSpace() {
 }
 
 func (h *Host) receiveSpace(from raftimpl.NodeID, payload []byte) {
-	if len(payload) != 1 || raftimpl.Space(payload[0]) > raftimpl.SpacePaused {
+	if len(payload) != 1 || raftimpl.Space(payload[0]) > raftimpl.SpaceCatchingUp {
 		h.reportMalformed(from)
 		return
 	}
