@@ -20,8 +20,10 @@ type allowList []string
 
 func (l allowList) allowsAll() bool { return len(l) == 0 || slices.Contains(l, "*") }
 
-func (l allowList) allows(name string) bool {
-	return l.allowsAll() || slices.ContainsFunc(l, func(entry string) bool { return strings.EqualFold(entry, name) })
+func (l allowList) allows(name string) bool { return l.allowsAll() || l.lists(name) }
+
+func (l allowList) lists(name string) bool {
+	return slices.ContainsFunc(l, func(entry string) bool { return strings.EqualFold(entry, name) })
 }
 
 // guard is what each request to a client URL passes first.

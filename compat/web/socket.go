@@ -58,7 +58,7 @@ func serveSocket(w http.ResponseWriter, r *http.Request, origins allowList, post
 
 	inner := r.Clone(ctx)
 	inner.Method, inner.Body, inner.ContentLength = http.MethodPost, body, -1
-	if token := socketToken(r); token != "" {
+	if token := socketToken(r, origins); token != "" {
 		inner.Header.Set("Authorization", "Bearer "+token)
 	}
 	response := &socketResponse{conn: conn, header: http.Header{}}
@@ -72,8 +72,18 @@ func serveSocket(w http.ResponseWriter, r *http.Request, origins allowList, post
 	reading.Wait()
 }
 
-func socketToken(r *http.Request) string {
-	if cookie, err := r.Cookie(tokenCookie); err == nil {
+// mayUseCookie reports whether the page that opened a socket may act with the
+// browser's cookie, which the browser sends whoever asks. As in CORS, "*" lends no credentials.
+func mayUseCookie(r *http.Request, origins allowList) bool {
+	origin := r.Header.Get("Origin")
+	page, err := url.Parse(origin)
+	// Cookies do not tell the ports of a host apart.
+	sameHost := err == nil && strings.EqualFold(page.Hostname(), (&url.URL{Host: r.Host}).Hostname())
+	return origin == "" || sameHost || origins.lists(origin)
+}
+
+func socketToken(r *http.Request, origins allowList) string {
+	if cookie, err := r.Cookie(tokenCookie); err == nil && mayUseCookie(r, origins) {
 		return cookie.Value
 	}
 	if offered := websocket.Subprotocols(r); len(offered) > 1 && offered[0] == tokenProtocol {

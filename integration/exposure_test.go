@@ -7,6 +7,9 @@ import (
 	"strings"
 	"testing"
 
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+	"google.golang.org/grpc/metadata"
+
 	"github.com/hmetcd/hmetcd/integration/harness"
 )
 
@@ -47,4 +50,19 @@ func TestGoToolPprofReadsTheProfiles(t *testing.T) {
 	wantPage(t, web.Get("/debug/pprof/"), http.StatusOK, `href="heap?debug=1"`)
 	wantPage(t, web.Get("/debug/pprof/trace?seconds=0.1"), http.StatusOK, " trace\x00")
 	wantPage(t, web.Get("/debug/pprof/nothing"), http.StatusNotFound, "no such profile")
+}
+
+func TestAnotherSitesPageCannotUseTheTokenCookie(t *testing.T) {
+	m := start(t, 1, cheapHashes, "--cors=*,https://app.example").Members[0]
+	enableAuth(t, m)
+	sent, _ := metadata.FromOutgoingContext(logIn(t, m, "root"))
+	cookie := "Cookie: token=" + sent[rpctypes.TokenFieldNameGRPC][0]
+	for origin, want := range map[string]string{
+		"https://other.example": "user name is empty", "null": "user name is empty",
+		"https://app.example": `"header"`, "http://127.0.0.1:8080": `"header"`,
+	} {
+		socket := m.Web().Socket("/v3/kv/range", cookie, "Origin: "+origin)
+		socket.Send(`{"key":"YQ=="}`)
+		wantLine(t, socket.Lines, want)
+	}
 }
