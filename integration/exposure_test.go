@@ -66,3 +66,28 @@ func TestAnotherSitesPageCannotUseTheTokenCookie(t *testing.T) {
 		wantLine(t, socket.Lines, want)
 	}
 }
+
+func TestWithAuthOffOnlyChosenSitesReachTheKeys(t *testing.T) {
+	m := start(t, 1, cheapHashes).Members[0]
+	ask := func(headers ...string) harness.Page {
+		return m.Web().Post("/v3/kv/range", `{"key":"YQ=="}`, headers...)
+	}
+	const foreign = "Origin: https://other.example"
+	for _, headers := range [][]string{{foreign}, {"Origin: null"}, {"Origin: http://rebound.example:2379", "Host: rebound.example:2379"}} {
+		wantPage(t, ask(headers...), http.StatusForbidden, "--cors")
+	}
+	for _, headers := range [][]string{nil, {"Host: db.example"}, {"Origin: http://localhost:3000"}, {"Origin: " + m.Web().URL}} {
+		wantPage(t, ask(headers...), http.StatusOK, `"header"`)
+	}
+
+	m.Kill()
+	m.Flags["--cors"] = "*"
+	m.Restart()
+	wantPage(t, ask(foreign), http.StatusOK, `"header"`)
+
+	m.Kill()
+	delete(m.Flags, "--cors")
+	m.Restart()
+	enableAuth(t, m)
+	wantPage(t, ask(foreign), http.StatusBadRequest, "user name is empty")
+}

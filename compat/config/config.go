@@ -40,7 +40,7 @@ type Config struct {
 
 	Auth auth.Config
 
-	// In these two, "*" allows all.
+	// In these two, "*" allows all. With no CORS, that depends on whether auth is on.
 	CORS, HostWhitelist                                    []string
 	EnableGateway, EnableUI, EnablePprof, ExtensiveMetrics bool
 

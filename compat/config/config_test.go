@@ -96,7 +96,7 @@ func describe(c, base *Config) string {
 func TestDefaultsAreEtcds(t *testing.T) {
 	const want = "Name=default DataDir=default.etcd ListenClientURLs=http://localhost:2379 AdvertiseClientURLs=http://localhost:2379 " +
 		"ListenPeerURLs=http://localhost:2380 AdvertisePeerURLs=http://localhost:2380 TLSMinVersion=771 SelfSignedYears=1 " +
-		"Auth.Token=simple Auth.TokenTTL=5m0s Auth.BcryptCost=10 CORS=[*] HostWhitelist=[*] EnableGateway=true EnableUI=true StrictReconfig=true " +
+		"Auth.Token=simple Auth.TokenTTL=5m0s Auth.BcryptCost=10 HostWhitelist=[*] EnableGateway=true EnableUI=true StrictReconfig=true " +
 		"MaxLearners=1 MaxConcurrentStreams=4294967295 InitialCluster=default=http://localhost:2380 Token=etcd-cluster " +
 		"Heartbeat=100ms ElectionTimeout=1s SnapshotCount=10000 CatchUpEntries=5000 MaxRequestBytes=1572864 MaxTxnOps=128 " +
 		"Placement.SplitBytes=67108864 Placement.MergeBytes=10000000 Placement.MergeDelay=10m0s Placement.MergeTimeout=3s " +

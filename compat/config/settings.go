@@ -159,7 +159,7 @@ func (d *draft) httpSettings() []setting {
 		{"enable-ui", "true", "serve the status page under /ui/", boolean(&d.EnableUI)},
 		{"enable-pprof", "false", "serve profiles under /debug/pprof", boolean(&d.EnablePprof)},
 		{"metrics", "basic", "`detail` of the metrics: basic, or extensive for histograms of gRPC calls", text(&d.ExtensiveMetrics, metricsDetail)},
-		{"cors", "*", "`origins` whose pages may call the HTTP API", several(&d.CORS, listOrAll)},
+		{"cors", "", "`origins` whose pages may call the HTTP API, or * (default all with auth on, and otherwise only local ones)", several(&d.CORS, list)},
 		{"host-whitelist", "*", "`hosts` that a request without TLS may name", several(&d.HostWhitelist, listOrAll)},
 	}
 }

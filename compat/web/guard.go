@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net"
 	"net/http"
+	"net/url"
 	"slices"
 	"strings"
 )
@@ -39,6 +40,10 @@ func (s *Site) guard(next http.Handler) http.Handler {
 				http.StatusMisdirectedRequest)
 			return
 		}
+		if len(s.Config.CORS) == 0 && strings.HasPrefix(r.URL.Path, gatewayPrefix) && s.isFromForeignPage(r) && !s.Member.AuthEnabled() {
+			http.Error(w, "While auth is off, another site's page may use the gateway only if --cors names its origin, or is *.", http.StatusForbidden)
+			return
+		}
 		if s.namesUserToGateway(r) {
 			http.Error(w, commonNameRefusal, http.StatusBadRequest)
 			return
@@ -48,6 +53,33 @@ func (s *Site) guard(next http.Handler) http.Handler {
 			next.ServeHTTP(w, r)
 		}
 	})
+}
+
+// isFromForeignPage reports whether a browser sent the request for a page that is
+// neither local nor this member's. Any site could otherwise read and write the keys
+// of a member that its visitor can reach, even one that listens only on loopback.
+func (s *Site) isFromForeignPage(r *http.Request) bool {
+	origin := r.Header.Get("Origin")
+	if origin == "" {
+		return false
+	}
+	page, err := url.Parse(origin)
+	switch {
+	case err != nil:
+		return true
+	case isLoopback(page.Hostname()):
+		return false
+	case !strings.EqualFold(page.Host, r.Host):
+		return true
+	}
+	// A site can make its own name point at loopback, so there the name must be one that the operator gave.
+	client, _, _ := net.SplitHostPort(r.RemoteAddr)
+	advertised := slices.ContainsFunc(s.Config.AdvertiseClientURLs, func(u *url.URL) bool { return strings.EqualFold(u.Hostname(), page.Hostname()) })
+	return r.TLS == nil && isLoopback(client) && !advertised && !allowList(s.Config.HostWhitelist).lists(page.Hostname())
+}
+
+func isLoopback(host string) bool {
+	return strings.EqualFold(host, "localhost") || net.ParseIP(host).IsLoopback()
 }
 
 func hostName(r *http.Request) string {
