@@ -12,7 +12,7 @@ dist: build
 		CGO_ENABLED=0 GOOS=$${platform%-*} GOARCH=$${platform#*-} \
 			go build -trimpath -ldflags '-s -w -X main.release=$(VERSION)' -o dist/$$name/hmetcd ./cmd/hmetcd && \
 		for shell in bash zsh fish; do bin/hmetcd completion $$shell >dist/$$name/completion/hmetcd.$$shell || exit 1; done && \
-		cp -R LICENSE README.md docs packaging/hmetcd.service dist/$$name && \
+		cp -R LICENSE README.md CHANGELOG.md docs packaging/hmetcd.service dist/$$name && \
 		tar -C dist -czf dist/$$name.tar.gz $$name && rm -r dist/$$name || exit 1; \
 	done
 	cd dist && shasum -a 256 *.tar.gz >SHA256SUMS
