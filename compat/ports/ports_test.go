@@ -216,7 +216,7 @@ func TestOnlyAStaleSocketIsReplaced(t *testing.T) {
 		"listen-client-urls=unix://s auto-tls=true":                    "stop what is using it or change --listen-client-urls",
 		"listen-metrics-urls=unix://file":                              "--listen-metrics-urls",
 		"listen-client-urls=unix://t listen-client-http-urls=unix://t": "both --listen-client-urls and --listen-client-http-urls",
-		"cert-file=missing key-file=file":                              "client TLS: cannot open missing",
+		"listen-client-urls=unixs://u cert-file=missing key-file=file": "client TLS: cannot open missing",
 	} {
 		if _, err := tryOpen(t, strings.Fields(settings)...); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v", settings, err)
