@@ -18,7 +18,7 @@ func (d memberDisk) Alarm(ctx context.Context) error { return d.alarmFor(ctx, d.
 func (d storeDisk) Alarm(ctx context.Context) error  { return d.ask(ctx, true) }
 
 func (d memberDisk) alarmFor(ctx context.Context, node raftimpl.NodeID) error {
-	if slices.Contains(d.access.journal.View().Alarms, journal.Alarm{Member: node, Type: pb.AlarmType_NOSPACE}) {
+	if slices.Contains(d.access.journal.View().Alarms, journal.NoSpace(node)) {
 		return nil
 	}
 	_, _, err := d.access.write(ctx, &pb.AlarmRequest{Action: pb.AlarmRequest_ACTIVATE, MemberID: uint64(node), Alarm: pb.AlarmType_NOSPACE})

@@ -38,6 +38,15 @@ func (s *script) somePut() *pb.TxnRequest {
 
 func (n *simNode) isPaused() bool { return n.env.Host.Space(n.id) == raftimpl.SpacePaused }
 
+// pauseBystander leaves a bystander short of disk, and returns it once it has paused.
+func (s *script) pauseBystander() *simNode {
+	s.t.Helper()
+	n := s.bystander()
+	n.measure(diskShort)
+	s.await("the pause", n.isPaused)
+	return n
+}
+
 func (s *script) awaitAlarms(on ...*simNode) {
 	s.t.Helper()
 	s.await("the NOSPACE alarms", func() bool {
@@ -80,9 +89,7 @@ func TestNoSpaceLastsOnlyWhileNoQuorumHasRoom(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := newScript(t, 1)
-			first := s.bystander()
-			first.measure(diskShort)
-			s.await("the pause", first.isPaused)
+			first := s.pauseBystander()
 			for range 3 * s.checkpointEntries {
 				s.put(0)
 			}
@@ -166,9 +173,7 @@ func TestTheAlarmOfAClusterThatStartsShortClearsToo(t *testing.T) {
 
 func TestAPausedMemberServesAgainWhenTheDriverFallsSilent(t *testing.T) {
 	s := newScript(t, 1)
-	n := s.bystander()
-	n.measure(diskShort)
-	s.await("the pause", n.isPaused)
+	n := s.pauseBystander()
 	s.isolate(n)
 	s.await("the end of the pause", func() bool { return refusalOf(n) == nil })
 	s.settle()
@@ -176,9 +181,7 @@ func TestAPausedMemberServesAgainWhenTheDriverFallsSilent(t *testing.T) {
 
 func TestAPausedNodeIsToldWhatItWouldHold(t *testing.T) {
 	s := newScript(t, 1)
-	n := s.bystander()
-	n.measure(diskShort)
-	s.await("the pause", n.isPaused)
+	n := s.pauseBystander()
 	s.write(mvcc.DeleteTxn(&pb.DeleteRangeRequest{Key: simKey(2), RangeEnd: []byte{0}}))
 	s.expectAnswer(s.leader(), &pb.CompactionRequest{Revision: int64(s.model.revision)}, nil)
 	want := multiregion.Share{Known: true, Bytes: s.model.size(mvcc.Span{}), Keys: 2}
@@ -188,9 +191,7 @@ func TestAPausedNodeIsToldWhatItWouldHold(t *testing.T) {
 
 func TestAShortNodeTakesTheSnapshotsThatAQuorumNeedsIfTheyFit(t *testing.T) {
 	s := newScript(t, 1)
-	n := s.bystander()
-	n.measure(diskShort)
-	s.await("the pause", n.isPaused)
+	n := s.pauseBystander()
 	s.cutLogs()
 	s.leader().crash()
 	s.awaitAlarms(n)
@@ -205,9 +206,7 @@ func TestAShortNodeTakesTheSnapshotsThatAQuorumNeedsIfTheyFit(t *testing.T) {
 
 func TestNoRegionGivesUpAVoterForOneThatIsPaused(t *testing.T) {
 	s := newScript(t, 1)
-	n := s.bystander()
-	n.measure(diskShort)
-	s.await("the pause", n.isPaused)
+	n := s.pauseBystander()
 	s.cutLogs()
 	leaving := s.nodes[slices.IndexFunc(s.nodes, func(other *simNode) bool { return other != n && other != s.leader() })]
 	s.expectAnswer(s.leader(), &pb.MemberRemoveRequest{ID: uint64(leaving.id)}, nil)
@@ -218,9 +217,7 @@ func TestNoRegionGivesUpAVoterForOneThatIsPaused(t *testing.T) {
 
 func TestAMemberThatStartsShortTakesOnlyTheJournalUntilItCanServe(t *testing.T) {
 	s := newScript(t, 1)
-	n := s.bystander()
-	n.measure(diskShort)
-	s.await("the pause", n.isPaused)
+	n := s.pauseBystander()
 	s.cutLogs()
 	s.deafen(n, 0)
 	n.restart()

@@ -35,9 +35,7 @@ func TestABackupNeedsNoDescriptorsToSpare(t *testing.T) {
 
 func TestAShortMemberGivesABackupIfTheFileFits(t *testing.T) {
 	t.Parallel()
-	disk := smallDisk(t, 400)
-	c := harness.Configure(t, harness.Subject(t), 1, "--data-dir="+filepath.Join(disk, "data"))
-	c.StartAll()
+	c, disk := aloneOnSmallDisk(t, 400)
 	m := c.Members[0]
 	harness.Check(t, "putting", putBulk(t, m, "bulk/", 40))
 	awaitShipped(c, 10<<20)
@@ -78,9 +76,7 @@ func TestABackupOfAPausedMemberIsUpToDate(t *testing.T) {
 
 func TestABackupThatFitsMakesNoMemberShort(t *testing.T) {
 	t.Parallel()
-	disk := smallDisk(t, 900)
-	c := harness.Configure(t, harness.Subject(t), 1, "--data-dir="+filepath.Join(disk, "data"))
-	c.StartAll()
+	c, disk := aloneOnSmallDisk(t, 900)
 	m := c.Members[0]
 	harness.Check(t, "putting", putBulk(t, m, "bulk/", 320))
 	awaitShipped(c, 80<<20)

@@ -72,12 +72,19 @@ func awaitNoSpace(t *testing.T, m *harness.Member) (raisedBy uint64) {
 	return raisedBy
 }
 
+// aloneOnSmallDisk starts a cluster of one member, whose data directory is on a small disk.
+func aloneOnSmallDisk(t *testing.T, mib int) (c *harness.Cluster, disk string) {
+	t.Helper()
+	disk = smallDisk(t, mib)
+	c = harness.Configure(t, harness.Subject(t), 1, "--data-dir="+filepath.Join(disk, "data"))
+	c.StartAll()
+	return c, disk
+}
+
 func TestRecoveryFromAFullDisk(t *testing.T) {
 	t.Parallel()
-	disk := smallDisk(t, 300)
-	c := harness.Configure(t, harness.Subject(t), 1, "--data-dir="+filepath.Join(disk, "data"))
+	c, disk := aloneOnSmallDisk(t, 300)
 	m, ctl := c.Members[0], &etcdctl{t: t, cluster: c}
-	c.StartAll()
 	ctl.want("put kept value", "OK\n")
 	for range 2 {
 		wantError(t, "filling the disk", putBulk(t, m, "bulk/", 1200), rpctypes.ErrGRPCNoSpace)

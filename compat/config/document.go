@@ -158,7 +158,7 @@ func valueText(k kind, value *yaml.Node) (string, error) {
 	return strings.Join(texts, ","), nil
 }
 
-// scalarText spells a value as its flag would take it.
+// scalarText is valueText for a single value, or for one item of a list.
 func scalarText(k kind, n *yaml.Node) string {
 	text := strings.TrimSpace(n.Value)
 	switch k {

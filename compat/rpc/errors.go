@@ -78,7 +78,7 @@ var statuses = []struct{ cause, status error }{
 }
 
 // errTryElsewhere refuses a write that has not been begun. clientv3 sends a write
-// to another member after this very text, and after no other that a server can give.
+// to another member only after the texts of its own failures to connect, and this is one.
 var errTryElsewhere = status.Error(codes.Unavailable, "there is no connection available")
 
 // toStatus leaves other errors as they are: gRPC sends a status as itself and

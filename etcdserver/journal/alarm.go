@@ -15,6 +15,9 @@ type Alarm struct {
 	Type   pb.AlarmType
 }
 
+// NoSpace returns the NOSPACE alarm of a node.
+func NoSpace(node raftimpl.NodeID) Alarm { return Alarm{node, pb.AlarmType_NOSPACE} }
+
 // Alarmed reports whether any member has an alarm of this type.
 func (s *Summary) Alarmed(t pb.AlarmType) bool {
 	return slices.ContainsFunc(s.Alarms, func(a Alarm) bool { return a.Type == t })
@@ -52,7 +55,7 @@ func (e SetAlarm) encode(w *wire.Writer) {
 type RaiseShortage struct{ Node raftimpl.NodeID }
 
 func (e RaiseShortage) apply(s *State) {
-	SetAlarm{Alarm{e.Node, pb.AlarmType_NOSPACE}, true}.apply(s)
+	SetAlarm{NoSpace(e.Node), true}.apply(s)
 	s.Shortages = append(slices.Clip(s.Shortages), e.Node)
 }
 

@@ -166,7 +166,7 @@ func (d *decider) lacksSpace(t *task, size int64) (journal.Record, bool) {
 	if d.quota <= 0 || d.state.Size()+size <= d.quota {
 		return journal.Record{}, false
 	}
-	rec.Effect = journal.SetAlarm{Alarm: journal.Alarm{Member: t.id.Member, Type: pb.AlarmType_NOSPACE}, Raised: true}
+	rec.Effect = journal.SetAlarm{Alarm: journal.NoSpace(t.id.Member), Raised: true}
 	return rec, true
 }
 

@@ -24,10 +24,6 @@ type shortageAlarms struct {
 	lastSeen time.Time
 }
 
-func noSpace(node raftimpl.NodeID) journal.Alarm {
-	return journal.Alarm{Member: node, Type: pb.AlarmType_NOSPACE}
-}
-
 // OutOfSpace implements multiregion.Journal.
 func (s *sequencer) OutOfSpace() bool { return s.Journal.View().Alarmed(pb.AlarmType_NOSPACE) }
 
@@ -35,7 +31,7 @@ func (s *sequencer) OutOfSpace() bool { return s.Journal.View().Alarmed(pb.Alarm
 func (s *sequencer) RaiseShortage(nodes []raftimpl.NodeID) {
 	now, view := s.Env.Loop.Now(), s.Journal.View()
 	for _, a := range view.Alarms {
-		if view.Format < wire.Format2 && a == noSpace(a.Member) && s.Env.Host.Space(a.Member).IsShort() {
+		if view.Format < wire.Format2 && a == journal.NoSpace(a.Member) && s.Env.Host.Space(a.Member).IsShort() {
 			s.shortage.remember(a.Member)
 		}
 	}
@@ -53,7 +49,7 @@ func (s *sequencer) RaiseShortage(nodes []raftimpl.NodeID) {
 
 // isToBeRaised is false where an operator or the quota has raised the node's alarm, which then stays theirs.
 func (a *shortageAlarms) isToBeRaised(s *journal.Summary, node raftimpl.NodeID) bool {
-	return !slices.Contains(s.Alarms, noSpace(node)) || s.Format >= wire.Format2 && slices.Contains(a.unmarked, node)
+	return !slices.Contains(s.Alarms, journal.NoSpace(node)) || s.Format >= wire.Format2 && slices.Contains(a.unmarked, node)
 }
 
 func (a *shortageAlarms) remember(node raftimpl.NodeID) {
@@ -70,7 +66,7 @@ func (s *sequencer) raiseShortage(d *decider, node raftimpl.NodeID) (journal.Rec
 	if !s.shortage.isToBeRaised(&d.state.Summary, node) {
 		return journal.Record{}, false
 	}
-	if !slices.Contains(d.state.Alarms, noSpace(node)) {
+	if !slices.Contains(d.state.Alarms, journal.NoSpace(node)) {
 		s.Env.Logger.Warn("too few nodes have room to make a quorum; raising the NOSPACE alarm until enough do", "short-node", node)
 	}
 	if d.state.Format >= wire.Format2 {
@@ -78,7 +74,7 @@ func (s *sequencer) raiseShortage(d *decider, node raftimpl.NodeID) (journal.Rec
 		return journal.Record{Effect: journal.RaiseShortage{Node: node}}, true
 	}
 	s.shortage.remember(node)
-	return journal.Record{Effect: journal.SetAlarm{Alarm: noSpace(node), Raised: true}}, true
+	return journal.Record{Effect: journal.SetAlarm{Alarm: journal.NoSpace(node), Raised: true}}, true
 }
 
 // ClearShortage implements multiregion.Journal.
@@ -92,9 +88,9 @@ func (s *sequencer) ClearShortage(except []raftimpl.NodeID) {
 
 func (s *sequencer) clearShortage(d *decider, node raftimpl.NodeID) (journal.Record, bool) {
 	ours := slices.Contains(d.state.Shortages, node) || slices.Contains(s.shortage.unmarked, node)
-	if s.shortage.forget(node); !ours || !slices.Contains(d.state.Alarms, noSpace(node)) {
+	if s.shortage.forget(node); !ours || !slices.Contains(d.state.Alarms, journal.NoSpace(node)) {
 		return journal.Record{}, false
 	}
 	s.Env.Logger.Info("a node's shortage no longer holds up the cluster; clearing its NOSPACE alarm", "node", node)
-	return journal.Record{Effect: journal.SetAlarm{Alarm: noSpace(node)}}, true
+	return journal.Record{Effect: journal.SetAlarm{Alarm: journal.NoSpace(node)}}, true
 }
