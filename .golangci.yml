@@ -18,7 +18,6 @@ linters:
     nolintlint:
       require-explanation: true
       require-specific: true
-    # Imports point one way: cmd, the root package, compat, etcdserver, multiregion, mvcc, raftimpl.
     depguard:
       rules:
         product:
@@ -27,25 +26,21 @@ linters:
             - { pkg: go.etcd.io/etcd/server, desc: the server is our own }
             - { pkg: go.etcd.io/raft, desc: Raft is our own }
         compat:
-          files: ["**/compat/**", "**/etcdserver/**", "**/multiregion/**", "**/mvcc/**", "**/raftimpl/**"]
+          files: ["**/internal/etcdserver/**", "**/internal/multiregion/**", "**/internal/mvcc/**", "**/internal/raftimpl/**"]
           deny:
-            - { pkg: github.com/hmetcd/hmetcd$, desc: imports point down }
+            - { pkg: github.com/hmetcd/hmetcd/internal/compat, desc: imports point down }
         etcdserver:
-          files: ["**/etcdserver/**", "**/multiregion/**", "**/mvcc/**", "**/raftimpl/**"]
+          files: ["**/internal/multiregion/**", "**/internal/mvcc/**", "**/internal/raftimpl/**"]
           deny:
-            - { pkg: github.com/hmetcd/hmetcd/compat, desc: imports point down }
+            - { pkg: github.com/hmetcd/hmetcd/internal/etcdserver, desc: imports point down }
         multiregion:
-          files: ["**/multiregion/**", "**/mvcc/**", "**/raftimpl/**"]
+          files: ["**/internal/mvcc/**", "**/internal/raftimpl/**"]
           deny:
-            - { pkg: github.com/hmetcd/hmetcd/etcdserver, desc: imports point down }
+            - { pkg: github.com/hmetcd/hmetcd/internal/multiregion, desc: imports point down }
         mvcc:
-          files: ["**/mvcc/**", "**/raftimpl/**"]
+          files: ["**/internal/raftimpl/**"]
           deny:
-            - { pkg: github.com/hmetcd/hmetcd/multiregion, desc: imports point down }
-        raftimpl:
-          files: ["**/raftimpl/**"]
-          deny:
-            - { pkg: github.com/hmetcd/hmetcd/mvcc, desc: imports point down }
+            - { pkg: github.com/hmetcd/hmetcd/internal/mvcc, desc: imports point down }
 
 issues:
   max-issues-per-linter: 0

@@ -46,7 +46,7 @@ proto:
 	GOBIN=$(CURDIR)/bin/proto go install github.com/jhump/goprotoc/cmd/goprotoc@v0.5.0
 	GOBIN=$(CURDIR)/bin/proto go install google.golang.org/protobuf/cmd/protoc-gen-go@v1.36.12
 	GOBIN=$(CURDIR)/bin/proto go install google.golang.org/grpc/cmd/protoc-gen-go-grpc@v1.6.2
-	PATH="$(CURDIR)/bin/proto:$$PATH" goprotoc -I . -I compat/coordination/include/etcd --go_out=paths=source_relative:. --go-grpc_out=paths=source_relative:. $(wildcard compat/*/*.proto compat/*/*/*.proto)
+	PATH="$(CURDIR)/bin/proto:$$PATH" goprotoc -I . -I internal/compat/coordination/include/etcd --go_out=paths=source_relative:. --go-grpc_out=paths=source_relative:. $(wildcard compat/*/*.proto internal/compat/*/*/*.proto)
 
 differential:
 	HMETCD_REQUESTS=$${HMETCD_REQUESTS:-100000} $(INTEGRATION_TEST) -timeout=0 -v ./differential
@@ -61,4 +61,4 @@ bench-scale:
 	go -C integration run ./bench scale $(BENCH_FLAGS)
 
 soak:
-	GOGC=800 HMETCD_SEEDS=$${HMETCD_SEEDS:-10000} go test -count=1 -timeout=0 ./raftimpl/... ./etcdserver/...
+	GOGC=800 HMETCD_SEEDS=$${HMETCD_SEEDS:-10000} go test -count=1 -timeout=0 ./internal/raftimpl/... ./internal/etcdserver/...

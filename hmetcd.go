@@ -21,7 +21,7 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.uber.org/zap"
 
-	"github.com/hmetcd/hmetcd/compat/embed"
+	"github.com/hmetcd/hmetcd/internal/server"
 )
 
 // Options says what to start. The zero value is one member, on free ports, that keeps nothing.
@@ -113,12 +113,12 @@ func (p plan) run(ctx context.Context, log *slog.Logger, ready func()) error {
 		log.Warn(n.Message, "setting", n.Setting, "reason", n.Reason)
 	}
 	for bound := p.listeners; ; bound = nil {
-		server, err := embed.Start(ctx, p.config, log, bound...)
+		member, err := server.Start(ctx, p.config, log, bound...)
 		if err == nil {
-			err = server.Run(ctx, ready)
+			err = member.Run(ctx, ready)
 		}
 		switch {
-		case errors.Is(err, embed.ErrStartAgain):
+		case errors.Is(err, server.ErrStartAgain):
 			closeAll(bound)
 		case err == nil && ctx.Err() == nil:
 			ready() // It has been removed from the cluster, and Start must not wait for it.

@@ -13,7 +13,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/hmetcd/hmetcd/compat/config"
+	"github.com/hmetcd/hmetcd/internal/compat/config"
 )
 
 const (

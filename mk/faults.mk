@@ -15,7 +15,7 @@ planted:
 
 # The go command fuzzes one target at a time.
 fuzz:
-	grep -ro --include='*_test.go' '^func Fuzz[A-Za-z]*' cmd compat etcdserver multiregion mvcc raftimpl | while IFS=': ' read -r file _ name; do \
+	grep -ro --include='*_test.go' '^func Fuzz[A-Za-z]*' cmd internal | while IFS=': ' read -r file _ name; do \
 		go test "./$$(dirname "$$file")" -run '^$$' -fuzz "^$$name\$$" -fuzztime $(FUZZ_TIME) || exit 1; \
 	done
 

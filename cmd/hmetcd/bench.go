@@ -14,9 +14,9 @@ import (
 	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
 
-	"github.com/hmetcd/hmetcd/compat/bench"
-	"github.com/hmetcd/hmetcd/compat/certs"
-	"github.com/hmetcd/hmetcd/compat/display"
+	"github.com/hmetcd/hmetcd/cmd/hmetcd/internal/bench"
+	"github.com/hmetcd/hmetcd/internal/compat/certs"
+	"github.com/hmetcd/hmetcd/internal/display"
 )
 
 const (

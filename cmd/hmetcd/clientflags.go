@@ -9,7 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/hmetcd/hmetcd/compat/config"
+	"github.com/hmetcd/hmetcd/internal/compat/config"
 )
 
 // connectTimeout keeps a long --command-timeout from being spent on endpoints that are silent.

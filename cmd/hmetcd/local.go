@@ -9,8 +9,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/hmetcd/hmetcd"
-	"github.com/hmetcd/hmetcd/compat/logging"
-	"github.com/hmetcd/hmetcd/compat/ui"
+	"github.com/hmetcd/hmetcd/internal/compat/logging"
+	"github.com/hmetcd/hmetcd/internal/statuspage"
 )
 
 func localCommand() *cobra.Command {
@@ -60,7 +60,7 @@ func runLocal(o hmetcd.Options) error {
 		data = shellWord(o.Dir)
 	}
 	endpoints := strings.Join(cluster.Endpoints(), ",")
-	fmt.Print(table([][]string{{"Endpoints", endpoints}, {"Status page", cluster.Endpoints()[0] + ui.Prefix}, {"Data", data}}))
+	fmt.Print(table([][]string{{"Endpoints", endpoints}, {"Status page", cluster.Endpoints()[0] + statuspage.Prefix}, {"Data", data}}))
 	fmt.Printf("\nTry this, and stop the cluster with Ctrl-C:\n\n  etcdctl --endpoints %s put greeting hello\n", cluster.Endpoints()[0])
 	select {
 	case <-ctx.Done():

@@ -14,9 +14,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/hmetcd/hmetcd/compat"
-	"github.com/hmetcd/hmetcd/compat/config"
-	"github.com/hmetcd/hmetcd/compat/embed"
+	"github.com/hmetcd/hmetcd/internal/compat"
+	"github.com/hmetcd/hmetcd/internal/compat/config"
+	"github.com/hmetcd/hmetcd/internal/server"
 )
 
 const (
@@ -60,7 +60,7 @@ func newCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return serve(c, func(ctx context.Context, log *slog.Logger) (node, error) { return embed.Start(ctx, c, log) })
+			return serve(c, func(ctx context.Context, log *slog.Logger) (node, error) { return server.Start(ctx, c, log) })
 		},
 		Version:       version(),
 		SilenceErrors: true,

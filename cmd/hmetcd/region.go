@@ -12,9 +12,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/hmetcd/hmetcd/compat/display"
-	"github.com/hmetcd/hmetcd/compat/regionclient"
 	"github.com/hmetcd/hmetcd/compat/regionpb"
+	"github.com/hmetcd/hmetcd/internal/display"
+	"github.com/hmetcd/hmetcd/internal/regionclient"
 )
 
 const (

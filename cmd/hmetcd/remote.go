@@ -13,8 +13,8 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/hmetcd/hmetcd/compat/regionclient"
 	"github.com/hmetcd/hmetcd/compat/regionpb"
+	"github.com/hmetcd/hmetcd/internal/regionclient"
 )
 
 const (

@@ -15,9 +15,9 @@ import (
 	"github.com/coreos/go-systemd/v22/daemon"
 	"google.golang.org/grpc/grpclog"
 
-	"github.com/hmetcd/hmetcd/compat/config"
-	"github.com/hmetcd/hmetcd/compat/embed"
-	"github.com/hmetcd/hmetcd/compat/logging"
+	"github.com/hmetcd/hmetcd/internal/compat/config"
+	"github.com/hmetcd/hmetcd/internal/compat/logging"
+	"github.com/hmetcd/hmetcd/internal/server"
 )
 
 // node is a member or a store that has started.
@@ -42,7 +42,7 @@ func serve(c *config.Config, start starter) error {
 
 	for {
 		switch err := runOnce(ctx, c, log, start); {
-		case !errors.Is(err, embed.ErrStartAgain):
+		case !errors.Is(err, server.ErrStartAgain):
 			return err
 		case c.ForceNewCluster:
 			return errors.New("this member's store was damaged: start it again, without --force-new-cluster")
@@ -51,12 +51,12 @@ func serve(c *config.Config, start starter) error {
 }
 
 func runOnce(ctx context.Context, c *config.Config, log *slog.Logger, start starter) error {
-	server, err := start(ctx, log)
+	started, err := start(ctx, log)
 	switch {
 	case err == nil:
 	case interrupted(ctx):
 		return nil
-	case errors.Is(err, embed.ErrStartAgain):
+	case errors.Is(err, server.ErrStartAgain):
 		return err
 	default:
 		// The caller says why on stderr, where the log's reader may not look.
@@ -65,8 +65,8 @@ func runOnce(ctx context.Context, c *config.Config, log *slog.Logger, start star
 		}
 		return err
 	}
-	switch err := server.Run(ctx, func() { notifyReady(log) }); {
-	case errors.Is(err, embed.ErrStartAgain):
+	switch err := started.Run(ctx, func() { notifyReady(log) }); {
+	case errors.Is(err, server.ErrStartAgain):
 		return err
 	case err != nil:
 		log.Log(ctx, logging.LevelFatal, "stopped by a failure", "error", err)
@@ -111,7 +111,7 @@ func limitMemory(log *slog.Logger) {
 
 // ballast makes the collector wait for at least its size in garbage. The
 // collector runs when the heap has doubled, which for a small heap under load
-// is many times a second, and Go has no setting for a floor. The ballast is
+// is many times a second, and Go has no setting for a safe point. The ballast is
 // never touched and holds no pointers, so it is neither resident nor scanned.
 // An operator who tunes the collector gets none.
 func ballast() []byte {

@@ -10,11 +10,11 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/hmetcd/hmetcd/compat/config"
-	"github.com/hmetcd/hmetcd/compat/snapshot"
-	"github.com/hmetcd/hmetcd/etcdserver/backup"
-	"github.com/hmetcd/hmetcd/etcdserver/datadir"
-	"github.com/hmetcd/hmetcd/raftimpl"
+	"github.com/hmetcd/hmetcd/internal/compat/config"
+	"github.com/hmetcd/hmetcd/internal/compat/snapshot"
+	"github.com/hmetcd/hmetcd/internal/etcdserver/backup"
+	"github.com/hmetcd/hmetcd/internal/etcdserver/datadir"
+	"github.com/hmetcd/hmetcd/internal/raftimpl"
 )
 
 func snapshotCommand() *cobra.Command {

@@ -10,7 +10,7 @@ import (
 	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
 
-	"github.com/hmetcd/hmetcd/compat/snapshot"
+	"github.com/hmetcd/hmetcd/internal/compat/snapshot"
 )
 
 // statusFormats are etcdutl's, to the byte.

@@ -15,11 +15,11 @@ import (
 	"github.com/spf13/cobra"
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 
-	"github.com/hmetcd/hmetcd/compat/config"
-	"github.com/hmetcd/hmetcd/compat/display"
-	"github.com/hmetcd/hmetcd/compat/embed"
-	"github.com/hmetcd/hmetcd/compat/regionclient"
 	"github.com/hmetcd/hmetcd/compat/regionpb"
+	"github.com/hmetcd/hmetcd/internal/compat/config"
+	"github.com/hmetcd/hmetcd/internal/display"
+	"github.com/hmetcd/hmetcd/internal/regionclient"
+	"github.com/hmetcd/hmetcd/internal/server"
 )
 
 func storeCommand() *cobra.Command {
@@ -37,7 +37,7 @@ func runStoreCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return serve(c.Config, func(ctx context.Context, log *slog.Logger) (node, error) { return embed.StartStore(ctx, c, log) })
+			return serve(c.Config, func(ctx context.Context, log *slog.Logger) (node, error) { return server.StartStore(ctx, c, log) })
 		},
 	}
 	cmd.Flags().SortFlags = false

@@ -7,8 +7,8 @@ import (
 	"strings"
 	"text/tabwriter"
 
-	"github.com/hmetcd/hmetcd/compat/display"
 	"github.com/hmetcd/hmetcd/compat/regionpb"
+	"github.com/hmetcd/hmetcd/internal/display"
 )
 
 // table aligns cells that hold no tab or newline.

@@ -10,37 +10,37 @@ type bug struct {
 var bugs = []bug{
 	{
 		name: "a follower acknowledges before its fsync",
-		file: "raftimpl/follower.go", old: "durable := min(f.matched, r.log.stable)", new: "durable := f.matched",
-		pkg: "./raftimpl/host", tests: "TestSimulation$",
+		file: "internal/raftimpl/follower.go", old: "durable := min(f.matched, r.log.stable)", new: "durable := f.matched",
+		pkg: "./internal/raftimpl/host", tests: "TestSimulation$",
 	},
 	{
 		name: "a read skips the ReadIndex round",
-		file: "etcdserver/readgate.go", old: "g.open.Store(len(view.Members) == 1 &&", new: "g.open.Store(len(view.Members) > 0 ||",
-		pkg: "./etcdserver", tests: "TestSimulation$",
+		file: "internal/etcdserver/readgate.go", old: "g.open.Store(len(view.Members) == 1 &&", new: "g.open.Store(len(view.Members) > 0 ||",
+		pkg: "./internal/etcdserver", tests: "TestSimulation$",
 	},
 	{
 		name: "a resent write skips the request history",
-		file: "etcdserver/sequencer/decider.go", old: "d.state.History.IsNew(id) && ", new: "",
-		pkg: "./etcdserver", tests: "TestSimulation$",
+		file: "internal/etcdserver/sequencer/decider.go", old: "d.state.History.IsNew(id) && ", new: "",
+		pkg: "./internal/etcdserver", tests: "TestSimulation$",
 	},
 	{
 		name: "a merge is rolled back without a verdict",
-		file: "multiregion/merger.go", old: "\tm.decide(mergeAborted)\n}\n\nfunc (m *merger) trace", new: "\tm.rollBack()\n}\n\nfunc (m *merger) trace",
-		pkg: "./etcdserver", tests: "TestHazard|TestSimulation$",
+		file: "internal/multiregion/merger.go", old: "\tm.decide(mergeAborted)\n}\n\nfunc (m *merger) trace", new: "\tm.rollBack()\n}\n\nfunc (m *merger) trace",
+		pkg: "./internal/etcdserver", tests: "TestHazard|TestSimulation$",
 	},
 	{
 		name: "a batch ignores the region's epoch",
-		file: "multiregion/batch.go", old: "b.epoch != r.state.Epoch || ", new: "",
-		pkg: "./etcdserver", tests: "TestHazard|TestSimulation$",
+		file: "internal/multiregion/batch.go", old: "b.epoch != r.state.Epoch || ", new: "",
+		pkg: "./internal/etcdserver", tests: "TestHazard|TestSimulation$",
 	},
 	{
 		name: "a watcher drops a revision as it syncs",
-		file: "etcdserver/watch/catchup.go", old: "s.fallBehind(w, through+1)", new: "s.fallBehind(w, through+2)",
-		pkg: "./etcdserver/watch", tests: ".",
+		file: "internal/etcdserver/watch/catchup.go", old: "s.fallBehind(w, through+1)", new: "s.fallBehind(w, through+2)",
+		pkg: "./internal/etcdserver/watch", tests: ".",
 	},
 	{
 		name: "a member is removed before the regions have left it",
-		file: "multiregion/members.go", old: " && p.isDrained(m.ID)", new: "",
-		pkg: "./etcdserver", tests: "TestSimulation$",
+		file: "internal/multiregion/members.go", old: " && p.isDrained(m.ID)", new: "",
+		pkg: "./internal/etcdserver", tests: "TestSimulation$",
 	},
 }

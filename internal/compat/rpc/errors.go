@@ -1,0 +1,99 @@
+package rpc
+
+import (
+	"context"
+	"errors"
+
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/hmetcd/hmetcd/internal/admission"
+	"github.com/hmetcd/hmetcd/internal/etcdserver"
+	"github.com/hmetcd/hmetcd/internal/etcdserver/auth"
+	"github.com/hmetcd/hmetcd/internal/multiregion"
+	"github.com/hmetcd/hmetcd/internal/mvcc"
+)
+
+// statuses says how each error reaches a client. Clients know etcd's errors by
+// their exact text, so whatever wraps one is dropped.
+var statuses = []struct{ cause, status error }{
+	{mvcc.ErrCompacted, rpctypes.ErrGRPCCompacted},
+	{mvcc.ErrFutureRevision, rpctypes.ErrGRPCFutureRev},
+	{mvcc.ErrKeyNotFound, rpctypes.ErrGRPCKeyNotFound},
+	{mvcc.ErrLeaseNotFound, rpctypes.ErrGRPCLeaseNotFound},
+	{etcdserver.ErrLeaseExists, rpctypes.ErrGRPCLeaseExist},
+	{etcdserver.ErrLeaseTTLTooLarge, rpctypes.ErrGRPCLeaseTTLTooLarge},
+	{etcdserver.ErrNoSpace, rpctypes.ErrGRPCNoSpace},
+	{etcdserver.ErrCorrupt, rpctypes.ErrGRPCCorrupt},
+	{etcdserver.ErrDamaged, rpctypes.ErrGRPCCorrupt},
+	{etcdserver.ErrTooManyRequests, rpctypes.ErrGRPCRequestTooManyRequests},
+	{admission.ErrBusy, rpctypes.ErrGRPCRequestTooManyRequests},
+	// It begins as gRPC's refusal does, which is what etcd's clients get for a response over 2 GiB.
+	{admission.ErrTooLarge, status.Error(codes.ResourceExhausted,
+		"grpc: trying to send message larger than max (a quarter of the member's memory); read in pages, or give the member more")},
+	{etcdserver.ErrTooLarge, rpctypes.ErrGRPCRequestTooLarge},
+	{etcdserver.ErrTimeout, rpctypes.ErrGRPCTimeout},
+	{etcdserver.ErrStopped, rpctypes.ErrGRPCStopped},
+	{etcdserver.ErrPaused, status.Error(codes.Unavailable, "hmetcd: "+etcdserver.ErrPaused.Error())},
+	{etcdserver.ErrMemberNotFound, rpctypes.ErrGRPCMemberNotFound},
+	{etcdserver.ErrPeerURLExists, rpctypes.ErrGRPCPeerURLExist},
+	{etcdserver.ErrTooManyLearners, rpctypes.ErrGRPCTooManyLearners},
+	{etcdserver.ErrNotLearner, rpctypes.ErrGRPCMemberNotLearner},
+	{etcdserver.ErrLearnerNotReady, rpctypes.ErrGRPCLearnerNotReady},
+	// etcd sends this one with the code Unknown.
+	{etcdserver.ErrNotEnoughStarted, rpctypes.ErrMemberNotEnoughStarted},
+	{etcdserver.ErrUnhealthy, rpctypes.ErrGRPCUnhealthy},
+	{etcdserver.ErrNotLeader, rpctypes.ErrGRPCNotLeader},
+	{etcdserver.ErrBadTransferee, rpctypes.ErrGRPCBadLeaderTransferee},
+	{auth.ErrNoUser, rpctypes.ErrGRPCUserEmpty},
+	{auth.ErrInvalidToken, rpctypes.ErrGRPCInvalidAuthToken},
+	{auth.ErrOldToken, rpctypes.ErrGRPCAuthOldRevision},
+	{auth.ErrPermissionDenied, rpctypes.ErrGRPCPermissionDenied},
+	{auth.ErrNotEnabled, rpctypes.ErrGRPCAuthNotEnabled},
+	{auth.ErrLoginFailed, rpctypes.ErrGRPCAuthFailed},
+	{auth.ErrNoPassword, status.Error(codes.Unknown, "auth: authentication failed, password was given for no password user")},
+	{auth.ErrCannotSign, status.Error(codes.Unknown, "auth: token signing attempted with verify-only key")},
+	{auth.ErrNoRootUser, rpctypes.ErrGRPCRootUserNotExist},
+	{auth.ErrNoRootRole, rpctypes.ErrGRPCRootRoleNotExist},
+	{auth.ErrUserExists, rpctypes.ErrGRPCUserAlreadyExist},
+	{auth.ErrUserNotFound, rpctypes.ErrGRPCUserNotFound},
+	{auth.ErrNoRole, rpctypes.ErrGRPCRoleEmpty},
+	{auth.ErrRoleExists, rpctypes.ErrGRPCRoleAlreadyExist},
+	{auth.ErrRoleNotFound, rpctypes.ErrGRPCRoleNotFound},
+	{auth.ErrRoleNotGranted, rpctypes.ErrGRPCRoleNotGranted},
+	{auth.ErrNoPermission, rpctypes.ErrGRPCPermissionNotGiven},
+	{auth.ErrPermissionNotGranted, rpctypes.ErrGRPCPermissionNotGranted},
+	{auth.ErrInvalidChange, rpctypes.ErrGRPCInvalidAuthMgmt},
+	{etcdserver.ErrRetryTooOld, status.Error(codes.FailedPrecondition,
+		"hmetcd: the request ID is older than the request history; read the keys to learn whether the write took effect")},
+	{etcdserver.ErrRetryFromFuture, status.Error(codes.InvalidArgument,
+		"hmetcd: the request ID's creation time is in the future; check the client's clock")},
+	{etcdserver.ErrRetryDiffers, status.Error(codes.InvalidArgument,
+		"hmetcd: the request ID was used for a different request; give each write its own")},
+	{multiregion.ErrInterrupted, status.Error(codes.Unavailable,
+		"hmetcd: a change of leader or a timeout interrupted the operation, which may or may not have happened")},
+	{context.Canceled, status.FromContextError(context.Canceled).Err()},
+	{context.DeadlineExceeded, status.FromContextError(context.DeadlineExceeded).Err()},
+}
+
+// errTryElsewhere refuses a write that has not been begun. clientv3 sends a write
+// to another member only after the texts of its own failures to connect, and this is one.
+var errTryElsewhere = status.Error(codes.Unavailable, "there is no connection available")
+
+// toStatus leaves other errors as they are: gRPC sends a status as itself and
+// anything else as Unknown.
+func toStatus(err error) error {
+	if err == nil {
+		return nil
+	}
+	if refusal, ok := errors.AsType[multiregion.Refusal](err); ok {
+		return status.Error(codes.FailedPrecondition, string(refusal))
+	}
+	for _, s := range statuses {
+		if errors.Is(err, s.cause) {
+			return s.status
+		}
+	}
+	return err
+}

@@ -1,0 +1,87 @@
+package rpc
+
+import (
+	"context"
+	"strings"
+
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/peer"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/hmetcd/hmetcd/internal/compat"
+	"github.com/hmetcd/hmetcd/internal/compat/ports"
+	"github.com/hmetcd/hmetcd/internal/etcdserver"
+	"github.com/hmetcd/hmetcd/internal/etcdserver/auth"
+)
+
+// relayedKey is metadata that a gRPC gateway adds. The certificate is then the gateway's and not the client's.
+const relayedKey = "grpcgateway-accept"
+
+// guards hold every call to its rule. They are interceptors so that no handler can forget them.
+func (g *gate) guards() []grpc.ServerOption {
+	return []grpc.ServerOption{grpc.ChainUnaryInterceptor(g.guardUnary), grpc.ChainStreamInterceptor(g.guardStream)}
+}
+
+func (g *gate) guardUnary(ctx context.Context, request any, info *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (any, error) {
+	if err := g.turnstile.enter(ctx, request.(proto.Message)); err != nil {
+		return nil, toStatus(err)
+	}
+	defer g.turnstile.leave()
+	ctx, err := g.guard(ctx, ruleFor(info.FullMethod, request))
+	if err != nil {
+		return nil, err
+	}
+	return handler(ctx, request)
+}
+
+func (g *gate) guardStream(service any, stream grpc.ServerStream, info *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
+	ctx, err := g.guard(stream.Context(), ruleFor(info.FullMethod, nil))
+	if err != nil {
+		return err
+	}
+	return handler(service, guardedStream{stream, ctx})
+}
+
+type guardedStream struct {
+	grpc.ServerStream
+	ctx context.Context
+}
+
+func (s guardedStream) Context() context.Context { return s.ctx }
+
+// guard returns the context in which the member knows the call for a client's.
+func (g *gate) guard(ctx context.Context, r rule) (context.Context, error) {
+	if r.paused != nil && g.member.Cluster.Serving().Err() != nil {
+		return nil, r.paused
+	}
+	if !r.learner && g.member.Cluster.IsLearner() {
+		return nil, rpctypes.ErrGRPCNotSupportedForLearner
+	}
+	ctx = etcdserver.WithCredentials(ctx, credentialsOf(ctx))
+	if r.need != nil {
+		if err := g.member.Auth.Permit(ctx, r.need); err != nil {
+			return nil, g.admit(ctx, toStatus(err))
+		}
+	}
+	return ctx, nil
+}
+
+func credentialsOf(ctx context.Context) auth.Credentials {
+	for _, key := range []string{rpctypes.TokenFieldNameGRPC, rpctypes.TokenFieldNameSwagger} {
+		if tokens := metadata.ValueFromIncomingContext(ctx, key); len(tokens) > 0 {
+			return auth.Credentials{Token: strings.TrimPrefix(tokens[0], "Bearer "), HasToken: true}
+		}
+	}
+	if p, ok := peer.FromContext(ctx); ok {
+		if p.Addr != nil && p.Addr.Network() == ports.PipeNetwork {
+			return auth.Credentials{HasCertificate: len(metadata.ValueFromIncomingContext(ctx, compat.CertifiedKey)) > 0}
+		}
+		tls, _ := p.AuthInfo.(ports.Link)
+		if chains := tls.State.VerifiedChains; len(chains) > 0 && len(metadata.ValueFromIncomingContext(ctx, relayedKey)) == 0 {
+			return auth.Credentials{CommonName: chains[0][0].Subject.CommonName, HasCertificate: true}
+		}
+	}
+	return auth.Credentials{}
+}

@@ -1,0 +1,90 @@
+package rpc
+
+import (
+	"context"
+	"regexp"
+
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/hmetcd/hmetcd/internal/compat"
+	"github.com/hmetcd/hmetcd/internal/compat/check"
+)
+
+// Hashes is the part of a member that digests its keys.
+type Hashes interface {
+	HashKV(context.Context, *pb.HashKVRequest) (*pb.HashKVResponse, error)
+}
+
+type maintenanceService struct {
+	pb.UnimplementedMaintenanceServer
+	*gate
+}
+
+func (s *maintenanceService) Alarm(ctx context.Context, r *pb.AlarmRequest) (*pb.AlarmResponse, error) {
+	if r.Action == pb.AlarmRequest_GET {
+		return read(ctx, s.gate, r, nil, s.member.Cluster.Alarm)
+	}
+	return write(ctx, s.gate, r, check.Alarm(r), s.member.Cluster.Alarm)
+}
+
+func (s *maintenanceService) Status(ctx context.Context, r *pb.StatusRequest) (*pb.StatusResponse, error) {
+	return read(ctx, s.gate, r, nil, s.status)
+}
+
+func (s *maintenanceService) status(ctx context.Context, _ *pb.StatusRequest) (*pb.StatusResponse, error) {
+	response, err := s.member.Cluster.Status(ctx)
+	if err != nil {
+		return nil, err
+	}
+	response.Version = compat.EtcdVersion
+	response.StorageVersion = compat.StorageVersion
+	response.DowngradeInfo = &pb.DowngradeInfo{}
+	// etcd's file is never empty, and etcdctl divides by its size.
+	response.DbSize, response.DbSizeInUse = max(response.DbSize, 1), max(response.DbSizeInUse, 1)
+	return response, nil
+}
+
+func (s *maintenanceService) Defragment(ctx context.Context, r *pb.DefragmentRequest) (*pb.DefragmentResponse, error) {
+	return read(ctx, s.gate, r, nil, func(ctx context.Context, _ *pb.DefragmentRequest) (*pb.DefragmentResponse, error) {
+		return &pb.DefragmentResponse{}, s.member.Space.Defragment(ctx)
+	})
+}
+
+func (s *maintenanceService) HashKV(ctx context.Context, r *pb.HashKVRequest) (*pb.HashKVResponse, error) {
+	return read(ctx, s.gate, r, nil, s.member.Hashes.HashKV)
+}
+
+func (s *maintenanceService) Hash(ctx context.Context, _ *pb.HashRequest) (*pb.HashResponse, error) {
+	latest, err := s.HashKV(ctx, &pb.HashKVRequest{})
+	if err != nil {
+		return nil, err
+	}
+	return &pb.HashResponse{Header: latest.Header, Hash: latest.Hash}, nil
+}
+
+func (s *maintenanceService) MoveLeader(ctx context.Context, r *pb.MoveLeaderRequest) (*pb.MoveLeaderResponse, error) {
+	return read(ctx, s.gate, r, nil, s.member.Membership.MoveLeader)
+}
+
+var (
+	errNoDowngrade = status.Error(codes.FailedPrecondition,
+		"hmetcd: no version of etcd can open these data directories; to go back, use etcdctl snapshot save and etcdutl snapshot restore")
+	downgradeTarget = regexp.MustCompile(`^(\d+\.\d+)(\.\d+([-+].+)?)?$`)
+)
+
+// Downgrade refuses what etcd refuses in its words, and the rest in ours.
+func (s *maintenanceService) Downgrade(ctx context.Context, r *pb.DowngradeRequest) (*pb.DowngradeResponse, error) {
+	refusal := errNoDowngrade
+	switch target := downgradeTarget.FindStringSubmatch(r.Version); {
+	case r.Action == pb.DowngradeRequest_CANCEL:
+		refusal = rpctypes.ErrGRPCNoInflightDowngrade
+	case target == nil:
+		refusal = rpctypes.ErrGRPCWrongDowngradeVersionFormat
+	case target[1] != "3.6":
+		refusal = rpctypes.ErrGRPCInvalidDowngradeTargetVersion
+	}
+	return nil, s.admit(ctx, refusal)
+}

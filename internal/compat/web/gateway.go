@@ -1,0 +1,260 @@
+package web
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"math"
+	"net/http"
+	"sync"
+	"time"
+
+	"github.com/gorilla/websocket"
+	"github.com/grpc-ecosystem/grpc-gateway/v2/runtime"
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/hmetcd/hmetcd/internal/admission"
+	"github.com/hmetcd/hmetcd/internal/compat"
+	checks "github.com/hmetcd/hmetcd/internal/compat/check"
+	"github.com/hmetcd/hmetcd/internal/compat/relay"
+	"github.com/hmetcd/hmetcd/internal/compat/rpc"
+)
+
+const (
+	gatewayPrefix = "/v3/"
+
+	// A request's JSON may be jsonGrowth times the largest message that gRPC
+	// takes. Base64 needs 4/3, and the rest is for field names and spacing.
+	jsonGrowth = 4
+)
+
+var anySize = grpc.MaxCallRecvMsgSize(math.MaxInt32)
+
+// gateway turns JSON requests into gRPC calls. Paths, headers, statuses and the
+// framing of responses are grpc-gateway's, as in etcd. Requests are read here,
+// because its generated handlers take any size and hang on a stream's bad JSON.
+type gateway struct {
+	api       grpc.ClientConnInterface
+	lines     *relay.Lines
+	budget    *admission.Budget
+	mux       *runtime.ServeMux
+	marshaler *marshaler
+	origins   allowList
+	// limit is the most JSON that one request may have.
+	limit int64
+}
+
+func (s *Site) newGateway() *gateway {
+	c := s.Config
+	g := &gateway{api: s.API, lines: s.Lines, budget: s.Budget, marshaler: newMarshaler(), origins: c.CORS, limit: jsonGrowth * int64(rpc.MaxMessage(c))}
+	g.mux = runtime.NewServeMux(runtime.WithMarshalerOption(runtime.MIMEWildcard, g.marshaler), runtime.WithDisableHTTPMethodOverride())
+	for path, to := range routes() {
+		serve := func(w http.ResponseWriter, r *http.Request, _ map[string]string) { g.serve(w, r, to) }
+		if err := g.mux.HandlePath(http.MethodPost, path, serve); err != nil {
+			panic(fmt.Sprintf("routing %s: %v", path, err))
+		}
+	}
+	return g
+}
+
+func (g *gateway) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	if websocket.IsWebSocketUpgrade(r) {
+		serveSocket(w, r, g.origins, g.mux)
+		return
+	}
+	g.mux.ServeHTTP(w, r)
+}
+
+func (g *gateway) serve(w http.ResponseWriter, r *http.Request, to route) {
+	ctx, err := runtime.AnnotateContext(r.Context(), g.mux, r, to.method)
+	if err != nil {
+		runtime.HTTPError(r.Context(), g.mux, g.marshaler, w, r, err)
+		return
+	}
+	ctx, line := g.lines.Open(vouch(ctx, r, to), func() { _ = http.NewResponseController(w).SetWriteDeadline(time.Unix(1, 0)) })
+	defer line.Close()
+	out := &lineWriter{ResponseWriter: w, marshaler: g.marshaler, line: line}
+	var md runtime.ServerMetadata
+	switch {
+	case to.manyRequests:
+		err = g.converse(ctx, out, r, to)
+	case to.streamsResponse:
+		err = g.subscribe(ctx, out, r, to)
+	default:
+		err = g.call(ctx, out, r, to, &md)
+	}
+	if err != nil {
+		runtime.HTTPError(runtime.NewServerMetadataContext(ctx, md), g.mux, g.marshaler, w, r, err)
+	}
+}
+
+// vouch lets a client with a verified certificate list the members, as it could
+// over gRPC. Patroni does that before it logs in. No header can say the same.
+func vouch(ctx context.Context, r *http.Request, to route) context.Context {
+	md, _ := metadata.FromOutgoingContext(ctx)
+	md.Delete(compat.CertifiedKey)
+	ctx = metadata.NewOutgoingContext(ctx, md)
+	if to.method == pb.Cluster_MemberList_FullMethodName && r.TLS != nil && len(r.TLS.VerifiedChains) > 0 {
+		ctx = metadata.AppendToOutgoingContext(ctx, compat.CertifiedKey, "true")
+	}
+	return ctx
+}
+
+// call, subscribe and converse return an error only if they have written nothing.
+func (g *gateway) call(ctx context.Context, w *lineWriter, r *http.Request, to route, md *runtime.ServerMetadata) error {
+	request, reservation, err := g.onlyRequest(r, to)
+	if err != nil {
+		return err
+	}
+	response := to.response.New().Interface()
+	err = g.api.Invoke(ctx, to.method, request, response, anySize, grpc.Header(&md.HeaderMD), grpc.Trailer(&md.TrailerMD))
+	if reservation.Release(); err != nil {
+		return err
+	}
+	w.expect(response)
+	runtime.ForwardResponseMessage(runtime.NewServerMetadataContext(ctx, *md), g.mux, g.marshaler, w, r, response)
+	return nil
+}
+
+// onlyRequest reads the body's first value. An empty body is an empty request.
+// The caller releases the reservation on the request's memory.
+func (g *gateway) onlyRequest(r *http.Request, to route) (request proto.Message, reservation *admission.Reservation, err error) {
+	if r.ContentLength > g.limit {
+		return nil, nil, tooLarge(g.limit)
+	}
+	text, err := newDecoder(r.Body, g.limit).nextText()
+	if errors.Is(err, io.EOF) {
+		text = emptyJSON
+	} else if err != nil {
+		return nil, nil, err
+	}
+	// The server notices that a client has left, as one that waits for a lock may, only once the body is read.
+	if socket, ok := r.Body.(*socketBody); ok {
+		socket.ignoreRest()
+	} else if _, err := io.CopyN(io.Discard, r.Body, g.limit); err == nil {
+		return nil, nil, tooLarge(g.limit)
+	}
+	// Bytes are in base64, so each brace of a Txn opens a part or half of one.
+	var size int64
+	if to.method == pb.KV_Txn_FullMethodName {
+		size = checks.PartBytes * int64(bytes.Count(text, []byte("{")))
+	}
+	request = to.request.New().Interface()
+	var malformed error
+	if reservation, err = g.budget.ForRequest(r.Context(), size, func() { malformed = unmarshal(text, request) }); err != nil {
+		return nil, nil, rpc.RequestRefusal(err)
+	}
+	if malformed != nil {
+		reservation.Release()
+		return nil, nil, malformed
+	}
+	return request, reservation, nil
+}
+
+// subscribe serves one request that has many responses.
+func (g *gateway) subscribe(ctx context.Context, w *lineWriter, r *http.Request, to route) error {
+	request, reservation, err := g.onlyRequest(r, to)
+	if err != nil {
+		return err
+	}
+	defer reservation.Release()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	stream, err := g.api.NewStream(ctx, &grpc.StreamDesc{ServerStreams: true}, to.method, anySize)
+	if err != nil {
+		return err
+	}
+	// Whatever stops a send also ends the stream, and is reported from there.
+	_ = stream.SendMsg(request)
+	g.relay(ctx, w, r, to, stream)
+	return nil
+}
+
+// converse serves a stream in both directions.
+func (g *gateway) converse(ctx context.Context, w *lineWriter, r *http.Request, to route) error {
+	body, interrupt, err := g.streamBody(w, r)
+	if err != nil {
+		return err
+	}
+	var sending sync.WaitGroup
+	defer sending.Wait()
+	defer interrupt()
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	stream, err := g.api.NewStream(ctx, &grpc.StreamDesc{ClientStreams: true, ServerStreams: true}, to.method, anySize)
+	if err != nil {
+		return err
+	}
+	sending.Go(func() {
+		if err := send(stream, newDecoder(body, g.limit), to); err != nil {
+			cancel(err)
+		}
+	})
+	g.relay(ctx, w, r, to, stream)
+	return nil
+}
+
+// streamBody returns a body that may be read while the response is written, and what ends a read that waits.
+func (g *gateway) streamBody(w http.ResponseWriter, r *http.Request) (body io.Reader, interrupt func(), err error) {
+	if socket, ok := r.Body.(*socketBody); ok {
+		return socket, socket.ignoreRest, nil
+	}
+	if 0 <= r.ContentLength && r.ContentLength <= g.limit {
+		whole, err := io.ReadAll(r.Body)
+		if err != nil {
+			return nil, nil, status.Error(codes.InvalidArgument, err.Error())
+		}
+		return bytes.NewReader(whole), func() {}, nil
+	}
+	if r.ProtoMajor == 1 {
+		// The interruption leaves the connection unfit for another request.
+		w.Header().Set("Connection", "close")
+	}
+	control := http.NewResponseController(w)
+	return r.Body, func() { _ = control.SetReadDeadline(time.Now()) }, control.EnableFullDuplex()
+}
+
+// send passes requests on until there are no more. As in etcd, what is not a
+// request ends only the requests, unless the stream then has nothing to answer.
+func send(stream grpc.ClientStream, requests *decoder, to route) error {
+	for sent := 0; ; sent++ {
+		request := to.request.New().Interface()
+		err := requests.next(request)
+		if errors.Is(err, io.EOF) || sent > 0 && status.Code(err) == codes.InvalidArgument {
+			return stream.CloseSend()
+		}
+		if err != nil {
+			return err
+		}
+		if err := stream.SendMsg(request); errors.Is(err, io.EOF) {
+			return nil
+		} else if err != nil {
+			return err
+		}
+	}
+}
+
+// relay writes a stream's responses, and the error that ends it.
+func (g *gateway) relay(ctx context.Context, w *lineWriter, r *http.Request, to route, stream grpc.ClientStream) {
+	header, _ := stream.Header() // Its error is RecvMsg's too.
+	runtime.ForwardResponseStream(runtime.NewServerMetadataContext(ctx, runtime.ServerMetadata{HeaderMD: header}), g.mux, g.marshaler, w, r, func() (proto.Message, error) {
+		response := to.response.New().Interface()
+		err := stream.RecvMsg(response)
+		if status.Code(err) == codes.Canceled {
+			if cause, ok := status.FromError(context.Cause(ctx)); ok && cause != nil {
+				err = cause.Err()
+			}
+		}
+		if err == nil {
+			w.expect(response)
+		}
+		return response, err
+	})
+}

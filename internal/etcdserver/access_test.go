@@ -1,0 +1,46 @@
+package etcdserver
+
+import (
+	"errors"
+	"testing"
+
+	"go.etcd.io/etcd/api/v3/authpb"
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+
+	"github.com/hmetcd/hmetcd/internal/etcdserver/auth"
+	"github.com/hmetcd/hmetcd/internal/multiregion"
+	"github.com/hmetcd/hmetcd/internal/mvcc"
+)
+
+func TestAReadThatWaitsForARegionIsJudgedAgain(t *testing.T) {
+	ctx := t.Context()
+	m, err := Start(ctx, loneConfig(t))
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer func() {
+		if err := m.Close(); err != nil {
+			t.Error(err)
+		}
+	}()
+	<-m.Ready()
+	attempts, anonymous := 0, WithCredentials(ctx, auth.Credentials{})
+	err = m.access.readKeys(anonymous, m.access.journal.View(), mayRange(&pb.RangeRequest{Key: []byte("a")}), func(mvcc.Snapshot) error {
+		if attempts++; attempts > 1 {
+			return nil
+		}
+		for _, change := range []*pb.InternalRaftRequest{
+			{AuthUserAdd: &pb.AuthUserAddRequest{Name: "root", Options: &authpb.UserAddOptions{NoPassword: true}}},
+			{AuthUserGrantRole: &pb.AuthUserGrantRoleRequest{User: "root", Role: "root"}},
+			{AuthEnable: &pb.AuthEnableRequest{}},
+		} {
+			if _, err := m.Auth().Change(ctx, change); err != nil {
+				return err
+			}
+		}
+		return multiregion.ErrUnavailable
+	})
+	if !errors.Is(err, auth.ErrNoUser) || attempts != 1 {
+		t.Errorf("got error %v after %d attempts", err, attempts)
+	}
+}

@@ -1,0 +1,146 @@
+package backup
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"go.etcd.io/etcd/api/v3/authpb"
+
+	"github.com/hmetcd/hmetcd/internal/disk"
+	"github.com/hmetcd/hmetcd/internal/etcdserver/datadir"
+	"github.com/hmetcd/hmetcd/internal/etcdserver/journal"
+	"github.com/hmetcd/hmetcd/internal/mvcc"
+	"github.com/hmetcd/hmetcd/internal/mvcc/engine"
+)
+
+var founder = datadir.Identity{Cluster: 1, Node: 2, Name: "a", Peers: []datadir.Peer{{ID: 2, Name: "a"}, {ID: 3, Name: "b"}}}
+
+type listedCut struct {
+	contents Contents
+	versions []mvcc.KeyValue
+	failure  error
+}
+
+func (c *listedCut) Contents() Contents { return c.contents }
+
+func (c *listedCut) Versions(_ context.Context, visit func(*mvcc.KeyValue) error) error {
+	for _, kv := range c.versions {
+		if err := visit(&kv); err != nil {
+			return err
+		}
+	}
+	return c.failure
+}
+
+func sampleCut() *listedCut {
+	return &listedCut{contents: Contents{Revision: 4, Compacted: 3}, versions: []mvcc.KeyValue{
+		{Key: []byte("a"), Created: 2, Modified: 2, Version: 1},
+		{Key: []byte("b"), Created: 4, Modified: 4, Version: 1},
+	}}
+}
+
+func memoryStore(t *testing.T) *mvcc.Store {
+	store, err := mvcc.OpenStore(engine.NewMemory(batchBytes))
+	must(t, err)
+	return store
+}
+
+func plantInMemory(t *testing.T, cut Cut, id datadir.Identity) (uint64, error) {
+	dir, err := disk.OpenDir(t.TempDir())
+	must(t, err)
+	return plant(t.Context(), cut, id, memoryStore(t), dir)
+}
+
+func TestTheClusterIDCoversAllThatIsRestored(t *testing.T) {
+	same, err := plantInMemory(t, sampleCut(), founder)
+	must(t, err)
+	other, cut := founder, sampleCut()
+	other.Node, other.Name, cut.contents.Applied.Index, cut.contents.Members = 3, "b", 9, []journal.Member{{ID: 9}}
+	if got, err := plantInMemory(t, cut, other); err != nil || got != same {
+		t.Fatalf("another founder got cluster %x, error %v, want %x", got, err, same)
+	}
+
+	for what, change := range map[string]func(*listedCut, *datadir.Identity){
+		"flags":      func(_ *listedCut, id *datadir.Identity) { id.Cluster++ },
+		"value":      func(c *listedCut, _ *datadir.Identity) { c.versions[0].Value = []byte("x") },
+		"compaction": func(c *listedCut, _ *datadir.Identity) { c.contents.Compacted = 4 },
+		"lease":      func(c *listedCut, _ *datadir.Identity) { c.contents.Leases = []Lease{{1, 5}} },
+		"alarm":      func(c *listedCut, _ *datadir.Identity) { c.contents.Alarms = []journal.Alarm{{Member: 1, Type: 1}} },
+		"auth":       func(c *listedCut, _ *datadir.Identity) { c.contents.Auth.Enabled = true },
+		"user":       func(c *listedCut, _ *datadir.Identity) { c.contents.Auth.Users = []*authpb.User{{Name: []byte("u")}} },
+		"role":       func(c *listedCut, _ *datadir.Identity) { c.contents.Auth.Roles = []*authpb.Role{{Name: []byte("r")}} },
+	} {
+		cut, id := sampleCut(), founder
+		change(cut, &id)
+		if got, err := plantInMemory(t, cut, id); err != nil || got == same {
+			t.Errorf("with another %s: got cluster %x, error %v", what, got, err)
+		}
+	}
+}
+
+func TestAFailedRestoreLeavesNothing(t *testing.T) {
+	for want, change := range map[string]func(*listedCut){
+		"unplugged":                     func(c *listedCut) { c.failure = errors.New("unplugged") },
+		"revision 4 follows revision 2": func(c *listedCut) { c.contents.Compacted = 2 },
+		"revision 2 follows revision 4": func(c *listedCut) { slices.Reverse(c.versions) },
+		"ends at revision 4, not 5":     func(c *listedCut) { c.contents.Revision = 5 },
+		"above the highest":             func(c *listedCut) { c.contents.Revision = MaxRevision + 1 },
+	} {
+		cut, parent := sampleCut(), t.TempDir()
+		change(cut)
+		_, err := Restore(t.Context(), cut, Target{DataDir: filepath.Join(parent, "data"), Identity: founder})
+		if files, _ := os.ReadDir(parent); err == nil || !strings.Contains(err.Error(), want) || len(files) > 0 {
+			t.Errorf("got error %v and files %v, want %q and none", err, files, want)
+		}
+	}
+}
+
+// Some values fill a batch, so that what a write replaces is found now in the store and now in memory.
+func TestLoaderFindsWhatEachWriteReplaces(t *testing.T) {
+	large := make([]byte, batchBytes)
+	for seed := range uint64(10) {
+		random, store := rand.New(rand.NewPCG(seed, 0)), memoryStore(t)
+		var got, want []string
+		line := func(w *mvcc.Write) string {
+			return fmt.Sprint(w.Modified, string(w.Key), w.Size(), w.Version, w.ReplacedSize, w.ReplacedLease)
+		}
+		l := newLoader(store, func(c mvcc.Change) error {
+			for i := range c.Writes {
+				got = append(got, line(&c.Writes[i]))
+			}
+			return nil
+		})
+		live := map[string]mvcc.KeyValue{}
+		for rev := mvcc.Revision(2); rev < 100; rev++ {
+			var last []mvcc.KeyValue
+			for range 1 + random.IntN(4) {
+				kv := mvcc.KeyValue{Key: fmt.Append(nil, random.IntN(6)), Modified: rev}
+				if random.IntN(3) > 0 {
+					kv.Created, kv.Version, kv.Lease, kv.Value = rev, 1, mvcc.LeaseID(random.IntN(3)), large[:random.IntN(50)]
+					if random.IntN(40) == 0 {
+						kv.Value = large
+					}
+				}
+				must(t, l.add(&kv))
+				last = append(slices.DeleteFunc(last, func(old mvcc.KeyValue) bool { return string(old.Key) == string(kv.Key) }), kv)
+			}
+			for _, kv := range last {
+				old := live[string(kv.Key)]
+				want = append(want, line(&mvcc.Write{KeyValue: kv, ReplacedSize: old.Size(), ReplacedLease: old.Lease}))
+				if live[string(kv.Key)] = kv; kv.Deleted() {
+					delete(live, string(kv.Key))
+				}
+			}
+		}
+		if must(t, l.finish()); !slices.Equal(got, want) {
+			t.Fatalf("seed %d:\n got %q\nwant %q", seed, got, want)
+		}
+	}
+}

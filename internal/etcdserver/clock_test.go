@@ -1,0 +1,122 @@
+package etcdserver
+
+import (
+	"errors"
+	"log/slog"
+	"testing"
+	"time"
+
+	"github.com/hmetcd/hmetcd/internal/etcdserver/auth"
+	"github.com/hmetcd/hmetcd/internal/etcdserver/journal"
+	"github.com/hmetcd/hmetcd/internal/multiregion"
+	"github.com/hmetcd/hmetcd/internal/sim/simloop"
+)
+
+const year = 365 * 24 * time.Hour
+
+// setClocks puts every node's wall clock so far ahead of the true time.
+func (w *world) setClocks(ahead time.Duration) {
+	for _, n := range w.running() {
+		w.setClock(n, ahead)
+	}
+}
+
+func (w *world) setClock(n *simNode, ahead time.Duration) {
+	w.clocksWereSet = w.clocksWereSet || ahead != 0
+	if n.run != nil {
+		n.loop.ClockError = ahead
+	}
+}
+
+func (w *world) setSomeClock() {
+	n := pick(w.rand, w.nodes...)
+	w.setClock(n, pick(w.rand, 0, -year, -2*time.Minute, 2*time.Minute, year))
+	w.note(n, "clock set")
+}
+
+// namedPut has an ID from a clock that is so far ahead.
+func (s *script) namedPut(ahead time.Duration) *request {
+	req := &request{body: s.somePut(), retry: s.newRetry()}
+	req.retry.Created += ahead.Milliseconds()
+	return req
+}
+
+func (s *script) expectRetry(req *request, want error) {
+	s.t.Helper()
+	err := s.ask(s.leader(), req)
+	s.expect(errors.Is(err, want), "a request created at %v ended with %v, want %v", time.UnixMilli(req.retry.Created), err, want)
+}
+
+func TestRequestIDsWorkAgainOnceAWrongClockIsPutRight(t *testing.T) {
+	for _, step := range []time.Duration{year, 20 * time.Minute, -20 * time.Minute, -year} {
+		for name, clientsError := range map[string]time.Duration{"servers": 0, "servers and clients": step} {
+			t.Run(name+" "+step.String(), func(t *testing.T) {
+				s := newScript(t, 1, func(s *shape) { s.members = 1 })
+				applied := []*request{s.namedPut(0)}
+				s.expectRetry(applied[0], nil)
+
+				s.setClocks(step)
+				s.pass(30 * time.Second)
+				s.expectRetry(applied[0], nil)
+				for range 18 {
+					if req := s.namedPut(clientsError); s.ask(s.leader(), req) == nil {
+						applied = append(applied, req)
+					}
+					s.pass(10 * time.Second)
+				}
+				s.expect(len(applied) == 19 || clientsError != step, "only %d requests were taken while all clocks agreed", len(applied)-1)
+
+				s.setClocks(0)
+				s.expectRetry(s.namedPut(0), nil)
+				s.pass(3 * time.Minute)
+				s.leader().core.journal.Checkpoint(func() {})
+				s.pass(flushWait)
+				s.nodes[0].restart()
+				s.await("a leader", func() bool { return s.leader() != nil })
+				left := s.leader().core.journal.State().Retries.Len()
+				s.expect(left == 0, "%d requests are still remembered", left)
+				s.expectRetry(s.namedPut(0), nil)
+
+				// Even at the time of its creation, none can be applied again.
+				for _, req := range applied {
+					s.setClocks(time.UnixMilli(req.retry.Created).Sub(s.sim.Now()))
+					s.expectRetry(req, journal.ErrRetryTooOld)
+				}
+			})
+		}
+	}
+}
+
+func TestASplitUnderAWrongClockHoldsOffNoMerge(t *testing.T) {
+	s := newScript(t, 1, func(s *shape) { s.members = 1 })
+	s.setClocks(year)
+	s.split(10)
+	s.placement.MergeBytes, s.placement.MergeDelay = 1<<20, time.Minute
+	s.nodes[0].restart()
+	s.awaitNoError(func() error {
+		if len(s.regions()) > 1 {
+			return errors.New("the regions have not merged")
+		}
+		return nil
+	})
+}
+
+func TestARestartRevivesNoOldLoginWhateverTheClocksSay(t *testing.T) {
+	const ttl = time.Minute
+	for issuedAgo, alive := range map[time.Duration]bool{time.Second: true, -time.Second: true, time.Hour: false, -year: false} {
+		tokens, err := auth.NewTokens(auth.Config{Token: "simple", TokenTTL: ttl}, slog.New(slog.DiscardHandler))
+		if err != nil {
+			t.Fatal(err)
+		}
+		clock := simloop.New(nil).NewLoop()
+		token, login, err := tokens.Issue("alice", 1, clock.Wall().Add(-issuedAgo))
+		if err != nil {
+			t.Fatal(err)
+		}
+		starting := &core{env: multiregion.Env{Loop: clock}, tokens: tokens}
+		starting.noteLogin(*login)
+		if user := tokens.Identify(auth.Credentials{Token: token, HasToken: true}, clock.Now()).User(); (user == "alice") != alive {
+			t.Errorf("a token that was issued %v ago is that of %q", issuedAgo, user)
+		}
+	}
+}

@@ -1,0 +1,26 @@
+package journal
+
+import (
+	"github.com/hmetcd/hmetcd/internal/etcdserver/auth"
+	"github.com/hmetcd/hmetcd/internal/wire"
+)
+
+// ChangeAuth changes users or roles, or turns auth on or off.
+type ChangeAuth struct{ Change auth.Change }
+
+func (e ChangeAuth) apply(s *State) { s.Auth = s.Auth.Apply(e.Change) }
+
+func (e ChangeAuth) encode(w *wire.Writer) {
+	w.Byte(effectAuth)
+	e.Change.Encode(w)
+}
+
+// Login tells the members of a simple token. Each keeps its own in memory, so it is no part of a State.
+type Login struct{ Login auth.Login }
+
+func (Login) apply(*State) {}
+
+func (e Login) encode(w *wire.Writer) {
+	w.Byte(effectLogin)
+	e.Login.Encode(w)
+}

@@ -1,0 +1,153 @@
+package journal
+
+import (
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+
+	"github.com/hmetcd/hmetcd/internal/etcdserver/auth"
+	"github.com/hmetcd/hmetcd/internal/multiregion"
+	"github.com/hmetcd/hmetcd/internal/mvcc"
+	"github.com/hmetcd/hmetcd/internal/raftimpl"
+	"github.com/hmetcd/hmetcd/internal/wire"
+)
+
+// Effect is what a record changes besides keys.
+type Effect interface {
+	encode(*wire.Writer)
+	apply(*State)
+}
+
+// The kinds of Effect. The values are stored.
+const (
+	effectRenew byte = iota
+	effectRevoke
+	effectCompact
+	effectDiscard
+	effectForget
+	effectAlarm
+	effectMember
+	effectRegions
+	effectRemoveMember
+	effectAuth
+	effectLogin
+
+	// The rest need wire.Format2.
+	effectUpgrade
+	effectShortage
+	effectForgetSpan
+)
+
+func decodeEffect(r *wire.Reader) Effect {
+	switch r.Byte() {
+	case effectRenew:
+		return Renew{mvcc.LeaseID(r.Int()), r.Int()}
+	case effectRevoke:
+		return Revoke{mvcc.LeaseID(r.Int())}
+	case effectCompact:
+		return Compact{mvcc.DecodeRevision(r), r.Int(), r.Bool()}
+	case effectDiscard:
+		return Discard{mvcc.DecodeRevision(r)}
+	case effectForget:
+		return Forget{Until: r.Int()}
+	case effectForgetSpan:
+		return Forget{r.Int(), r.Int()}
+	case effectAlarm:
+		return SetAlarm{Alarm{raftimpl.NodeID(r.Uint()), pb.AlarmType(r.Int())}, r.Bool()}
+	case effectMember:
+		return decodeMember(r)
+	case effectRemoveMember:
+		return RemoveMember{raftimpl.NodeID(r.Uint())}
+	case effectRegions:
+		return UpdateRegions{multiregion.DecodeUpdate(r)}
+	case effectAuth:
+		return ChangeAuth{auth.DecodeChange(r)}
+	case effectLogin:
+		return Login{auth.DecodeLogin(r)}
+	case effectUpgrade:
+		return decodeUpgrade(r)
+	case effectShortage:
+		return RaiseShortage{raftimpl.NodeID(r.Uint())}
+	default:
+		r.Fail()
+		return nil
+	}
+}
+
+// Renew grants a lease, or starts its TTL anew.
+type Renew struct {
+	Lease mvcc.LeaseID
+	TTL   int64
+}
+
+func (e Renew) apply(s *State) { s.Leases.Renew(e.Lease, e.TTL) }
+
+func (e Renew) encode(w *wire.Writer) {
+	w.Byte(effectRenew)
+	w.Int(int64(e.Lease))
+	w.Int(e.TTL)
+}
+
+// Revoke ends a lease. The record's writes delete its keys.
+type Revoke struct{ Lease mvcc.LeaseID }
+
+func (e Revoke) apply(s *State) { s.Leases.Revoke(e.Lease) }
+
+func (e Revoke) encode(w *wire.Writer) {
+	w.Byte(effectRevoke)
+	w.Int(int64(e.Lease))
+}
+
+// Compact moves the compaction point. Freed is the change index's Garbage there.
+type Compact struct {
+	Revision mvcc.Revision
+	Freed    int64
+	// Bulky says that the change at Revision replaced too much to keep for the sake of its prev_kv.
+	Bulky bool
+}
+
+func (e Compact) apply(s *State) { s.Compacted, s.freed, s.bulky = e.Revision, e.Freed, e.Bulky }
+
+func (e Compact) encode(w *wire.Writer) {
+	w.Byte(effectCompact)
+	e.Revision.Encode(w)
+	w.Int(e.Freed)
+	w.Bool(e.Bulky)
+}
+
+// Discard gives up the versions that only a read below SafePoint could see.
+type Discard struct{ SafePoint mvcc.Revision }
+
+func (e Discard) apply(s *State) { s.SafePoint = max(s.SafePoint, e.SafePoint) }
+
+func (e Discard) encode(w *wire.Writer) {
+	w.Byte(effectDiscard)
+	e.SafePoint.Encode(w)
+}
+
+// UpdateRegions changes the ledger. The sequencer decides nothing by the
+// ledger, so it is no part of a State.
+type UpdateRegions struct{ Update multiregion.Update }
+
+func (UpdateRegions) apply(*State) {}
+
+func (e UpdateRegions) encode(w *wire.Writer) {
+	w.Byte(effectRegions)
+	e.Update.Encode(w)
+}
+
+// Upgrade records that every node can read a format.
+type Upgrade struct{ Format wire.Format }
+
+func (e Upgrade) apply(s *State) { s.Format = max(s.Format, e.Format) }
+
+func (e Upgrade) encode(w *wire.Writer) {
+	w.Byte(effectUpgrade)
+	w.Uint(uint64(e.Format))
+}
+
+func decodeUpgrade(r *wire.Reader) Upgrade {
+	e := Upgrade{wire.Format(r.Uint())}
+	if e.Format > wire.LatestFormat {
+		r.Fail()
+	}
+	return e
+}

@@ -1,0 +1,56 @@
+package journal
+
+import (
+	"github.com/hmetcd/hmetcd/internal/mvcc"
+	"github.com/hmetcd/hmetcd/internal/raftimpl"
+)
+
+// Secede returns a Seed, in a new store, with all that this journal has applied,
+// but with self as the only node and no history below safe point. The loop must have
+// stopped. The index and the term go on rising, as clients expect of one cluster.
+func (j *Journal) Secede(store *mvcc.Store, self Member, safePoint mvcc.Revision) (*Seed, error) {
+	state, from := j.image.state.Clone(), j.archive.index
+	for _, m := range state.Members {
+		if m.ID != self.ID {
+			RemoveMember{m.ID}.apply(state)
+		}
+	}
+	for _, id := range j.image.ledger.StoreIDs() {
+		RemoveMember{id}.apply(state)
+	}
+	self.apply(state)
+	if safePoint > max(state.Compacted, mvcc.FirstRevision) {
+		// The regions have taken a compaction that this journal never heard of.
+		if err := from.Read(safePoint, func(c mvcc.IndexedChange) bool {
+			Compact{safePoint, c.Garbage, true}.apply(state)
+			return false
+		}); err != nil {
+			return nil, err
+		}
+	}
+	Discard{safePoint}.apply(state)
+
+	after := raftimpl.Position{Index: max(j.group.LastIndex(), j.image.applied.Index) + 1, Term: j.group.Status().Term + 1}
+	index, err := store.NewChangeIndex()
+	if err != nil {
+		return nil, err
+	}
+	s := &Seed{store: store, image: image{applied: after, state: state}, index: index, compacted: state.Compacted}
+	return s, copyIndex(from, s.index, state.Compacted, state.Revision)
+}
+
+func copyIndex(from, to *mvcc.ChangeIndex, first, last mvcc.Revision) error {
+	for {
+		page, through, err := from.ExportPage(first, last)
+		if err != nil || len(page) == 0 {
+			return err
+		}
+		if err := to.ImportPage(page); err != nil {
+			return err
+		}
+		if err := to.Store(); err != nil {
+			return err
+		}
+		first = through + 1
+	}
+}

@@ -1,0 +1,3 @@
+package loop
+
+const SpareWorkers = spareWorkers

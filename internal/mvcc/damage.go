@@ -1,0 +1,85 @@
+package mvcc
+
+import (
+	"errors"
+	"fmt"
+	"sync/atomic"
+
+	"github.com/hmetcd/hmetcd/internal/mvcc/engine"
+)
+
+// ErrDamaged is in every error about stored bytes that are missing or fail a check of their integrity.
+var ErrDamaged = engine.ErrDamaged
+
+// Damage is the first that anyone has met in the store, or nil. It never blocks.
+func (s *Store) Damage() error {
+	if first := s.engine.damage.Load(); first != nil {
+		return *first
+	}
+	return nil
+}
+
+// NoteDamage tells the store of damage that its engine cannot see, such as a missing record.
+func (s *Store) NoteDamage(err error) { _ = s.engine.note(err) }
+
+// recordDamage comes before each write of records. One that was worked out from
+// damaged data, such as a region's totals, must not pass for sound after a restart.
+func (s *Store) recordDamage() error {
+	if s.Damage() == nil || s.damageRecorded.Load() {
+		return nil
+	}
+	_, err := s.engine.Write([]engine.Entry{Record{damageRecord, []byte{1}}.entry()})
+	s.damageRecorded.Store(err == nil)
+	return err
+}
+
+func (s *Store) recallDamage() error {
+	records, err := s.Records(damageRecord)
+	if len(records) > 0 {
+		s.NoteDamage(fmt.Errorf("an earlier run found that %w", ErrDamaged))
+	}
+	return err
+}
+
+// Verify is the engine's.
+func (s *Store) Verify(after engine.Part) (engine.Part, int64, error) {
+	part, bytes, err := s.engine.Verify(after)
+	return part, bytes, s.engine.note(err)
+}
+
+// watchedEngine remembers damage, so that it counts whichever caller meets it.
+type watchedEngine struct {
+	engine.Engine
+	damage atomic.Pointer[error]
+}
+
+func watch(e engine.Engine) *watchedEngine {
+	w := &watchedEngine{Engine: e}
+	_ = w.note(e.Damage())
+	return w
+}
+
+func (w *watchedEngine) note(err error) error {
+	if errors.Is(err, ErrDamaged) {
+		w.damage.CompareAndSwap(nil, new(err))
+	}
+	return err
+}
+
+func (w *watchedEngine) Get(space engine.Space, key []byte, at engine.Version) (engine.Entry, bool, error) {
+	e, found, err := w.Engine.Get(space, key, at)
+	return e, found, w.note(err)
+}
+
+func (w *watchedEngine) Scan(r engine.Range, at engine.Version, visit func(engine.Entry) bool) error {
+	return w.note(w.Engine.Scan(r, at, visit))
+}
+
+func (w *watchedEngine) History(r engine.Range, at engine.Version, visit func(engine.Entry) bool) error {
+	return w.note(w.Engine.History(r, at, visit))
+}
+
+func (w *watchedEngine) Erase(r engine.Range, limit int) ([]byte, error) {
+	resume, err := w.Engine.Erase(r, limit)
+	return resume, w.note(err)
+}

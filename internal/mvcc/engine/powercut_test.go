@@ -1,0 +1,181 @@
+package engine
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"log/slog"
+	"maps"
+	"math"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"testing"
+
+	"github.com/dgraph-io/badger/v4"
+	"github.com/dgraph-io/badger/v4/table"
+
+	"github.com/hmetcd/hmetcd/internal/disk"
+	"github.com/hmetcd/hmetcd/internal/disk/disktest"
+	"github.com/hmetcd/hmetcd/internal/sim/simdisk"
+)
+
+// platter is what a disk knows of a real Badger's directory. The engine writes
+// its roster there, and what Badger has done is copied there before each step.
+type platter struct {
+	*simdisk.Dir
+	path string
+
+	mu sync.Mutex
+	// synced holds the tables that have been copied, and whether they were synced.
+	synced map[string]bool
+}
+
+func (p *platter) Path(name string) string { return filepath.Join(p.path, name) }
+
+// copyTables takes a table for synced once Badger's manifest names it, and no other file ever.
+func (p *platter) copyTables() error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	named, err := p.manifest()
+	if err != nil {
+		return err
+	}
+	paths, err := filepath.Glob(p.Path("*" + tableExtension))
+	for _, name := range slices.Sorted(maps.Keys(p.synced)) {
+		if !slices.Contains(paths, p.Path(name)) {
+			delete(p.synced, name)
+			err = errors.Join(err, p.Remove(name))
+		}
+	}
+	for _, path := range paths {
+		if name := filepath.Base(path); !p.synced[name] {
+			id, _ := table.ParseFileID(name)
+			_, p.synced[name] = named[id]
+			err = errors.Join(err, p.copyFile(name, p.synced[name]))
+		}
+	}
+	return err
+}
+
+func (p *platter) manifest() (map[uint64]badger.TableManifest, error) {
+	file, err := os.Open(p.Path(badger.ManifestFilename))
+	if err != nil {
+		return nil, err
+	}
+	m, _, err := badger.ReplayManifestFile(file, scratchVersion, badger.Options{})
+	return m.Tables, errors.Join(err, file.Close())
+}
+
+func (p *platter) copyFile(name string, sync bool) error {
+	data, err := os.ReadFile(p.Path(name))
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	f, err := p.Create(name)
+	if err != nil {
+		return err
+	}
+	if _, err = f.WriteAt(data, 0); err == nil && sync {
+		err = f.Sync()
+	}
+	return errors.Join(err, f.Close())
+}
+
+const (
+	// A flush and a compaction each save the roster in this many steps.
+	stepsPerChange = 6
+	powerCuts      = 100
+)
+
+// The disk fails at each step of a flush and of a compaction in turn, or at none. A restart
+// must find all that was flushed, both as things are and after each of many power cuts.
+func TestAFailedStepOrAPowerCutKeepsWhatWasFlushed(t *testing.T) {
+	if ranApart(t) {
+		return
+	}
+	// Flatten needs two levels.
+	start := t.TempDir()
+	b := open(t, start)
+	writeSequence(t, b, 0, 10)
+	compact(t, b)
+	check(t, b.Close())
+	for step := range 2*stepsPerChange + 1 {
+		t.Run(fmt.Sprint("step ", step), func(t *testing.T) {
+			p := newPlatter(t, start)
+			promised := p.flushAndCompact(t, step)
+			check(t, errors.Join(p.copyTables(), p.copyFile(badger.ManifestFilename, false)))
+			outcomes := map[string]*simdisk.Dir{"no power cut": p.Dir}
+			for seed := range uint64(powerCuts) {
+				after := p.Clone()
+				after.Crash(rand.New(rand.NewPCG(seed, uint64(step))))
+				// Opening takes long, so one cut stands for all that leave the same roster and tables.
+				roster, _ := disk.ReadFile(after, rosterName)
+				names, _ := after.List()
+				names = slices.DeleteFunc(names, func(name string) bool { return filepath.Ext(name) != tableExtension })
+				outcomes[fmt.Sprintf("a power cut that leaves %v and roster %x", names, roster)] = after
+			}
+			for name, files := range outcomes {
+				b, err := OpenBadger(materialize(t, files), slog.New(slog.DiscardHandler))
+				if err != nil {
+					t.Fatalf("%s: %v", name, err)
+				}
+				if kept := survivors(t, b); kept < promised {
+					t.Errorf("%s: %d entries survived, after a promise of %d", name, kept, promised)
+				}
+				check(t, b.Close())
+			}
+		})
+	}
+}
+
+func newPlatter(t *testing.T, start string) *platter {
+	p := &platter{Dir: simdisk.New(), path: t.TempDir(), synced: map[string]bool{}}
+	check(t, os.CopyFS(p.path, os.DirFS(start)))
+	check(t, errors.Join(p.copyTables(), p.copyFile(rosterName, true), p.Sync()))
+	return p
+}
+
+// flushAndCompact returns how many entries the engine has called flushed.
+func (p *platter) flushAndCompact(t *testing.T, failingStep int) (promised int) {
+	var steps atomic.Int64
+	steps.Store(math.MinInt64)
+	b, err := openBadger(disktest.Faulty{Dir: p, Fails: func(disktest.Op) bool {
+		if err := p.copyTables(); err != nil {
+			t.Error(err)
+		}
+		return steps.Add(1) == int64(failingStep)+1
+	}}, slog.New(slog.DiscardHandler), func(o *badger.Options) { o.NumCompactors = 0 })
+	check(t, err)
+	steps.Store(0)
+	promised = 10
+	writeSequence(t, b, 10, 10)
+	if err = b.Flush(); err == nil {
+		promised = 20
+		_, err = b.takeTurn(t.Context(), func() int { return 1 })
+	}
+	switch {
+	case failingStep < 2*stepsPerChange:
+		expectFailure(t, b, "input/output error", err)
+	case err != nil || steps.Load() != 2*stepsPerChange:
+		t.Errorf("there were %d steps, and error %v", steps.Load(), err)
+	default:
+		steps.Store(math.MinInt64)
+		t.Cleanup(func() { check(t, b.Close()) })
+	}
+	return promised
+}
+
+func materialize(t *testing.T, files disk.Dir) (dir string) {
+	dir = t.TempDir()
+	names, err := files.List()
+	check(t, err)
+	for _, name := range names {
+		data, err := disk.ReadFile(files, name)
+		check(t, errors.Join(err, os.WriteFile(filepath.Join(dir, name), data, 0o600)))
+	}
+	return dir
+}

@@ -1,0 +1,136 @@
+package mvcc
+
+import (
+	"bytes"
+	"hash/crc32"
+
+	"github.com/hmetcd/hmetcd/internal/wire"
+)
+
+// Usage describes the versions of a span that are not yet compacted.
+type Usage struct {
+	Bytes int64 // logical bytes, of deletions too
+	Keys  int64 // that exist at the latest revision
+	// Dead is the part of Bytes that a compaction at the latest revision would free.
+	Dead int64
+	// Garbage is the lowest revision at which a compaction frees anything, or zero.
+	Garbage Revision
+}
+
+// Add includes the usage of another span.
+func (u *Usage) Add(other Usage) {
+	u.Bytes += other.Bytes
+	u.Keys += other.Keys
+	u.Dead += other.Dead
+	if other.Garbage != 0 && (u.Garbage == 0 || other.Garbage < u.Garbage) {
+		u.Garbage = other.Garbage
+	}
+}
+
+// Note includes a write.
+func (u *Usage) Note(w *Write) {
+	added := Usage{Bytes: w.Size(), Keys: w.growth(), Dead: w.Garbage()}
+	if added.Dead > 0 {
+		added.Garbage = w.Modified
+	}
+	u.Add(added)
+}
+
+// Encode appends the usage to w.
+func (u Usage) Encode(w *wire.Writer) {
+	w.Int(u.Bytes)
+	w.Int(u.Keys)
+	w.Int(u.Dead)
+	u.Garbage.Encode(w)
+}
+
+// DecodeUsage reads what Usage.Encode wrote.
+func DecodeUsage(r *wire.Reader) Usage {
+	return Usage{Bytes: r.Int(), Keys: r.Int(), Dead: r.Int(), Garbage: DecodeRevision(r)}
+}
+
+// Measure returns the usage of the extent's versions up to through, after a
+// compaction at compacted. It reads them all.
+func (s *Store) Measure(x Extent, compacted, through Revision) (total Usage, err error) {
+	err = s.MeasureKeys(x, compacted, through, func(_ []byte, u Usage) bool {
+		total.Add(u)
+		return true
+	})
+	return total, err
+}
+
+// MeasureKeys is Measure key by key, for the keys that use anything, until
+// visit returns false. A key's bytes last for its visit only.
+func (s *Store) MeasureKeys(x Extent, compacted, through Revision, visit func(key []byte, u Usage) bool) error {
+	var (
+		key    []byte
+		usage  Usage
+		wanted = true
+	)
+	err := s.keptVersions(x, compacted, through, func(kv *KeyValue, version Usage) bool {
+		if !bytes.Equal(kv.Key, key) {
+			wanted = len(key) == 0 || visit(key, usage)
+			key, usage = append(key[:0], kv.Key...), Usage{}
+		}
+		usage.Add(version)
+		return wanted
+	})
+	if err == nil && wanted && len(key) > 0 {
+		visit(key, usage)
+	}
+	return err
+}
+
+// Checksum stands for a set of versions. That of two sets together is the sum of theirs.
+type Checksum uint64
+
+var castagnoli = crc32.MakeTable(crc32.Castagnoli)
+
+// Digest is Measure with a checksum of the same versions.
+func (s *Store) Digest(x Extent, compacted, through Revision) (total Usage, sum Checksum, err error) {
+	var w wire.Writer
+	err = s.keptVersions(x, compacted, through, func(kv *KeyValue, version Usage) bool {
+		w = w[:0]
+		kv.Encode(&w)
+		sum += Checksum(crc32.Checksum(w, castagnoli))
+		total.Add(version)
+		return true
+	})
+	return total, sum, err
+}
+
+// keptVersions visits those that a compaction leaves, whatever the engine has discarded of the rest.
+func (s *Store) keptVersions(x Extent, compacted, through Revision, visit func(*KeyValue, Usage) bool) error {
+	var kv KeyValue
+	gauge := Gauge{Compacted: compacted}
+	return versions(s.engine.History, x, through, func(next KeyValue) bool {
+		kv = next
+		version, kept := gauge.Take(&kv)
+		return !kept || visit(&kv, version)
+	})
+}
+
+// Gauge measures versions that come by key, and each key's from the newest.
+type Gauge struct {
+	Compacted Revision
+
+	key      []byte
+	replaced Revision // when the next version of key to be seen was replaced
+}
+
+// Take returns the next version's usage, and whether the compaction leaves it.
+func (g *Gauge) Take(kv *KeyValue) (version Usage, kept bool) {
+	if !bytes.Equal(kv.Key, g.key) {
+		g.key, g.replaced = append(g.key[:0], kv.Key...), 0
+	}
+	version = Usage{Bytes: kv.Size(), Garbage: g.replaced}
+	if g.replaced = kv.Modified; kv.Deleted() {
+		version.Garbage = kv.Modified
+	}
+	if version.Garbage == 0 {
+		version.Keys = 1
+	} else {
+		version.Dead = version.Bytes
+	}
+	return version, version.Garbage == 0 || version.Garbage > g.Compacted
+}

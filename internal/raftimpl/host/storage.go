@@ -1,0 +1,172 @@
+package host
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/hmetcd/hmetcd/internal/raftimpl"
+	"github.com/hmetcd/hmetcd/internal/raftimpl/wal"
+)
+
+// fullWriteBytes is the size beyond which a write takes no more groups.
+const fullWriteBytes = 32 << 20
+
+// storage is the group commit: one write at a time, for all who waited.
+type storage struct {
+	host    *Host
+	wal     *wal.WAL
+	dormant map[wal.LogID]dormantLog
+	toWrite groupQueue
+	// updates are for logs that do not run. They go first in the next write, so
+	// they come before anything that a later Start of the same log writes.
+	updates []wal.Update
+	// writing stays set after a failure, so nothing more is ever acknowledged.
+	writing bool
+	// shrink asks the next write to shrink the WAL.
+	shrink bool
+	room   int64
+}
+
+// dormantLog is the log of a replica that is not running.
+type dormantLog struct {
+	raftimpl.Stored
+	// synced is false after Stop, when the WAL may lack the latest changes.
+	// Nobody was told of those, so it is right both to lose and to keep them.
+	synced bool
+}
+
+func (s *storage) open(h *Host) error {
+	w, logs, err := wal.Open(h.config.WAL, h.config.WALOptions)
+	if err != nil {
+		return err
+	}
+	*s = storage{host: h, wal: w, dormant: map[wal.LogID]dormantLog{}, toWrite: groupQueue{flag: inToWrite}}
+	for id, log := range logs {
+		s.dormant[id] = dormantLog{Stored: log, synced: true}
+	}
+	return nil
+}
+
+func (s *storage) claim(id wal.LogID) dormantLog {
+	log := s.dormant[id]
+	delete(s.dormant, id)
+	return log
+}
+
+func (s *storage) release(g *Group) { s.dormant[g.id] = dormantLog{Stored: g.replica.Stored()} }
+
+// Logs lists, in order, the logs of all replicas, running or not.
+func (h *Host) Logs() []wal.LogID {
+	ids := slices.Collect(maps.Keys(h.storage.dormant))
+	for _, g := range h.groups {
+		ids = append(ids, g.id)
+	}
+	slices.SortFunc(ids, wal.LogID.Compare)
+	return ids
+}
+
+// DropLog forgets the log, and the vote, of a replica that is not running and
+// must never run again. A crash soon afterwards may bring the log back.
+func (h *Host) DropLog(id wal.LogID) {
+	if h.running(id) != nil {
+		panic(fmt.Sprintf("raft: dropping the log of group %d, which is running", id.Group))
+	}
+	s := &h.storage
+	if _, ok := s.dormant[id]; ok {
+		delete(s.dormant, id)
+		s.updates = append(s.updates, wal.Update{ID: id, Op: wal.Drop})
+		h.sendSoon()
+	}
+}
+
+// ShrinkLogs has the WAL give back the disk that it does not need now. It may take up room bytes more meanwhile.
+func (h *Host) ShrinkLogs(room int64) {
+	h.storage.shrink, h.storage.room = true, room
+	h.sendSoon()
+}
+
+func (h *Host) running(id wal.LogID) *Group {
+	if g := h.groups[id.Group]; g != nil && g.id == id {
+		return g
+	}
+	return nil
+}
+
+func (s *storage) want(g *Group) {
+	if g.replica.HasWrite() {
+		s.toWrite.add(g)
+	}
+}
+
+func (s *storage) maybeWrite() {
+	if s.writing {
+		return
+	}
+	updates, size := s.updates, 0
+	var groups []*Group
+	s.toWrite.drain(func(g *Group) {
+		if size >= fullWriteBytes {
+			s.toWrite.add(g)
+			return
+		}
+		log, whole := g.replica.TakeWrite()
+		update := wal.Update{ID: g.id, Op: wal.Append, Log: log}
+		if whole {
+			update.Op = wal.Replace
+		}
+		for _, e := range log.Entries {
+			size += len(e.Data)
+		}
+		updates, groups = append(updates, update), append(groups, g)
+	})
+	if len(updates) > 0 || s.shrink {
+		s.write(updates, groups)
+	}
+}
+
+func (s *storage) write(updates []wal.Update, groups []*Group) {
+	shrink, room, live := s.shrink, s.room, int64(0)
+	if shrink {
+		for _, g := range s.host.groups {
+			live += g.replica.LogBytes()
+		}
+		for _, log := range s.dormant {
+			for _, e := range log.Entries {
+				live += int64(len(e.Data))
+			}
+		}
+	}
+	s.updates, s.writing, s.shrink = nil, true, false
+	var err error
+	var stragglers []wal.LogID
+	s.host.config.Loop.Go(func() {
+		if err = s.wal.Write(updates); err == nil && shrink {
+			err = s.wal.Shrink(live, room)
+		}
+		stragglers = s.wal.Stragglers()
+	}, func() {
+		if err != nil {
+			s.host.config.Fail(fmt.Errorf("writing the Raft log: %w", err))
+			return
+		}
+		s.writing = false
+		for _, g := range groups {
+			g.replica.Written()
+			g.touch()
+		}
+		for _, id := range stragglers {
+			s.copyForward(id)
+		}
+		s.maybeWrite()
+	})
+}
+
+func (s *storage) copyForward(id wal.LogID) {
+	if g := s.host.running(id); g != nil {
+		g.replica.Rewrite()
+		s.want(g)
+	} else if log, ok := s.dormant[id]; ok {
+		s.updates = append(s.updates, wal.Update{ID: id, Op: wal.Replace, Log: log.Stored})
+	}
+}

@@ -1,0 +1,62 @@
+package regionclient
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"math"
+	"net"
+	"net/url"
+
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/grpc/metadata"
+
+	"github.com/hmetcd/hmetcd/internal/compat/config"
+)
+
+func dial(u *url.URL, secure *tls.Config, l *login) (*grpc.ClientConn, error) {
+	transport := insecure.NewCredentials()
+	if config.Secure(u) {
+		transport = credentials.NewTLS(secure)
+	}
+	options := []grpc.DialOption{
+		grpc.WithTransportCredentials(transport),
+		grpc.WithUnaryInterceptor(l.call),
+		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(math.MaxInt32)),
+	}
+	network, address := config.Address(u)
+	if network == "tcp" {
+		return grpc.NewClient("passthrough:///"+address, options...)
+	}
+	return grpc.NewClient("passthrough:///localhost", append(options,
+		grpc.WithAuthority(config.ServerName(u)),
+		grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) {
+			return new(net.Dialer).DialContext(ctx, network, address)
+		}))...)
+}
+
+// login gets a token before a connection's first call, which Connect makes alone, and sends it with each.
+type login struct {
+	as    config.Client
+	done  bool
+	token string
+}
+
+func (l *login) call(ctx context.Context, method string, request, reply any, conn *grpc.ClientConn, invoke grpc.UnaryInvoker, options ...grpc.CallOption) error {
+	if name, password := l.as.Login(); name != "" && !l.done {
+		var granted pb.AuthenticateResponse
+		err := invoke(ctx, pb.Auth_Authenticate_FullMethodName, &pb.AuthenticateRequest{Name: name, Password: password}, &granted, conn, options...)
+		if err != nil && !errors.Is(rpctypes.Error(err), rpctypes.ErrAuthNotEnabled) {
+			return err
+		}
+		l.done, l.token = true, granted.Token
+	}
+	if l.token != "" {
+		ctx = metadata.AppendToOutgoingContext(ctx, rpctypes.TokenFieldNameGRPC, l.token)
+	}
+	return invoke(ctx, method, request, reply, conn, options...)
+}

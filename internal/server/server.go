@@ -1,0 +1,133 @@
+// Package server runs a whole server inside a process: listeners, a member and
+// etcd's API, or else a store, started and stopped in the right order. Signals,
+// exit codes and whatever else belongs to the process are the caller's.
+package server
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"net"
+	"time"
+
+	"github.com/hmetcd/hmetcd/internal/compat/config"
+	"github.com/hmetcd/hmetcd/internal/compat/ports"
+	"github.com/hmetcd/hmetcd/internal/etcdserver"
+)
+
+// A stop takes at most these two and the member's Close, which keeps it inside
+// the ten seconds that container runtimes allow before they kill.
+const (
+	handOverTimeout = 3 * time.Second
+	drainTimeout    = 5 * time.Second
+)
+
+// ErrStartAgain comes from a Start or a Run that has given up a damaged store.
+var ErrStartAgain = etcdserver.ErrStartAgain
+
+// Server is a started member that is not serving clients yet.
+type Server struct {
+	config *config.Config
+	log    *slog.Logger
+	member *etcdserver.Member
+	ports  *ports.Ports
+}
+
+// Start binds every address and only then opens the data directory, so that a
+// busy port leaves the directory untouched. The caller must go on to Run.
+// It takes over the bound listeners whose addresses the settings name.
+func Start(ctx context.Context, c *config.Config, log *slog.Logger, bound ...net.Listener) (_ *Server, err error) {
+	s := &Server{config: c, log: log}
+	if s.ports, err = ports.Open(ctx, c, log, bound...); err != nil {
+		return nil, err
+	}
+	defer func() {
+		if err != nil {
+			s.ports.Close()
+		}
+	}()
+	if err := importEtcdDirectory(ctx, c, log); err != nil {
+		return nil, err
+	}
+	initial, initialErr := c.Bootstrap(ctx)
+	s.member, err = etcdserver.Start(ctx, etcdserver.Config{
+		Name:                 c.Name,
+		DataDir:              c.DataDir,
+		PeerURLs:             c.AdvertisePeerURLs.Strings(),
+		ClientURLs:           c.AdvertiseClientURLs.Strings(),
+		PeerListeners:        s.ports.Peers,
+		PeerDial:             s.ports.PeerDial,
+		WALDir:               c.WALDir,
+		SnapshotScratchDir:   c.SnapshotScratchDir,
+		AutoCompaction:       c.AutoCompaction,
+		Auth:                 c.Auth,
+		StrictReconfig:       c.StrictReconfig,
+		MaxLearners:          c.MaxLearners,
+		ForceNewCluster:      c.ForceNewCluster,
+		InitialCorruptCheck:  c.InitialCorruptCheck,
+		CorruptCheckInterval: c.CorruptCheckInterval,
+		Cluster:              initial.Cluster,
+		Self:                 initial.Node,
+		InitialCluster:       initial.Peers,
+		Existing:             c.Existing,
+		InitialClusterErr:    initialErr,
+		Heartbeat:            c.Heartbeat,
+		ElectionTimeout:      c.ElectionTimeout,
+		QuotaBytes:           c.QuotaBytes,
+		SnapshotCount:        c.SnapshotCount,
+		CatchUpEntries:       c.CatchUpEntries,
+		Placement:            c.Placement,
+		Logger:               log,
+	})
+	if err != nil {
+		return nil, err
+	}
+	return s, nil
+}
+
+// Run serves clients from the time that the member has joined a quorum until
+// ctx ends or the member is removed, which are clean stops, or something fails.
+// It calls ready once clients are served, and releases everything before it returns.
+func (s *Server) Run(ctx context.Context, ready func()) error {
+	defer s.ports.Close()
+	services, err := startServices(s.member, s.ports, s.config, s.log)
+	if err == nil {
+		err = s.serve(ctx, services, ready)
+		drain, cancel := context.WithTimeout(context.WithoutCancel(ctx), drainTimeout)
+		defer cancel()
+		services.stop(drain)
+	}
+	if errors.Is(err, etcdserver.ErrRemoved) {
+		s.log.Warn(etcdserver.ErrRemoved.Error(), "data-dir", s.config.DataDir)
+		err = nil
+	}
+	return errors.Join(err, s.member.Close())
+}
+
+func (s *Server) serve(ctx context.Context, services *services, ready func()) (err error) {
+	for joined := s.member.Ready(); ; joined = nil {
+		select {
+		case <-joined:
+			services.serveClients()
+			s.log.Info("ready to serve client requests", "addresses", ports.Addresses(s.ports.GRPC))
+			ready()
+			continue
+		case err = <-s.member.Failed():
+			if !errors.Is(err, etcdserver.ErrReseed) {
+				return err
+			}
+		case err = <-services.failed:
+		case <-ctx.Done():
+		}
+		handOver(ctx, s.log, s.member.HandOver)
+		return err
+	}
+}
+
+// handOver comes while clients are still served, so that they see no election.
+func handOver(ctx context.Context, log *slog.Logger, leaderships func(context.Context)) {
+	log.Info("shutting down")
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), handOverTimeout)
+	defer cancel()
+	leaderships(ctx)
+}
