@@ -26,7 +26,7 @@ func newBackups(a access, scratch *scratchSpace) Backups {
 // Save gives build a cut of the latest view, which needs no quorum and lasts
 // until build returns. If that succeeds it calls send. Both must give up their
 // scratch files once their context ends, as it does if the disk gets too full.
-func (b *Backups) Save(ctx context.Context, build func(context.Context, backup.Cut, *backup.Scratch) error, send func(context.Context) error) error {
+func (b *Backups) Save(ctx context.Context, build func(context.Context, backup.Source, *backup.Scratch) error, send func(context.Context) error) error {
 	var guarding sync.WaitGroup
 	defer guarding.Wait()
 	ctx, end := context.WithCancelCause(ctx)
@@ -61,7 +61,6 @@ func (b *Backups) withCut(ctx context.Context, use func(*cut) error) error {
 		return err
 	}
 	defer b.access.holdSafePoint(max(view.Compacted-1, 0))()
-	defer backup.CollectOften()()
 	return use(&cut{access: b.access, scratch: b.scratch, contents: contentsOf(view)})
 }
 

@@ -46,7 +46,7 @@ func TestACutOutlastsACompactionButNotAFullDisk(t *testing.T) {
 		check(m.KV().Compact(ctx, &pb.CompactionRequest{Revision: compaction, Physical: true}))
 	}
 	var got []string
-	list := func(ctx context.Context, cut backup.Cut, _ *backup.Scratch) error {
+	list := func(ctx context.Context, cut backup.Source, _ *backup.Scratch) error {
 		return cut.Versions(ctx, func(kv *mvcc.KeyValue) error {
 			got = append(got, fmt.Sprint(string(kv.Key), kv.Modified))
 			return nil
@@ -55,7 +55,7 @@ func TestACutOutlastsACompactionButNotAFullDisk(t *testing.T) {
 	sendNothing := func(context.Context) error { return nil }
 
 	write(5, "c", "b", "a", "c", "b")
-	check(nil, m.Backups().Save(ctx, func(ctx context.Context, cut backup.Cut, scratch *backup.Scratch) error {
+	check(nil, m.Backups().Save(ctx, func(ctx context.Context, cut backup.Source, scratch *backup.Scratch) error {
 		write(9, "a", "b", "c")
 		check(nil, m.Space().Defragment(ctx))
 		return list(ctx, cut, scratch)
@@ -79,7 +79,7 @@ func TestACutOutlastsACompactionButNotAFullDisk(t *testing.T) {
 		<-ctx.Done()
 		return ctx.Err()
 	}
-	if err := m.Backups().Save(ctx, func(ctx context.Context, _ backup.Cut, _ *backup.Scratch) error { return fillDisk(ctx) }, sendNothing); !errors.Is(err, errNoScratch) {
+	if err := m.Backups().Save(ctx, func(ctx context.Context, _ backup.Source, _ *backup.Scratch) error { return fillDisk(ctx) }, sendNothing); !errors.Is(err, errNoScratch) {
 		t.Errorf("on a disk that fills while the file is built: got error %v", err)
 	}
 	if err := m.Backups().Save(ctx, list, fillDisk); !errors.Is(err, errNoScratch) {

@@ -102,7 +102,7 @@ func openCore(stopping context.Context, env multiregion.Env, config coreConfig) 
 	})
 	c.forwarder = sequencer.NewForwarder(env, config.boot, c.intake)
 	c.gate = newReadGate(env, c.journal)
-	c.watches = watch.NewHub(watch.Config{Store: eventStore{c.journal, c.regions}, Header: c.header})
+	c.watches = watch.NewHub(watch.Config{History: watch.Replay{Latest: c.latestHistory}, Header: c.header})
 	c.regions.Shortage().Busy = c.awaitsJournal
 	env.Network.Serve(channel.TimeToLive, c.serveTimeToLive)
 	loop.Every(env.Loop, leaseClockTick, c.advanceLeaseClock)
@@ -111,6 +111,12 @@ func openCore(stopping context.Context, env multiregion.Env, config coreConfig) 
 	c.regions.StartScrubbing(stopping, config.scrubInterval, c.journal)
 	c.journal.Start(c)
 	return c, nil
+}
+
+// latestHistory is what watch.Replay reads past events from.
+func (c *core) latestHistory(ctx context.Context) (mvcc.Snapshot, *mvcc.ChangeIndex) {
+	v := c.journal.View()
+	return mvcc.Snapshot{Reader: c.regions.Reader(ctx, v.Ledger, v.Revision), Revision: v.Revision, Compacted: v.Compacted}, v.Index
 }
 
 func (c *core) header(rev mvcc.Revision) *pb.ResponseHeader {

@@ -95,7 +95,7 @@ func (c *cut) survivors(ctx context.Context, visit func(*mvcc.KeyValue) error) (
 // changes visits the versions from the compaction point on, which the change index has in order.
 func (c *cut) changes(ctx context.Context, visit func(*mvcc.KeyValue) error) error {
 	for next := max(c.contents.Compacted, mvcc.FirstRevision+1); next <= c.contents.Revision; {
-		events, through, err := indexedEvents(admission.From(ctx), c.access.journal.View().Index, mvcc.Span{}, next, c.contents.Revision)
+		events, through, err := mvcc.ListEvents(c.access.journal.View().Index, mvcc.Span{}, next, c.contents.Revision, admission.From(ctx))
 		if errors.Is(err, mvcc.ErrCompacted) || (err == nil && through < next) {
 			err = errors.New("this member fell behind the cluster while it took the snapshot; try again")
 		}
@@ -126,7 +126,7 @@ func (c *cut) fill(anywhere mvcc.Reader, events []mvcc.KeyValue) (n int, err err
 	local := c.access.regions.LocalReader(view.Ledger, view.Revision)
 	var remote []*mvcc.KeyValue
 	for size := int64(0); n < len(events) && size < cutPageBytes && len(remote) < cutRemoteReads; n++ {
-		if err := fillEvent(local, &events[n]); errors.Is(err, multiregion.ErrUnavailable) {
+		if err := mvcc.FillEvent(local, &events[n]); errors.Is(err, multiregion.ErrUnavailable) {
 			remote = append(remote, &events[n])
 		} else if err != nil {
 			return 0, err
@@ -136,7 +136,7 @@ func (c *cut) fill(anywhere mvcc.Reader, events []mvcc.KeyValue) (n int, err err
 	errs := make([]error, len(remote))
 	var asking sync.WaitGroup
 	for i, event := range remote {
-		asking.Go(func() { errs[i] = fillEvent(anywhere, event) })
+		asking.Go(func() { errs[i] = mvcc.FillEvent(anywhere, event) })
 	}
 	asking.Wait()
 	return n, errors.Join(errs...)

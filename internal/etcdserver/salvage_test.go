@@ -8,7 +8,7 @@ import (
 
 	"github.com/hmetcd/hmetcd/internal/multiregion"
 	"github.com/hmetcd/hmetcd/internal/mvcc"
-	"github.com/hmetcd/hmetcd/internal/mvcc/engine"
+	"github.com/hmetcd/hmetcd/internal/sim/simengine"
 )
 
 // salvaged is a mvcc.Reader of what a forced member has copied.
@@ -19,13 +19,13 @@ func (r salvaged) Get(key []byte, at mvcc.Revision) (mvcc.KeyValue, bool, error)
 }
 
 func (r salvaged) Scan(span mvcc.Span, at mvcc.Revision, detail mvcc.Detail, visit func(mvcc.KeyValue) bool) error {
-	return r.store.Scan(mvcc.Extent{Span: span, Generation: mvcc.FirstGeneration}, at, detail, visit)
+	return r.store.Scan(mvcc.StoredSpan{Span: span, Generation: mvcc.FirstGeneration}, at, detail, visit)
 }
 
-func (r salvaged) Count(span mvcc.Span, at mvcc.Revision) ([]mvcc.Tally, error) {
-	tally := mvcc.Tally{Span: span, AsOf: at}
+func (r salvaged) Count(span mvcc.Span, at mvcc.Revision) ([]mvcc.KeyCount, error) {
+	tally := mvcc.KeyCount{Span: span, AsOf: at}
 	err := r.Scan(span, at, mvcc.WithoutValues, func(mvcc.KeyValue) bool { tally.Keys++; return true })
-	return []mvcc.Tally{tally}, err
+	return []mvcc.KeyCount{tally}, err
 }
 
 func (n *simNode) salvage() *multiregion.Salvage {
@@ -36,7 +36,7 @@ func (n *simNode) salvage() *multiregion.Salvage {
 func (s *script) copyOf(keys *multiregion.Salvage) salvaged {
 	s.t.Helper()
 	s.expect(len(keys.Missing) == 0, "missing %s", describeSpans(keys.Missing))
-	store, err := mvcc.OpenStore(engine.NewMemory(1 << 30))
+	store, err := mvcc.OpenStore(simengine.New(1 << 30))
 	if err == nil {
 		err = keys.CopyTo(s.t.Context(), store)
 	}

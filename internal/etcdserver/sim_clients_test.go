@@ -12,6 +12,7 @@ import (
 
 	"github.com/hmetcd/hmetcd/internal/etcdserver/journal"
 	"github.com/hmetcd/hmetcd/internal/etcdserver/sequencer"
+	"github.com/hmetcd/hmetcd/internal/etcdserver/watch"
 	"github.com/hmetcd/hmetcd/internal/multiregion"
 	"github.com/hmetcd/hmetcd/internal/mvcc"
 )
@@ -168,7 +169,7 @@ func (n *simNode) checkRange(keys mvcc.Snapshot, req *pb.RangeRequest) error {
 
 // replay reads a batch of events as a watcher that is behind does, and returns how far that goes.
 func (n *simNode) replay(span mvcc.Span, from mvcc.Revision) (mvcc.Revision, error) {
-	w, store, ctx := n.w, eventStore{n.core.journal, n.regions}, context.Background()
+	w, store, ctx := n.w, watch.Replay{Latest: n.core.latestHistory}, context.Background()
 	events, through, err := store.Events(ctx, span, from, n.core.journal.View().Revision)
 	if err != nil {
 		return 0, err

@@ -9,6 +9,7 @@ import (
 	"github.com/hmetcd/hmetcd/internal/mvcc"
 	"github.com/hmetcd/hmetcd/internal/mvcc/engine"
 	"github.com/hmetcd/hmetcd/internal/sim/simdisk"
+	"github.com/hmetcd/hmetcd/internal/sim/simengine"
 )
 
 type rotKind int
@@ -86,7 +87,7 @@ func (n *simNode) reseed() {
 			return
 		}
 		n.crash()
-		n.rot, n.reseeded, n.checkpoints, n.engine = nil, true, simdisk.New(), engine.NewMemory(w.flushBytes)
+		n.rot, n.reseeded, n.checkpoints, n.engine = nil, true, simdisk.New(), simengine.New(w.flushBytes)
 		if n.peers = nil; !n.isStore {
 			for _, m := range w.model.members {
 				n.peers = append(n.peers, m.Address())
@@ -132,7 +133,7 @@ func (e rottingEngine) spoil(entry engine.Entry) (_ engine.Entry, seen bool, err
 }
 
 func (e rottingEngine) Get(space engine.Space, key []byte, at engine.Version) (engine.Entry, bool, error) {
-	entry, found, err := e.Memory.Get(space, key, at)
+	entry, found, err := e.Engine.Get(space, key, at)
 	if !found {
 		return entry, false, err
 	}
@@ -156,9 +157,9 @@ func (e rottingEngine) spoilEach(scan engineScan, r engine.Range, at engine.Vers
 }
 
 func (e rottingEngine) Scan(r engine.Range, at engine.Version, visit func(engine.Entry) bool) error {
-	return e.spoilEach(e.Memory.Scan, r, at, visit)
+	return e.spoilEach(e.Engine.Scan, r, at, visit)
 }
 
 func (e rottingEngine) History(r engine.Range, at engine.Version, visit func(engine.Entry) bool) error {
-	return e.spoilEach(e.Memory.History, r, at, visit)
+	return e.spoilEach(e.Engine.History, r, at, visit)
 }

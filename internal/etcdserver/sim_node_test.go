@@ -12,12 +12,12 @@ import (
 	"github.com/hmetcd/hmetcd/internal/etcdserver/journal"
 	"github.com/hmetcd/hmetcd/internal/multiregion"
 	"github.com/hmetcd/hmetcd/internal/mvcc"
-	"github.com/hmetcd/hmetcd/internal/mvcc/engine"
 	"github.com/hmetcd/hmetcd/internal/raftimpl"
 	"github.com/hmetcd/hmetcd/internal/raftimpl/host"
 	"github.com/hmetcd/hmetcd/internal/raftimpl/peer"
 	"github.com/hmetcd/hmetcd/internal/raftimpl/wal"
 	"github.com/hmetcd/hmetcd/internal/sim/simdisk"
+	"github.com/hmetcd/hmetcd/internal/sim/simengine"
 	"github.com/hmetcd/hmetcd/internal/sim/simloop"
 )
 
@@ -38,7 +38,7 @@ type simNode struct {
 	stateless map[multiregion.RegionID]bool
 
 	wal, checkpoints *simdisk.Dir
-	engine           *engine.Memory
+	engine           *simengine.Engine
 	// rot is nil unless the engine is damaged.
 	rot      *rot
 	reseeded bool
@@ -66,7 +66,7 @@ type run struct {
 func (w *world) addNode(id raftimpl.NodeID, isStore bool) *simNode {
 	n := &simNode{
 		w: w, id: id, isStore: isStore, stateless: map[multiregion.RegionID]bool{},
-		wal: simdisk.New(), checkpoints: simdisk.New(), engine: engine.NewMemory(w.flushBytes),
+		wal: simdisk.New(), checkpoints: simdisk.New(), engine: simengine.New(w.flushBytes),
 	}
 	w.nodes = append(w.nodes, n)
 	return n
@@ -241,7 +241,7 @@ func (t tappedNetwork) Send(to raftimpl.NodeID, ch channel.ID, payload []byte) {
 }
 
 type failingEngine struct {
-	*engine.Memory
+	*simengine.Engine
 	run *run
 }
 
@@ -249,5 +249,5 @@ func (e failingEngine) Flush() error {
 	if e.run.flushFails {
 		return errPowerCut
 	}
-	return e.Memory.Flush()
+	return e.Engine.Flush()
 }

@@ -128,7 +128,7 @@ func (d memberDisk) Hurry(ctx context.Context) error {
 		if err != nil || !v.Any || mvcc.Revision(v.Reclaimable.Discard) >= safePoint {
 			return true
 		}
-		a.env.Loop.Post(a.env.FlushTracker.Hurry)
+		a.env.Loop.Post(a.env.FlushTracker.FlushSoon)
 		return false
 	})
 	return ctx.Err()

@@ -116,12 +116,12 @@ func (p piece) take(n *Node, writes []mvcc.Write, to Watermark) (*piece, error) 
 		p.usage = usage
 		return &p, nil
 	}
-	usage, err := store.Measure(p.Extent, p.Compacted, p.Through)
+	usage, err := store.Measure(p.StoredSpan, p.Compacted, p.Through)
 	if err == nil && usage.Keys != p.usage.Keys {
 		err = fmt.Errorf("found %d keys where the log put %d: %w", usage.Keys, p.usage.Keys, mvcc.ErrDamaged)
 	}
 	if errors.Is(err, mvcc.ErrDamaged) {
-		n.wound(p.Extent, err)
+		n.wound(p.StoredSpan, err)
 		return &p, nil
 	}
 	p.usage = usage

@@ -31,7 +31,7 @@ func (p *piece) versions() versionSet { return versionSet{p.Span, p.Compacted, p
 
 // digest reads the part of a set that lies in span, within one piece. It blocks, and notes the damage that it meets.
 func (n *Node) digest(p *piece, span mvcc.Span, set versionSet) (mvcc.Checksum, error) {
-	usage, sum, err := n.env.Store.Digest(mvcc.Extent{Span: span, Generation: p.Generation}, set.compacted, set.through)
+	usage, sum, err := n.env.Store.Digest(mvcc.StoredSpan{Span: span, Generation: p.Generation}, set.compacted, set.through)
 	if err == nil && span.Equal(p.Span) && set.compacted == p.Compacted && set.through == p.Through {
 		err = p.checkUsage(usage)
 	}
@@ -78,7 +78,7 @@ func (n *Node) compare(ctx context.Context, p *piece, others []raftimpl.NodeID) 
 			return nil
 		case slices.Contains(differing, sum):
 			err := fmt.Errorf("its checksum at revision %d is %x, and that of two others %x: %w", set.through, own, sum, mvcc.ErrDamaged)
-			n.wound(p.Extent, err)
+			n.wound(p.StoredSpan, err)
 			return err
 		case n.askToCheck(ctx, node, set.span):
 			// A copy that is at odds with its own totals has no say.

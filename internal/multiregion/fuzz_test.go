@@ -33,7 +33,7 @@ func FuzzCommand(f *testing.F) {
 func FuzzState(f *testing.F) {
 	d := someRegion()
 	var seed wire.Writer
-	(&state{Descriptor: d, serial: 1, applied: Origin, pieces: []*piece{{Extent: mvcc.Extent{Generation: 1, Span: d.Span}, Watermark: firstWatermark}}}).encode(&seed)
+	(&state{Descriptor: d, serial: 1, applied: Origin, pieces: []*piece{{StoredSpan: mvcc.StoredSpan{Generation: 1, Span: d.Span}, Watermark: firstWatermark}}}).encode(&seed)
 	wiretest.Fuzz(f, func(data []byte) error {
 		_, err := decodeState(data)
 		return err

@@ -5,12 +5,12 @@ import (
 	"testing"
 
 	"github.com/hmetcd/hmetcd/internal/mvcc"
-	"github.com/hmetcd/hmetcd/internal/mvcc/engine"
+	"github.com/hmetcd/hmetcd/internal/sim/simengine"
 )
 
 func TestListedGarbageGivesTheUsageThatMeasuringDoes(t *testing.T) {
 	r := rand.New(rand.NewPCG(1, 0))
-	store, err := mvcc.OpenStore(engine.NewMemory(1 << 20))
+	store, err := mvcc.OpenStore(simengine.New(1 << 20))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -48,7 +48,7 @@ func TestListedGarbageGivesTheUsageThatMeasuringDoes(t *testing.T) {
 			continue
 		}
 		got, known := list.compact(usage, compacted)
-		if usage, err = store.Measure(mvcc.Extent{Generation: mvcc.FirstGeneration}, compacted, through); err != nil {
+		if usage, err = store.Measure(mvcc.StoredSpan{Generation: mvcc.FirstGeneration}, compacted, through); err != nil {
 			t.Fatal(err)
 		}
 		if outcomes[known]++; known && got != usage {

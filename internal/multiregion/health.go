@@ -69,7 +69,7 @@ type wounds struct {
 	generations atomic.Pointer[mvcc.SpanMap[mvcc.Generation]]
 }
 
-func (w *wounds) overlap(x mvcc.Extent) bool {
+func (w *wounds) overlap(x mvcc.StoredSpan) bool {
 	if generations := w.generations.Load(); generations != nil {
 		for _, g := range generations.Within(x.Span) {
 			if g == x.Generation {
@@ -81,7 +81,7 @@ func (w *wounds) overlap(x mvcc.Extent) bool {
 }
 
 // add reports whether that is news.
-func (w *wounds) add(x mvcc.Extent) bool {
+func (w *wounds) add(x mvcc.StoredSpan) bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if w.overlap(x) {
@@ -100,7 +100,7 @@ func (n *Node) healthOf(p *piece) health {
 	switch {
 	case n.env.Store.Damage() == nil:
 		return sound
-	case n.wounds.overlap(p.Extent):
+	case n.wounds.overlap(p.StoredSpan):
 		return damaged
 	default:
 		return suspect
@@ -117,7 +117,7 @@ func (n *Node) isDamaged(s *state) bool {
 }
 
 // wound notes damage in an extent. Any goroutine may call it.
-func (n *Node) wound(x mvcc.Extent, cause error) {
+func (n *Node) wound(x mvcc.StoredSpan, cause error) {
 	if n.env.Store.NoteDamage(cause); !n.wounds.add(x) {
 		return
 	}

@@ -56,7 +56,7 @@ func (n *Node) confirm(p *piece, span mvcc.Span, at mvcc.Revision, err error) er
 		}
 	}
 	if errors.Is(err, mvcc.ErrDamaged) {
-		n.wound(p.Extent, err)
+		n.wound(p.StoredSpan, err)
 		return errUnsound
 	}
 	return err
@@ -86,17 +86,17 @@ func (n *Node) get(rd read) (mvcc.KeyValue, bool, error) {
 // scan reads as much of the span as one piece holds, and returns that part.
 // What it visited counts only if it returns no error.
 func (n *Node) scan(p *piece, rd read, detail mvcc.Detail, visit func(mvcc.KeyValue) bool) (mvcc.Span, error) {
-	part := mvcc.Extent{Span: rd.span.Intersect(p.Span), Generation: p.Generation}
+	part := mvcc.StoredSpan{Span: rd.span.Intersect(p.Span), Generation: p.Generation}
 	return part.Span, n.confirm(p, part.Span, rd.at, n.env.Store.Scan(part, rd.at, detail, visit))
 }
 
 // count counts as much of the span as one piece holds.
-func (n *Node) count(rd read) (mvcc.Tally, error) {
+func (n *Node) count(rd read) (mvcc.KeyCount, error) {
 	p, err := n.pieceFor(rd)
 	if err != nil {
-		return mvcc.Tally{}, err
+		return mvcc.KeyCount{}, err
 	}
-	tally := mvcc.Tally{Span: rd.span.Intersect(p.Span), Keys: p.usage.Keys, AsOf: min(rd.at, p.Through)}
+	tally := mvcc.KeyCount{Span: rd.span.Intersect(p.Span), Keys: p.usage.Keys, AsOf: min(rd.at, p.Through)}
 	// A piece that split over damage does not know its totals.
 	if tally.AsOf == p.Through && tally.Span.Equal(p.Span) && n.healthOf(p) == sound {
 		return tally, nil

@@ -82,7 +82,7 @@ func OpenNode(env Env, founders []raftimpl.NodeID, meet func([]Address)) (*Node,
 	}
 	if len(states) == 0 && n.tombstones[firstRegion] == 0 && slices.Contains(founders, env.Self) {
 		// This needs no record, since a restart would come to it again.
-		first := &piece{Extent: mvcc.Extent{Generation: mvcc.FirstGeneration}, Watermark: firstWatermark}
+		first := &piece{StoredSpan: mvcc.StoredSpan{Generation: mvcc.FirstGeneration}, Watermark: firstWatermark}
 		s := &state{Descriptor: firstDescriptor(founders), serial: 1, applied: Origin, pieces: []*piece{first}}
 		s.resetCaches(env.Store)
 		n.start(s.ID, s.serial, s).durable = Origin.Index

@@ -78,7 +78,7 @@ func (r *regionReader) Scan(span mvcc.Span, at mvcc.Revision, detail mvcc.Detail
 	})
 }
 
-func (r *regionReader) Count(span mvcc.Span, at mvcc.Revision) (tallies []mvcc.Tally, err error) {
+func (r *regionReader) Count(span mvcc.Span, at mvcc.Revision) (tallies []mvcc.KeyCount, err error) {
 	err = r.inParts(span, at, func(rd read) (mvcc.Span, bool, error) {
 		tally, err := r.node.count(rd)
 		if worthAskingOthers(err) {

@@ -92,12 +92,12 @@ func (n *Node) EraseOrphans(keep mvcc.Generation) error {
 		rest, more := mvcc.Span{}, true
 		for _, span := range used[g] {
 			if gap := (mvcc.Span{Start: rest.Start, End: span.Start}); len(gap.End) > 0 && !gap.Empty() {
-				n.env.FlushTracker.Erase(mvcc.Extent{Span: gap, Generation: g}, false)
+				n.env.FlushTracker.Erase(mvcc.StoredSpan{Span: gap, Generation: g}, false)
 			}
 			rest, more = rest.Beyond(span)
 		}
 		if more {
-			n.env.FlushTracker.Erase(mvcc.Extent{Span: rest, Generation: g}, len(used[g]) == 0)
+			n.env.FlushTracker.Erase(mvcc.StoredSpan{Span: rest, Generation: g}, len(used[g]) == 0)
 		}
 	}
 	return err

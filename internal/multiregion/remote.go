@@ -29,7 +29,7 @@ type remoteRead struct {
 
 // page answers a remoteRead. The tally's span is the part that it covers.
 type page struct {
-	tally mvcc.Tally
+	tally mvcc.KeyCount
 	kvs   []mvcc.KeyValue
 }
 
@@ -108,7 +108,7 @@ func decodePage(answer []byte, asked mvcc.Span) (p page, err error) {
 	case answerUnsound:
 		return p, errUnsound
 	}
-	p.tally = mvcc.Tally{Span: mvcc.Span{Start: asked.Start, End: r.Bytes()}, Keys: r.Int(), AsOf: mvcc.DecodeRevision(r)}
+	p.tally = mvcc.KeyCount{Span: mvcc.Span{Start: asked.Start, End: r.Bytes()}, Keys: r.Int(), AsOf: mvcc.DecodeRevision(r)}
 	for r.More() {
 		p.kvs = append(p.kvs, mvcc.DecodeKeyValue(r))
 	}

@@ -88,7 +88,7 @@ func (n *Node) release(r *replica, tombstone raftimpl.Serial) {
 func (n *Node) erase(s *state) {
 	if s != nil {
 		for _, p := range s.pieces {
-			n.env.FlushTracker.Erase(p.Extent, false)
+			n.env.FlushTracker.Erase(p.StoredSpan, false)
 		}
 	}
 }

@@ -76,7 +76,7 @@ func (n *Node) Salvage(l *Ledger, committed, safePoint mvcc.Revision) *Salvage {
 func (s *Salvage) CopyTo(ctx context.Context, to *mvcc.Store) error {
 	for span, p := range s.node.local.Load().Within(mvcc.Span{}) {
 		through := min(p.Through, s.certain)
-		export := s.node.env.Store.Export(mvcc.Extent{Span: span, Generation: p.Generation}, s.SafePoint, through)
+		export := s.node.env.Store.Export(mvcc.StoredSpan{Span: span, Generation: p.Generation}, s.SafePoint, through)
 		for more := true; more; {
 			var chunk wire.Writer
 			var err error

@@ -11,12 +11,12 @@ import (
 // about regionBytes, each on every founder, and returns their ledger. Founders
 // that start from the same versions come to the same regions.
 func Seed(store *mvcc.Store, founders []raftimpl.NodeID, watermark Watermark, regionBytes int64) (*Ledger, error) {
-	last := &piece{Extent: mvcc.Extent{Generation: mvcc.FirstGeneration}, Watermark: watermark}
+	last := &piece{StoredSpan: mvcc.StoredSpan{Generation: mvcc.FirstGeneration}, Watermark: watermark}
 	pieces := []*piece{last}
-	err := store.MeasureKeys(last.Extent, watermark.Compacted, watermark.Through, func(key []byte, u mvcc.Usage) bool {
+	err := store.MeasureKeys(last.StoredSpan, watermark.Compacted, watermark.Through, func(key []byte, u mvcc.Usage) bool {
 		if last.usage.Bytes >= regionBytes {
 			last.Span.End = bytes.Clone(key)
-			last = &piece{Extent: mvcc.Extent{Span: mvcc.Span{Start: last.Span.End}, Generation: last.Generation}, Watermark: watermark}
+			last = &piece{StoredSpan: mvcc.StoredSpan{Span: mvcc.Span{Start: last.Span.End}, Generation: last.Generation}, Watermark: watermark}
 			pieces = append(pieces, last)
 		}
 		last.usage.Add(u)

@@ -28,8 +28,8 @@ func (r *replica) OpenSnapshot() host.SnapshotSource {
 	}
 	source := &snapshotSource{assessed: assessed, node: r.node, state: s, release: r.node.env.FlushTracker.Hold(s.safePoint())}
 	for _, p := range s.pieces {
-		export := r.node.env.Store.Export(p.Extent, p.SafePoint, p.Through)
-		source.exports = append(source.exports, &pieceExport{piece: p, export: export, gauge: mvcc.Gauge{Compacted: p.Compacted}})
+		export := r.node.env.Store.Export(p.StoredSpan, p.SafePoint, p.Through)
+		source.exports = append(source.exports, &pieceExport{piece: p, export: export, gauge: mvcc.UsageScan{Compacted: p.Compacted}})
 	}
 	return source
 }
@@ -87,7 +87,7 @@ func (s *snapshotSource) Next() ([]byte, error) {
 type pieceExport struct {
 	piece  *piece
 	export *mvcc.Export
-	gauge  mvcc.Gauge
+	gauge  mvcc.UsageScan
 	found  mvcc.Usage
 }
 
@@ -240,6 +240,6 @@ func (s *snapshotSink) Install() {
 func (s *snapshotSink) Abort() {
 	s.release()
 	if s.generation != 0 {
-		s.replica.node.env.FlushTracker.Erase(mvcc.Extent{Generation: s.generation}, true)
+		s.replica.node.env.FlushTracker.Erase(mvcc.StoredSpan{Generation: s.generation}, true)
 	}
 }

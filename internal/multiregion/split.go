@@ -78,7 +78,7 @@ func (s *state) middle(store *mvcc.Store) (best []byte, err error) {
 	total, before := s.usage().Bytes, int64(0)
 	for _, p := range s.pieces {
 		found := false
-		err := store.MeasureKeys(p.Extent, p.Compacted, p.Through, func(key []byte, u mvcc.Usage) bool {
+		err := store.MeasureKeys(p.StoredSpan, p.Compacted, p.Through, func(key []byte, u mvcc.Usage) bool {
 			if before > 0 {
 				best = append(best[:0], key...)
 			}
@@ -108,7 +108,7 @@ func (c split) apply(r *replica, at raftimpl.Position) {
 
 	// Neither half can merge or move before a restart would find both.
 	r.lastSplit = at.Index
-	n.env.FlushTracker.Hurry()
+	n.env.FlushTracker.FlushSoon()
 	child := n.reserveChild(c.child, s.serial)
 	t := transition{next: left, event: trace.ReplicaSplit, born: right.Descriptor, flushed: func() { n.erase(right) }}
 	if child != nil {
@@ -143,8 +143,8 @@ func (n *Node) dividePieces(left, right *state) (err error) {
 	low.Span.End, high.Span.Start = key, key
 	low.resetCaches(store)
 	high.resetCaches(store)
-	if low.usage, err = store.Measure(low.Extent, low.Compacted, low.Through); errors.Is(err, mvcc.ErrDamaged) {
-		n.wound(whole.Extent, err)
+	if low.usage, err = store.Measure(low.StoredSpan, low.Compacted, low.Through); errors.Is(err, mvcc.ErrDamaged) {
+		n.wound(whole.StoredSpan, err)
 		err = nil
 	}
 	// The upper half keeps the whole's Garbage, which at worst costs one needless measuring.

@@ -29,7 +29,7 @@ type state struct {
 
 // piece is a part of a region that lies in one generation and has one watermark.
 type piece struct {
-	mvcc.Extent
+	mvcc.StoredSpan
 	Watermark
 	usage mvcc.Usage
 	// These two are caches, and are not stored.
@@ -122,8 +122,8 @@ func decodeState(data []byte) (*state, error) {
 	s := &state{Descriptor: decodeDescriptor(r), serial: raftimpl.Serial(r.Uint()), applied: raftimpl.DecodePosition(r)}
 	s.merge, s.frozen = mergeID(r.Uint()), r.Bool()
 	for range r.Count() {
-		extent := mvcc.Extent{Span: mvcc.DecodeSpan(r).Clone(), Generation: mvcc.Generation(r.Uint())}
-		s.pieces = append(s.pieces, &piece{Extent: extent, Watermark: decodeWatermark(r), usage: mvcc.DecodeUsage(r)})
+		extent := mvcc.StoredSpan{Span: mvcc.DecodeSpan(r).Clone(), Generation: mvcc.Generation(r.Uint())}
+		s.pieces = append(s.pieces, &piece{StoredSpan: extent, Watermark: decodeWatermark(r), usage: mvcc.DecodeUsage(r)})
 	}
 	if len(s.pieces) == 0 {
 		r.Fail()

@@ -152,7 +152,7 @@ func (x *ChangeIndex) Trim(first Revision) error { return x.deletePages(nil, pag
 func (x *ChangeIndex) deletePages(start, end []byte) error {
 	for {
 		var entries []engine.Entry
-		pages := Extent{Span{start, end}, x.generation}.keys()
+		pages := StoredSpan{Span{start, end}, x.generation}.keys()
 		err := x.store.engine.Scan(pages, engine.Latest, func(e engine.Entry) bool {
 			start = slices.Clone(e.Key)
 			entries = append(entries, engine.Entry{Space: pages.Space, Key: start, Deleted: true})
@@ -203,7 +203,7 @@ func (x *ChangeIndex) read(from Revision, visit func(IndexedChange) bool) (err e
 		return wanted && err == nil
 	}
 	if from <= stored {
-		pages := Extent{Span{pageKey(from), pageKey(stored + 1)}, x.generation}.keys()
+		pages := StoredSpan{Span{pageKey(from), pageKey(stored + 1)}, x.generation}.keys()
 		visitPage := func(e engine.Entry) bool { return readPage(page{records: e.Value}) }
 		if scanErr := x.store.engine.Scan(pages, engine.Latest, visitPage); scanErr != nil {
 			return scanErr

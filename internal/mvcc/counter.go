@@ -38,7 +38,7 @@ type block struct {
 	since Revision
 	steps []step
 	// older is the count at the last revision before since that was asked for.
-	older Tally
+	older KeyCount
 }
 
 type step struct {
@@ -146,7 +146,7 @@ func (c *Counter) countSome(span Span, at Revision) (keys int64, counted Span, e
 	keys, _, err = c.scan(counted, at, 0)
 	if err == nil && counted.Equal(next.span) {
 		c.mu.Lock()
-		next.older = Tally{Keys: keys, AsOf: at}
+		next.older = KeyCount{Keys: keys, AsOf: at}
 		c.mu.Unlock()
 	}
 	return keys, counted, err
@@ -183,7 +183,7 @@ func (c *Counter) fillGap(gap Span, endsAtBlock bool, at, through Revision) (key
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.through == through {
-		c.add(&block{span: counted.Clone(), keys: latest, since: through, older: Tally{Keys: keys, AsOf: at}})
+		c.add(&block{span: counted.Clone(), keys: latest, since: through, older: KeyCount{Keys: keys, AsOf: at}})
 	}
 	return keys, counted, nil
 }
@@ -200,7 +200,7 @@ func (c *Counter) add(b *block) {
 		b.span.End, b.keys = next.span.End, b.keys+next.keys
 		older, known := next.keysAt(b.older.AsOf)
 		if b.older.Keys += older; !known {
-			b.older = Tally{}
+			b.older = KeyCount{}
 		}
 	}
 	if !b.worthKeeping() {
@@ -216,7 +216,7 @@ func (c *Counter) add(b *block) {
 // scan counts span's keys, but no more than limit if that is not zero.
 func (c *Counter) scan(span Span, at Revision, limit int64) (keys int64, counted Span, err error) {
 	counted = span
-	err = c.store.engine.Scan(Extent{span, c.generation}.keys(), engine.Version(at), func(e engine.Entry) bool {
+	err = c.store.engine.Scan(StoredSpan{span, c.generation}.keys(), engine.Version(at), func(e engine.Entry) bool {
 		if limit > 0 && keys == limit {
 			counted.End = bytes.Clone(e.Key)
 			return false

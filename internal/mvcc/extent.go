@@ -8,13 +8,13 @@ import (
 	"github.com/hmetcd/hmetcd/internal/wire"
 )
 
-// Extent is where a node keeps the versions of a span.
-type Extent struct {
+// StoredSpan is where a node keeps the versions of a span.
+type StoredSpan struct {
 	Span       Span
 	Generation Generation
 }
 
-func (x Extent) keys() engine.Range {
+func (x StoredSpan) keys() engine.Range {
 	return engine.Range{Space: engine.Space(x.Generation), Start: x.Span.Start, End: x.Span.End}
 }
 
@@ -76,7 +76,7 @@ func (s *Store) Get(g Generation, key []byte, at Revision) (KeyValue, bool, erro
 }
 
 // Scan visits the extent's keys as they were at a revision.
-func (s *Store) Scan(x Extent, at Revision, detail Detail, visit func(KeyValue) bool) error {
+func (s *Store) Scan(x StoredSpan, at Revision, detail Detail, visit func(KeyValue) bool) error {
 	return versions(s.engine.Scan, x, at, func(kv KeyValue) bool {
 		if !detail {
 			kv.omitted, kv.Value = int64(len(kv.Value)), nil
@@ -89,7 +89,7 @@ func (s *Store) Scan(x Extent, at Revision, detail Detail, visit func(KeyValue) 
 type engineScan func(engine.Range, engine.Version, func(engine.Entry) bool) error
 
 // versions runs one of the engine's scans. The bytes last for their visit only.
-func versions(scan engineScan, x Extent, at Revision, visit func(KeyValue) bool) error {
+func versions(scan engineScan, x StoredSpan, at Revision, visit func(KeyValue) bool) error {
 	if x.Span.Empty() {
 		return nil
 	}
@@ -109,7 +109,7 @@ func versions(scan engineScan, x Extent, at Revision, visit func(KeyValue) bool)
 // (safe point, through], and each key as it was at safe point.
 type Export struct {
 	store              *Store
-	rest               Extent
+	rest               StoredSpan
 	safePoint, through Revision
 	// below, if not zero, says that the versions of rest's first key from this revision up are done.
 	below Revision
@@ -118,7 +118,7 @@ type Export struct {
 }
 
 // Export starts an export. The caller holds off discarding above safe point until it ends.
-func (s *Store) Export(x Extent, safePoint, through Revision) *Export {
+func (s *Store) Export(x StoredSpan, safePoint, through Revision) *Export {
 	return &Export{store: s, rest: x, safePoint: safePoint, through: through}
 }
 
@@ -132,7 +132,7 @@ func (x *Export) Next(w *wire.Writer, limit int) (more bool, err error) {
 		// A chunk ended within this key, which may have any number of versions.
 		key, finished := x.rest.Span.Start, true
 		if x.below > x.safePoint && x.below > FirstRevision {
-			finished, x.err = x.scan(w, limit, Extent{SpanOf(key, nil), x.rest.Generation}, x.below-1)
+			finished, x.err = x.scan(w, limit, StoredSpan{SpanOf(key, nil), x.rest.Generation}, x.below-1)
 		}
 		if finished {
 			x.rest.Span, x.below = x.rest.Span.After(key), 0
@@ -141,7 +141,7 @@ func (x *Export) Next(w *wire.Writer, limit int) (more bool, err error) {
 	return !x.done, x.err
 }
 
-func (x *Export) scan(w *wire.Writer, limit int, part Extent, at Revision) (finished bool, err error) {
+func (x *Export) scan(w *wire.Writer, limit int, part StoredSpan, at Revision) (finished bool, err error) {
 	var settled []byte // the last key whose version at safe point has been seen
 	finished = true
 	err = versions(x.store.engine.History, part, at, func(kv KeyValue) bool {

@@ -23,7 +23,7 @@ func TestExportYieldsTheHistoryAboveItsSafePointOnce(t *testing.T) {
 			return !inSpan(span, w.Key) || w.Modified <= safePoint && h.at[safePoint][string(w.Key)].Modified != w.Modified
 		})
 		slices.SortFunc(want, byKeyNewestFirst)
-		export := store.Export(Extent{span, FirstGeneration}, safePoint, through)
+		export := store.Export(StoredSpan{span, FirstGeneration}, safePoint, through)
 		for more := true; more; {
 			var chunk wire.Writer
 			var err error
@@ -50,7 +50,7 @@ func TestExportNeverPassesAFailureOffAsItsEnd(t *testing.T) {
 	store, spy := newSpiedStore(t)
 	h := randomHistory(rand.New(rand.NewPCG(1, 0)), 10)
 	storeWrites(t, store, FirstGeneration, h.writes)
-	export := store.Export(Extent{Generation: FirstGeneration}, 0, h.head())
+	export := store.Export(StoredSpan{Generation: FirstGeneration}, 0, h.head())
 	spy.historyErr = errInjected
 	for range 2 {
 		if _, err := export.Next(&wire.Writer{}, 100); !errors.Is(err, errInjected) {
@@ -64,7 +64,7 @@ func TestMeasureAgreesWithTheRunningSums(t *testing.T) {
 		h := randomHistory(r, 40)
 		store, memory := newStore(t)
 		storeWrites(t, store, FirstGeneration, h.writes)
-		x, compacted := Extent{randomSpan(r), FirstGeneration}, NeverCompacted
+		x, compacted := StoredSpan{randomSpan(r), FirstGeneration}, NeverCompacted
 		var running Usage
 		for through := FirstRevision; through <= h.head(); through++ {
 			for _, w := range h.during(through-1, through) {
@@ -108,7 +108,7 @@ func TestMeasureKeysStopsWhenTold(t *testing.T) {
 	live := h.at[h.head()].within(Span{})
 	for limit := 1; limit <= len(live); limit++ {
 		seen := 0
-		check(t, store.MeasureKeys(Extent{Generation: FirstGeneration}, h.head(), h.head(), func(key []byte, u Usage) bool {
+		check(t, store.MeasureKeys(StoredSpan{Generation: FirstGeneration}, h.head(), h.head(), func(key []byte, u Usage) bool {
 			same(t, "key", key, live[seen].Key)
 			same(t, "usage", u, Usage{Bytes: live[seen].Size(), Keys: 1})
 			seen++

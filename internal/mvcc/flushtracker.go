@@ -41,7 +41,7 @@ type flushWaiter struct {
 }
 
 type erasure struct {
-	rest Extent
+	rest StoredSpan
 	// whole says that nothing of the generation is left afterwards.
 	whole bool
 }
@@ -73,8 +73,8 @@ func (k *FlushTracker) AfterFlush(ticket engine.Ticket, step func()) {
 	}
 }
 
-// Hurry has the writes that are waited for flushed sooner than usual.
-func (k *FlushTracker) Hurry() { k.hurried = true }
+// FlushSoon has the writes that are waited for flushed sooner than usual.
+func (k *FlushTracker) FlushSoon() { k.hurried = true }
 
 func (k *FlushTracker) poll() {
 	waited := k.loop.Now().Sub(k.waiting[0].since)
@@ -137,7 +137,7 @@ func (k *FlushTracker) setDiscard() {
 
 // Erase frees an extent that no flushed state names any more. If whole is set,
 // nothing else of its generation is in use either.
-func (k *FlushTracker) Erase(x Extent, whole bool) {
+func (k *FlushTracker) Erase(x StoredSpan, whole bool) {
 	if whole {
 		x.Span = Span{}
 	}

@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/hmetcd/hmetcd/internal/mvcc/engine"
+	"github.com/hmetcd/hmetcd/internal/sim/simengine"
 )
 
 func eachSeed(t *testing.T, seeds uint64, run func(t *testing.T, r *rand.Rand)) {
@@ -149,8 +150,8 @@ func (h *history) reader(t *testing.T, r *rand.Rand) Reader {
 	return &Overlay{Tail: h.tailAbove(between(r, FirstRevision, through)), Base: base, BaseAt: between(r, through, h.head())}
 }
 
-func newStore(t *testing.T) (*Store, *engine.Memory) {
-	memory := engine.NewMemory(1 << 30)
+func newStore(t *testing.T) (*Store, *simengine.Engine) {
+	memory := simengine.New(1 << 30)
 	store, err := OpenStore(memory)
 	check(t, err)
 	return store, memory
@@ -177,12 +178,12 @@ func (s *storeReader) Get(key []byte, at Revision) (KeyValue, bool, error) {
 }
 
 func (s *storeReader) Scan(span Span, at Revision, detail Detail, visit func(KeyValue) bool) error {
-	return s.store.Scan(Extent{span, FirstGeneration}, at, detail, visit)
+	return s.store.Scan(StoredSpan{span, FirstGeneration}, at, detail, visit)
 }
 
-func (s *storeReader) Count(span Span, at Revision) (tallies []Tally, err error) {
+func (s *storeReader) Count(span Span, at Revision) (tallies []KeyCount, err error) {
 	for _, side := range []Span{{End: s.border}, {Start: s.border}} {
-		tally := Tally{Span: span.Intersect(side), AsOf: min(at, s.through)}
+		tally := KeyCount{Span: span.Intersect(side), AsOf: min(at, s.through)}
 		if tally.Keys, err = s.counter.Count(tally.Span, tally.AsOf); err != nil {
 			return nil, err
 		}
@@ -220,7 +221,7 @@ func (e *spyEngine) History(r engine.Range, at engine.Version, visit func(engine
 }
 
 func newSpiedStore(t *testing.T) (*Store, *spyEngine) {
-	spy := &spyEngine{Engine: engine.NewMemory(1 << 30)}
+	spy := &spyEngine{Engine: simengine.New(1 << 30)}
 	store, err := OpenStore(spy)
 	check(t, err)
 	return store, spy

@@ -170,8 +170,8 @@ func (f *Fetched) Scan(span Span, _ Revision, _ Detail, visit func(KeyValue) boo
 }
 
 // Count implements Reader.
-func (f *Fetched) Count(span Span, at Revision) ([]Tally, error) {
-	tally := Tally{Span: span, AsOf: at}
+func (f *Fetched) Count(span Span, at Revision) ([]KeyCount, error) {
+	tally := KeyCount{Span: span, AsOf: at}
 	err := f.Scan(span, at, WithoutValues, func(KeyValue) bool { tally.Keys++; return true })
-	return []Tally{tally}, err
+	return []KeyCount{tally}, err
 }

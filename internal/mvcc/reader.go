@@ -18,12 +18,12 @@ type Reader interface {
 	// Scan visits the keys of span in ascending order until visit returns false.
 	Scan(span Span, at Revision, detail Detail, visit func(KeyValue) bool) error
 	// Count returns tallies that tile span.
-	Count(span Span, at Revision) ([]Tally, error)
+	Count(span Span, at Revision) ([]KeyCount, error)
 }
 
-// Tally is the number of keys in a span. AsOf is below the revision asked for
+// KeyCount is the number of keys in a span. AsOf is below the revision asked for
 // if the reader does not hold the latest writes.
-type Tally struct {
+type KeyCount struct {
 	Span Span
 	Keys int64
 	AsOf Revision
@@ -75,7 +75,7 @@ func (o *Overlay) Scan(span Span, at Revision, detail Detail, visit func(KeyValu
 }
 
 // Count implements Reader. Its tallies are as of at.
-func (o *Overlay) Count(span Span, at Revision) ([]Tally, error) {
+func (o *Overlay) Count(span Span, at Revision) ([]KeyCount, error) {
 	tallies, err := o.Base.Count(span, min(at, o.BaseAt))
 	for i := range tallies {
 		tally := &tallies[i]

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/hmetcd/hmetcd/internal/mvcc/engine"
+	"github.com/hmetcd/hmetcd/internal/sim/simengine"
 	"github.com/hmetcd/hmetcd/internal/sim/simloop"
 )
 
@@ -56,7 +57,7 @@ func TestACrashKeepsAllOfASetRecordsOrNone(t *testing.T) {
 	})
 }
 
-func versionsIn(t *testing.T, store *Store, x Extent) (n int) {
+func versionsIn(t *testing.T, store *Store, x StoredSpan) (n int) {
 	check(t, versions(store.engine.History, x, Revision(engine.Latest), func(KeyValue) bool { n++; return true }))
 	return n
 }
@@ -67,21 +68,21 @@ func TestACrashNeitherOrphansAGenerationNorReusesIt(t *testing.T) {
 		for range 10 {
 			g, err := store.NewGeneration()
 			check(t, err)
-			same(t, "versions in a new generation", versionsIn(t, store, Extent{Generation: g}), 0)
+			same(t, "versions in a new generation", versionsIn(t, store, StoredSpan{Generation: g}), 0)
 			storeWrites(t, store, g, randomHistory(r, 1).writes)
 			memory.Crash(r)
 			store, err = OpenStore(memory)
 			check(t, err)
 			listed, err := store.Generations()
 			check(t, err)
-			if versionsIn(t, store, Extent{Generation: g}) > 0 && !slices.Contains(listed, g) {
+			if versionsIn(t, store, StoredSpan{Generation: g}) > 0 && !slices.Contains(listed, g) {
 				t.Fatalf("generation %d has data, but is not among %v", g, listed)
 			}
 		}
 	})
 }
 
-func newFlushTracker(t *testing.T, r *rand.Rand) (*FlushTracker, *engine.Memory, *simloop.Simulator) {
+func newFlushTracker(t *testing.T, r *rand.Rand) (*FlushTracker, *simengine.Engine, *simloop.Simulator) {
 	store, memory := newStore(t)
 	sim := simloop.New(r)
 	return NewFlushTracker(store, sim.NewLoop(), func(err error) { t.Fatal(err) }), memory, sim
@@ -128,7 +129,7 @@ func TestFlushTrackerDiscardsBelowTheLowestHold(t *testing.T) {
 	oldestIs := func(what string, want Revision) {
 		t.Helper()
 		sim.Run(time.Second)
-		same(t, what, 10-Revision(versionsIn(t, k.store, Extent{Generation: FirstGeneration})), want)
+		same(t, what, 10-Revision(versionsIn(t, k.store, StoredSpan{Generation: FirstGeneration})), want)
 	}
 	// A node that starts takes its regions' holds in no particular order.
 	high, low, twin := k.Hold(7), k.Hold(3), k.Hold(3)
@@ -145,7 +146,7 @@ func TestFlushTrackerDiscardsBelowTheLowestHold(t *testing.T) {
 	arriving := keyspace{}
 	first, second := arriving.put([]byte("k"), nil, 0, 2), arriving.put([]byte("k"), nil, 0, 3)
 	storeWrites(t, k.store, FirstGeneration+1, []Write{second, first})
-	same(t, "versions written right after a lower hold", versionsIn(t, k.store, Extent{Generation: FirstGeneration + 1}), 2)
+	same(t, "versions written right after a lower hold", versionsIn(t, k.store, StoredSpan{Generation: FirstGeneration + 1}), 2)
 	high()
 }
 
@@ -160,11 +161,11 @@ func TestFlushTrackerErasesOnlyWhatItIsGiven(t *testing.T) {
 	}
 	storeWrites(t, k.store, FirstGeneration, writes)
 	storeWrites(t, k.store, g, writes)
-	k.Erase(Extent{Span{numberedKey(3), numberedKey(size - 2)}, FirstGeneration}, false)
-	k.Erase(Extent{SpanOf(numberedKey(0), nil), g}, true)
+	k.Erase(StoredSpan{Span{numberedKey(3), numberedKey(size - 2)}, FirstGeneration}, false)
+	k.Erase(StoredSpan{SpanOf(numberedKey(0), nil), g}, true)
 	sim.Run(time.Minute)
-	same(t, "versions beside the span", versionsIn(t, k.store, Extent{Generation: FirstGeneration}), 5)
-	same(t, "versions of the whole generation", versionsIn(t, k.store, Extent{Generation: g}), 0)
+	same(t, "versions beside the span", versionsIn(t, k.store, StoredSpan{Generation: FirstGeneration}), 5)
+	same(t, "versions of the whole generation", versionsIn(t, k.store, StoredSpan{Generation: g}), 0)
 	listed, err := k.store.Generations()
 	check(t, err)
 	same(t, "generations", listed, []Generation{FirstGeneration})

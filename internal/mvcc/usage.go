@@ -51,7 +51,7 @@ func DecodeUsage(r *wire.Reader) Usage {
 
 // Measure returns the usage of the extent's versions up to through, after a
 // compaction at compacted. It reads them all.
-func (s *Store) Measure(x Extent, compacted, through Revision) (total Usage, err error) {
+func (s *Store) Measure(x StoredSpan, compacted, through Revision) (total Usage, err error) {
 	err = s.MeasureKeys(x, compacted, through, func(_ []byte, u Usage) bool {
 		total.Add(u)
 		return true
@@ -61,7 +61,7 @@ func (s *Store) Measure(x Extent, compacted, through Revision) (total Usage, err
 
 // MeasureKeys is Measure key by key, for the keys that use anything, until
 // visit returns false. A key's bytes last for its visit only.
-func (s *Store) MeasureKeys(x Extent, compacted, through Revision, visit func(key []byte, u Usage) bool) error {
+func (s *Store) MeasureKeys(x StoredSpan, compacted, through Revision, visit func(key []byte, u Usage) bool) error {
 	var (
 		key    []byte
 		usage  Usage
@@ -87,7 +87,7 @@ type Checksum uint64
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
 // Digest is Measure with a checksum of the same versions.
-func (s *Store) Digest(x Extent, compacted, through Revision) (total Usage, sum Checksum, err error) {
+func (s *Store) Digest(x StoredSpan, compacted, through Revision) (total Usage, sum Checksum, err error) {
 	var w wire.Writer
 	err = s.keptVersions(x, compacted, through, func(kv *KeyValue, version Usage) bool {
 		w = w[:0]
@@ -100,9 +100,9 @@ func (s *Store) Digest(x Extent, compacted, through Revision) (total Usage, sum 
 }
 
 // keptVersions visits those that a compaction leaves, whatever the engine has discarded of the rest.
-func (s *Store) keptVersions(x Extent, compacted, through Revision, visit func(*KeyValue, Usage) bool) error {
+func (s *Store) keptVersions(x StoredSpan, compacted, through Revision, visit func(*KeyValue, Usage) bool) error {
 	var kv KeyValue
-	gauge := Gauge{Compacted: compacted}
+	gauge := UsageScan{Compacted: compacted}
 	return versions(s.engine.History, x, through, func(next KeyValue) bool {
 		kv = next
 		version, kept := gauge.Take(&kv)
@@ -110,8 +110,8 @@ func (s *Store) keptVersions(x Extent, compacted, through Revision, visit func(*
 	})
 }
 
-// Gauge measures versions that come by key, and each key's from the newest.
-type Gauge struct {
+// UsageScan measures versions that come by key, and each key's from the newest.
+type UsageScan struct {
 	Compacted Revision
 
 	key      []byte
@@ -119,7 +119,7 @@ type Gauge struct {
 }
 
 // Take returns the next version's usage, and whether the compaction leaves it.
-func (g *Gauge) Take(kv *KeyValue) (version Usage, kept bool) {
+func (g *UsageScan) Take(kv *KeyValue) (version Usage, kept bool) {
 	if !bytes.Equal(kv.Key, g.key) {
 		g.key, g.replaced = append(g.key[:0], kv.Key...), 0
 	}

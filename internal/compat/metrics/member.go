@@ -91,7 +91,7 @@ func (c memberCollector) keys(out page, s *etcdserver.Stats) {
 	all.counter("etcd_debugging_server_lease_expired_total", "Leases that expired.", s.LeasesExpired)
 	all.gauge("etcd_debugging_mvcc_watch_stream_total", "Open watch streams.", float64(s.Watches.Streams))
 	all.gauge("etcd_debugging_mvcc_watcher_total", "Watchers on those streams.", float64(s.Watches.Watchers))
-	all.gauge("etcd_debugging_mvcc_slow_watcher_total", "Watchers that are catching up from history.", float64(s.Watches.Behind))
+	all.gauge("etcd_debugging_mvcc_slow_watcher_total", "Watchers that are catching up from history.", float64(s.Watches.Unsynced))
 }
 
 func disks(out page, s *etcdserver.Stats) {

@@ -76,7 +76,7 @@ func (f *fake) Serving() context.Context { return context.Background() }
 
 func (f *fake) Permit(context.Context, need) error { return nil }
 
-func (f *fake) Save(ctx context.Context, _ func(context.Context, backup.Cut, *backup.Scratch) error, _ func(context.Context) error) error {
+func (f *fake) Save(ctx context.Context, _ func(context.Context, backup.Source, *backup.Scratch) error, _ func(context.Context) error) error {
 	return f.call(ctx, &pb.SnapshotRequest{})
 }
 

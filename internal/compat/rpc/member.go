@@ -41,7 +41,7 @@ func MemberOf(m *etcdserver.Member) Member {
 
 // Backups is the part of a member that takes cuts of the cluster.
 type Backups interface {
-	Save(ctx context.Context, build func(context.Context, backup.Cut, *backup.Scratch) error, send func(context.Context) error) error
+	Save(ctx context.Context, build func(context.Context, backup.Source, *backup.Scratch) error, send func(context.Context) error) error
 }
 
 // Space is the part of a member that looks after its disk.

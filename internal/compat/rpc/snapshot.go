@@ -16,7 +16,7 @@ import (
 func (s *maintenanceService) Snapshot(_ *pb.SnapshotRequest, stream pb.Maintenance_SnapshotServer) error {
 	return s.monitoredStream(stream.Context(), nil, auth.Rights.Root, func(ctx context.Context) error {
 		var draft *snapshot.Draft
-		build := func(ctx context.Context, cut backup.Cut, scratch *backup.Scratch) (err error) {
+		build := func(ctx context.Context, cut backup.Source, scratch *backup.Scratch) (err error) {
 			draft, err = snapshot.Build(ctx, cut, scratch)
 			return err
 		}

@@ -23,7 +23,7 @@ import (
 // unknownVersion is the first etcd whose layout is not known.
 var unknownVersion = semver.Version{Major: 3, Minor: 8}
 
-// cut is a file as a backup.Cut.
+// cut is a file as a backup.Source.
 type cut struct {
 	file     *File
 	contents backup.Contents
@@ -33,7 +33,7 @@ type cut struct {
 
 // Cut checks every entry, so that what it returns can be restored. A bump
 // raises the revision by so much and compacts there.
-func (f *File) Cut(ctx context.Context, bump uint64) (backup.Cut, error) {
+func (f *File) Cut(ctx context.Context, bump uint64) (backup.Source, error) {
 	if f.tx.Bucket([]byte(bucketKeys)) == nil || f.tx.Bucket([]byte(bucketMeta)) == nil {
 		return nil, fmt.Errorf("%q is a bbolt database, but not a snapshot of etcd", f.path)
 	}

@@ -75,7 +75,7 @@ func randomCut(random *rand.Rand, revisions int) (c listedCut) {
 	return c
 }
 
-func encode(t *testing.T, cut backup.Cut) (file []byte) {
+func encode(t *testing.T, cut backup.Source) (file []byte) {
 	t.Helper()
 	draft, err := Build(t.Context(), cut, &backup.Scratch{Dir: t.TempDir()})
 	must(t, err)
@@ -95,7 +95,7 @@ func store(t *testing.T, file []byte) (path string) {
 }
 
 // describe has all of a cut that a restore keeps.
-func describe(cut backup.Cut) (lines []string, err error) {
+func describe(cut backup.Source) (lines []string, err error) {
 	c := cut.Contents()
 	lines = []string{fmt.Sprint(c.Revision, c.Compacted, c.Alarms, c.Leases, c.Auth)}
 	err = cut.Versions(context.Background(), func(kv *mvcc.KeyValue) error {

@@ -37,7 +37,7 @@ type Draft struct {
 }
 
 // Build writes a cut to a file in scratch, which lasts until Close.
-func Build(ctx context.Context, cut backup.Cut, scratch *backup.Scratch) (*Draft, error) {
+func Build(ctx context.Context, cut backup.Source, scratch *backup.Scratch) (*Draft, error) {
 	file, err := scratch.NewFile()
 	if err != nil {
 		return nil, fmt.Errorf("writing the snapshot: %w", err)
@@ -56,7 +56,7 @@ func Build(ctx context.Context, cut backup.Cut, scratch *backup.Scratch) (*Draft
 	return d, nil
 }
 
-func (d *Draft) fill(ctx context.Context, cut backup.Cut) error {
+func (d *Draft) fill(ctx context.Context, cut backup.Source) error {
 	w := &writer{db: d.db}
 	w.begin()
 	w.putContents(cut.Contents())
@@ -135,7 +135,7 @@ func (w *writer) checked(data []byte, err error) []byte {
 	return data
 }
 
-func (w *writer) putVersions(ctx context.Context, cut backup.Cut) {
+func (w *writer) putVersions(ctx context.Context, cut backup.Source) {
 	last, place := mvcc.FirstRevision, uint64(0)
 	err := cut.Versions(ctx, func(kv *mvcc.KeyValue) error {
 		if place++; kv.Modified != last {

@@ -33,8 +33,8 @@ type Lease struct {
 	TTL int64 // seconds
 }
 
-// Cut is a cluster at one revision, with its history.
-type Cut interface {
+// Source is a cluster at one revision, with its history.
+type Source interface {
 	Contents() Contents
 	// Versions visits every version from the compaction point on, deletions
 	// too, and at least those below it that a read at that point can see. They

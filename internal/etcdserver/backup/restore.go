@@ -37,7 +37,7 @@ type Target struct {
 // Founders start alike and never compare their states, so only those that were
 // given the same cut get the same cluster ID. After a failure the directory is
 // as it was; after a crash it can only be restored again.
-func Restore(ctx context.Context, cut Cut, t Target) (datadir.Identity, error) {
+func Restore(ctx context.Context, cut Source, t Target) (datadir.Identity, error) {
 	id := t.Identity
 	dir, err := datadir.Stage(t.DataDir, t.WALDir, t.FromEtcd)
 	if err != nil {
@@ -52,8 +52,7 @@ func Restore(ctx context.Context, cut Cut, t Target) (datadir.Identity, error) {
 	return id, nil
 }
 
-func fill(ctx context.Context, cut Cut, dir *datadir.Staging, t Target) (cluster uint64, err error) {
-	defer CollectOften()()
+func fill(ctx context.Context, cut Source, dir *datadir.Staging, t Target) (cluster uint64, err error) {
 	badger, err := engine.OpenBadger(dir.Store(), cmp.Or(t.Logger, slog.New(slog.DiscardHandler)))
 	if err != nil {
 		return 0, err
@@ -71,7 +70,7 @@ func fill(ctx context.Context, cut Cut, dir *datadir.Staging, t Target) (cluster
 }
 
 // plant writes the regions and the journal of a founder.
-func plant(ctx context.Context, cut Cut, id datadir.Identity, store *mvcc.Store, checkpoints disk.Dir) (cluster uint64, err error) {
+func plant(ctx context.Context, cut Source, id datadir.Identity, store *mvcc.Store, checkpoints disk.Dir) (cluster uint64, err error) {
 	c := cut.Contents()
 	if c.Revision > MaxRevision {
 		return 0, fmt.Errorf("revision %d is above the highest that can be restored, %d", c.Revision, MaxRevision)

@@ -17,7 +17,7 @@ import (
 	"github.com/hmetcd/hmetcd/internal/etcdserver/datadir"
 	"github.com/hmetcd/hmetcd/internal/etcdserver/journal"
 	"github.com/hmetcd/hmetcd/internal/mvcc"
-	"github.com/hmetcd/hmetcd/internal/mvcc/engine"
+	"github.com/hmetcd/hmetcd/internal/sim/simengine"
 )
 
 var founder = datadir.Identity{Cluster: 1, Node: 2, Name: "a", Peers: []datadir.Peer{{ID: 2, Name: "a"}, {ID: 3, Name: "b"}}}
@@ -47,12 +47,12 @@ func sampleCut() *listedCut {
 }
 
 func memoryStore(t *testing.T) *mvcc.Store {
-	store, err := mvcc.OpenStore(engine.NewMemory(batchBytes))
+	store, err := mvcc.OpenStore(simengine.New(batchBytes))
 	must(t, err)
 	return store
 }
 
-func plantInMemory(t *testing.T, cut Cut, id datadir.Identity) (uint64, error) {
+func plantInMemory(t *testing.T, cut Source, id datadir.Identity) (uint64, error) {
 	dir, err := disk.OpenDir(t.TempDir())
 	must(t, err)
 	return plant(t.Context(), cut, id, memoryStore(t), dir)

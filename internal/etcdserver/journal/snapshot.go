@@ -107,7 +107,7 @@ func (s *snapshotSink) Install() {
 	a.index, a.installing, a.entries, a.logSize = s.index, false, 0, 0
 	j.image = s.image
 	j.loaded()
-	j.env.FlushTracker.Erase(mvcc.Extent{Generation: old}, true)
+	j.env.FlushTracker.Erase(mvcc.StoredSpan{Generation: old}, true)
 	j.env.Logger.Info("installed a journal snapshot", "index", j.image.applied.Index, "revision", j.image.state.Revision)
 	j.env.Trace.Emit(trace.Event{Kind: trace.JournalSnapshotInstalled})
 }
@@ -117,6 +117,6 @@ func (s *snapshotSink) Abort() {
 		s.journal.archive.installing = false
 	}
 	if s.index != nil {
-		s.journal.env.FlushTracker.Erase(mvcc.Extent{Generation: s.index.Generation()}, true)
+		s.journal.env.FlushTracker.Erase(mvcc.StoredSpan{Generation: s.index.Generation()}, true)
 	}
 }

@@ -12,7 +12,7 @@ import (
 )
 
 const (
-	// retryPause is how long a watcher waits after the Store has failed it.
+	// retryPause is how long a watcher waits after the History has failed it.
 	retryPause = 100 * time.Millisecond
 	// previousOverhead is what a previous version takes beside its key and value.
 	previousOverhead = 160
@@ -32,7 +32,7 @@ func (s *stream) drain() mvcc.Revision {
 	return current
 }
 
-// deliver does not wait for memory with events in its hands. The Store has them too.
+// deliver does not wait for memory with events in its hands. The History has them too.
 func (s *stream) deliver(deliveries []delivery) {
 	for len(deliveries) > 0 {
 		d, n := joinBacklog(deliveries)
@@ -109,7 +109,7 @@ func (s *stream) catchUpNext() {
 
 // read returns w's next batch, which it cuts short if the previous values make it large.
 func (s *stream) read(w *watcher, upTo mvcc.Revision) (events []*event, through mvcc.Revision, err error) {
-	writes, through, err := s.hub.config.Store.Events(s.ctx, w.span, w.next, upTo)
+	writes, through, err := s.hub.config.History.Events(s.ctx, w.span, w.next, upTo)
 	if err != nil {
 		return nil, 0, err
 	}
@@ -126,7 +126,7 @@ func (s *stream) read(w *watcher, upTo mvcc.Revision) (events []*event, through 
 		e := newEvent(*write)
 		events = append(events, e)
 		// The event keeps an error, for sendEvents to meet after the revisions before it.
-		p, err := e.proto(s.ctx, s.hub.config.Store, w)
+		p, err := e.proto(s.ctx, s.hub.config.History, w)
 		if failed = err != nil; p.GetPrevKv() != nil {
 			size := int64(len(p.PrevKv.Key)+len(p.PrevKv.Value)) + previousOverhead
 			if err := s.reservation.Use(size, size); err != nil {
@@ -151,7 +151,7 @@ func (s *stream) fallBehind(w *watcher, next mvcc.Revision) {
 	s.behind = append(s.behind, w)
 }
 
-// interrupt deals with a Store that could not supply what w needs of revision next.
+// interrupt deals with a History that could not supply what w needs of revision next.
 func (s *stream) interrupt(w *watcher, next mvcc.Revision, err error) {
 	s.unsubscribe(w)
 	if errors.Is(err, mvcc.ErrCompacted) {

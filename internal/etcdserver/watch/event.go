@@ -39,7 +39,7 @@ func detachedEvent(kv mvcc.KeyValue) *event {
 func (e *event) revision() mvcc.Revision { return mvcc.Revision(e.plain.Kv.ModRevision) }
 
 // proto returns the event as w asked for it. Nobody may change the result.
-func (e *event) proto(ctx context.Context, store Store, w *watcher) (*mvccpb.Event, error) {
+func (e *event) proto(ctx context.Context, store History, w *watcher) (*mvccpb.Event, error) {
 	if creates := e.plain.Kv.Version == 1; creates || !w.prevKV || e.revision() <= w.compactedAtStart {
 		return &e.plain, nil
 	}

@@ -22,7 +22,7 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 var errUnavailable = errors.New("the region has no leader")
 
-// member is a Hub and its Store.
+// member is a Hub and its History.
 type member struct {
 	t   testing.TB
 	hub *Hub
@@ -50,7 +50,7 @@ func newMember(t testing.TB) *member {
 		t: t, latest: map[string]mvcc.KeyValue{}, replaced: map[version]mvcc.KeyValue{},
 		batchRevisions: 10_000, beforeRead: func([]byte) error { return nil },
 	}
-	m.hub = NewHub(Config{Store: m, Header: func(rev mvcc.Revision) *pb.ResponseHeader {
+	m.hub = NewHub(Config{History: m, Header: func(rev mvcc.Revision) *pb.ResponseHeader {
 		return &pb.ResponseHeader{Revision: int64(rev)}
 	}})
 	return m

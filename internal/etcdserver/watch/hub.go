@@ -4,7 +4,7 @@
 //
 // A watcher is synced while it has a subscription, through which the Hub puts
 // its events on the stream's queue. One that starts in the past, or whose queue
-// is full, is behind: its stream reads for it from the Store, so that a slow
+// is full, is behind: its stream reads for it from the History, so that a slow
 // client costs a writer nothing and the member a bounded amount of memory.
 package watch
 
@@ -18,9 +18,9 @@ import (
 	"github.com/hmetcd/hmetcd/internal/mvcc"
 )
 
-// Store is the history that watchers read. Its methods block, and any goroutine
+// History is the history that watchers read. Its methods block, and any goroutine
 // may call them. An error other than mvcc.ErrCompacted is tried again after a pause.
-type Store interface {
+type History interface {
 	// Events returns, in order, the writes to keys in span of the whole
 	// revisions from..through, where through <= upTo is as far as a bounded batch
 	// got, and reports them to the claim in ctx. It returns mvcc.ErrCompacted if from is below the compaction point.
@@ -32,13 +32,13 @@ type Store interface {
 
 // Config is what a Hub needs of its member.
 type Config struct {
-	Store Store
+	History History
 	// Header makes a response's header. Any goroutine may call it.
 	Header func(mvcc.Revision) *pb.ResponseHeader
 }
 
 // Hub hands a member's changes to its synced watchers. Publish, Compact and
-// Reset wait for no client and no Store.
+// Reset wait for no client and no History.
 type Hub struct {
 	config Config
 	totals totals
@@ -75,7 +75,7 @@ type subscription struct {
 	shed bool
 }
 
-// Publish announces the next revisions, which the Store must already be able to read.
+// Publish announces the next revisions, which the History must already be able to read.
 func (h *Hub) Publish(changes []mvcc.Change) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
@@ -165,7 +165,7 @@ func (h *Hub) Compact(compacted mvcc.Revision) {
 }
 
 // Reset moves the Hub to a revision that the member reached without publishing
-// what led there. Synced watchers read what they missed from the Store.
+// what led there. Synced watchers read what they missed from the History.
 func (h *Hub) Reset(current, compacted mvcc.Revision) {
 	h.mu.Lock()
 	defer h.mu.Unlock()

@@ -10,7 +10,7 @@ import (
 const (
 	// maxQueueBytes is exceeded by one revision at most.
 	maxQueueBytes = 4 << 20
-	// maxRevisionBytes is the most that one revision adds to all queues. Its watchers read a larger one from the Store.
+	// maxRevisionBytes is the most that one revision adds to all queues. Its watchers read a larger one from the History.
 	maxRevisionBytes = 16 << 20
 	// A queue is shed once windowBytes have been queued, for any stream, after
 	// its oldest event. That bounds all queues together, whatever they share.

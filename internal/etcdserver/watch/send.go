@@ -60,7 +60,7 @@ func (s *stream) renderRevision(w *watcher, events []*event) (rendered []*mvccpb
 		if e.revision() != events[0].revision() {
 			break
 		}
-		p, err := e.proto(s.ctx, s.hub.config.Store, w)
+		p, err := e.proto(s.ctx, s.hub.config.History, w)
 		if err != nil {
 			return nil, 0, err
 		}

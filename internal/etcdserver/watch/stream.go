@@ -84,7 +84,7 @@ type stream struct {
 
 	watchers map[int64]*watcher
 	nextID   int64
-	// behind take turns at the Store. Those that it failed are paused until resume fires.
+	// behind take turns at the History. Those that it failed are paused until resume fires.
 	behind []*watcher
 	paused []*watcher
 	resume <-chan time.Time

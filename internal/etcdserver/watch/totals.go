@@ -5,8 +5,8 @@ import "sync/atomic"
 // Totals counts what a Hub serves.
 type Totals struct {
 	Streams, Watchers int64
-	// Behind is the watchers that read from the Store, and have yet to catch up.
-	Behind int64
+	// Unsynced is the watchers that read from the History, and have yet to catch up.
+	Unsynced int64
 }
 
 type totals struct{ streams, watchers, behind, bytes atomic.Int64 }
@@ -25,7 +25,7 @@ func (s *stream) count(now Totals) {
 	if now != s.counted {
 		s.hub.totals.streams.Add(now.Streams - s.counted.Streams)
 		s.hub.totals.watchers.Add(now.Watchers - s.counted.Watchers)
-		s.hub.totals.behind.Add(now.Behind - s.counted.Behind)
+		s.hub.totals.behind.Add(now.Unsynced - s.counted.Unsynced)
 		s.counted = now
 	}
 }

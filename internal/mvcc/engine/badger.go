@@ -65,18 +65,18 @@ func OpenBadger(dir string, logger *slog.Logger) (b *Badger, err error) {
 	return b, nil
 }
 
-// openBadger keeps the roster through files. Badger goes to the same directory by its path.
+// openBadger keeps the table list through files. Badger goes to the same directory by its path.
 func openBadger(files disk.Dir, logger *slog.Logger, adjust func(*badger.Options)) (_ *Badger, err error) {
 	b := &Badger{files: files, dir: files.Path("")}
 	b.closing, b.close = context.WithCancel(context.Background())
 	b.health = newHealth(b.closing, b.dir)
-	w := &warden{dir: files, health: b.health, begun: map[compactor]*compaction{}}
-	if _, inUse := wardens.LoadOrStore(b.manifestPath(), w); inUse {
+	w := &compactionGuard{dir: files, health: b.health, begun: map[compactor]*compaction{}}
+	if _, inUse := compactionGuards.LoadOrStore(b.manifestPath(), w); inUse {
 		return nil, errors.New("this process has it open, or could not close it")
 	}
 	defer func() {
 		if b.db == nil {
-			wardens.Delete(b.manifestPath())
+			compactionGuards.Delete(b.manifestPath())
 		}
 	}()
 	check, crashing := tableCheck{budget: quickCheckBytes}, strikes{b.dir}.count() == maxStrikes
@@ -89,7 +89,7 @@ func openBadger(files disk.Dir, logger *slog.Logger, adjust func(*badger.Options
 	if w.manifest, err = writeManifest(b.manifestPath(), w.tables); err != nil {
 		return nil, err
 	}
-	b.logger = &badgerLogger{logger: logger, warden: w}
+	b.logger = &badgerLogger{logger: logger, guard: w}
 	o := badgerOptions(b.dir, b.logger)
 	adjust(&o)
 	if b.damage = check.badBlock; b.damage != nil && crashing {
@@ -170,7 +170,7 @@ func (b *Badger) Close() error {
 		if err = checkRoom(b.dir); errors.Is(err, ErrNoRoom) {
 			b.health.fail(err)
 		} else if err = b.health.await(b.db.Close); err == nil {
-			wardens.Delete(b.manifestPath())
+			compactionGuards.Delete(b.manifestPath())
 		}
 		if err != nil && !errors.Is(err, ErrFailed) {
 			err = fmt.Errorf("closing the store in %s: %w", b.dir, err)

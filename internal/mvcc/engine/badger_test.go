@@ -184,29 +184,30 @@ func TestCloseWhileInUse(t *testing.T) {
 	users.Wait()
 }
 
-func TestRefusals(t *testing.T) {
-	good := Entry{Key: []byte("k")}
-	for _, e := range []Engine{open(t, t.TempDir()), NewMemory(1)} {
-		for _, bad := range []Entry{{}, {Key: good.Key, Version: Latest}} {
-			if _, err := e.Write([]Entry{good, bad}); err == nil {
-				t.Errorf("%T accepted%s", e, describe(bad))
-			}
-		}
-		expectEntries(t, "after refusals", collect(t, e.Scan, Range{}, Latest), nil)
+func TestRefusals(t *testing.T) { checkRefusals(t, open(t, t.TempDir())) }
 
-		check(t, e.Close())
-		e.Discard(1)
-		_, errWrite := e.Write([]Entry{good})
-		_, errFlushed := e.Flushed()
-		_, _, errGet := e.Get(0, good.Key, Latest)
-		_, errErase := e.Erase(Range{}, 1)
-		for i, err := range []error{
-			errWrite, errFlushed, errGet, errErase, e.Flush(), e.Close(),
-			e.Scan(Range{}, Latest, everything), e.History(Range{}, Latest, everything),
-		} {
-			if !errors.Is(err, ErrClosed) {
-				t.Errorf("call %d on a closed %T returned %v", i, e, err)
-			}
+// checkRefusals gives a new engine bad writes, then closes it and goes on calling it.
+func checkRefusals(t *testing.T, e Engine) {
+	good := Entry{Key: []byte("k")}
+	for _, bad := range []Entry{{}, {Key: good.Key, Version: Latest}} {
+		if _, err := e.Write([]Entry{good, bad}); err == nil {
+			t.Errorf("%T accepted%s", e, describe(bad))
+		}
+	}
+	expectEntries(t, "after refusals", collect(t, e.Scan, Range{}, Latest), nil)
+
+	check(t, e.Close())
+	e.Discard(1)
+	_, errWrite := e.Write([]Entry{good})
+	_, errFlushed := e.Flushed()
+	_, _, errGet := e.Get(0, good.Key, Latest)
+	_, errErase := e.Erase(Range{}, 1)
+	for i, err := range []error{
+		errWrite, errFlushed, errGet, errErase, e.Flush(), e.Close(),
+		e.Scan(Range{}, Latest, everything), e.History(Range{}, Latest, everything),
+	} {
+		if !errors.Is(err, ErrClosed) {
+			t.Errorf("call %d on a closed %T returned %v", i, e, err)
 		}
 	}
 }

@@ -5,7 +5,6 @@ import (
 	"bytes"
 	"encoding/binary"
 	"fmt"
-	"math/rand/v2"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -135,52 +134,4 @@ func TestOpenIgnoresTornFiles(t *testing.T) {
 	if n := survivors(t, open(t, dir)); n != 10 {
 		t.Errorf("%d entries, want 10", n)
 	}
-}
-
-func TestMemoryCrashKeepsAPrefix(t *testing.T) {
-	run := func() (lengths []int) {
-		random := rand.New(rand.NewPCG(1, 0))
-		m, n, torn := NewMemory(20_000), 0, 0
-		for range 100 {
-			first := writeSequence(t, m, n, 10)
-			writeSequence(t, m, n+10, 10)
-			promised := n
-			if flushed, _ := m.Flushed(); flushed >= first {
-				promised += 10
-			}
-			m.Crash(random)
-			kept := survivors(t, m)
-			if kept < promised {
-				t.Fatalf("%d entries survived, after a promise of %d", kept, promised)
-			}
-			if (kept-n)%10 != 0 {
-				torn++
-			}
-			n, lengths = kept, append(lengths, kept)
-		}
-		if torn == 0 {
-			t.Error("no crash fell inside a Write")
-		}
-		return lengths
-	}
-	if first, second := fmt.Sprint(run()), fmt.Sprint(run()); first != second {
-		t.Errorf("one seed gave %s and %s", first, second)
-	}
-}
-
-func TestMemoryShowsMistakes(t *testing.T) {
-	m, key := NewMemory(1<<20), []byte("k")
-	old := Entry{Key: key, Version: 1, Value: []byte("old")}
-	write(t, m, old, Entry{Key: key, Version: 2, Deleted: true})
-	for _, e := range []Entry{{Key: key, Version: 1}, {Key: key}} {
-		if _, err := m.Write([]Entry{e}); err == nil {
-			t.Errorf("accepted%s", describe(e))
-		}
-	}
-	check(t, m.Flush())
-	m.Discard(2)
-	m.Crash(rand.New(rand.NewPCG(0, 0)))
-	expectEntries(t, "after a discard and a crash", collect(t, m.History, Range{}, Latest), nil)
-	write(t, m, old)
-	expectEntries(t, "beneath a purged deletion", collect(t, m.Scan, Range{}, Latest), []Entry{old})
 }

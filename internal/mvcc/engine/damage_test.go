@@ -105,11 +105,11 @@ func TestNoFlippedBitGivesAWrongEntry(t *testing.T) {
 
 func TestOpenRefusesDamage(t *testing.T) {
 	for name, damage := range map[string]func(dir, path string, table []byte){
-		"index":       func(_, path string, table []byte) { flip(t, path, table, len(table)-30) },
-		"footer":      func(_, path string, table []byte) { flip(t, path, table, len(table)-4) },
-		"short table": func(_, path string, table []byte) { check(t, os.Truncate(path, int64(len(table)/2))) },
-		"no table":    func(_, path string, _ []byte) { check(t, os.Remove(path)) },
-		"no roster":   func(dir, _ string, _ []byte) { check(t, os.Remove(filepath.Join(dir, rosterName))) },
+		"index":         func(_, path string, table []byte) { flip(t, path, table, len(table)-30) },
+		"footer":        func(_, path string, table []byte) { flip(t, path, table, len(table)-4) },
+		"short table":   func(_, path string, table []byte) { check(t, os.Truncate(path, int64(len(table)/2))) },
+		"no table":      func(_, path string, _ []byte) { check(t, os.Remove(path)) },
+		"no table list": func(dir, _ string, _ []byte) { check(t, os.Remove(filepath.Join(dir, tableListName))) },
 	} {
 		dir, path, table := tableWith(t, sequenceEntry(0))
 		damage(dir, path, table)

@@ -20,8 +20,8 @@ import (
 
 // prepareDirectory leaves only what can be trusted after a power cut. The
 // value log holds nothing of ours, and a torn one would stop Badger from opening.
-func prepareDirectory(dir disk.Dir, check *tableCheck) (roster, error) {
-	tables, err := loadRoster(dir)
+func prepareDirectory(dir disk.Dir, check *tableCheck) (tableList, error) {
+	tables, err := loadTableList(dir)
 	if err != nil {
 		return nil, err
 	}
@@ -59,7 +59,7 @@ type tableCheck struct {
 // quickCheckBytes take well under a second.
 const quickCheckBytes = 256 << 20
 
-func (c *tableCheck) run(dir string, tables roster) error {
+func (c *tableCheck) run(dir string, tables tableList) error {
 	for _, id := range slices.Backward(slices.Sorted(maps.Keys(tables))) {
 		if err := c.table(dir, id); err != nil {
 			return fmt.Errorf("table %s: %w", table.IDToFilename(id), err)

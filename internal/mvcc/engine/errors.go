@@ -16,8 +16,8 @@ var (
 	ErrClosed = errors.New("the storage engine is closed")
 )
 
-// checkEntries refuses a whole Write before any of it takes effect.
-func checkEntries(entries []Entry) error {
+// CheckEntries returns why a Write must be refused. Every Engine calls it before any entry takes effect.
+func CheckEntries(entries []Entry) error {
 	for i := range entries {
 		switch e := &entries[i]; {
 		case len(e.Key) == 0:

@@ -74,7 +74,7 @@ func (b *Badger) Flushed() (Ticket, error) {
 	return Ticket(d.flushed.Load()), b.health.failure()
 }
 
-// findFlushed needs durable.mu. Badger lists a table only once it is in the roster.
+// findFlushed needs durable.mu. Badger lists a table only once it is in the table list.
 func (b *Badger) findFlushed() {
 	b.durable.flushed.Store(max(b.durable.flushed.Load(), uint64(newestMarker(b.db))))
 }

@@ -24,14 +24,14 @@ const (
 // badgerLogger acts on Badger's events, and demotes its information, which means little to an operator.
 type badgerLogger struct {
 	logger *slog.Logger
-	warden *warden
+	guard  *compactionGuard
 	opened atomic.Bool
 	// beforeMerge belongs to the goroutine that calls Flatten.
 	beforeMerge func()
 }
 
 func (l *badgerLogger) Errorf(format string, args ...any) {
-	switch health := l.warden.health; {
+	switch health := l.guard.health; {
 	case !l.opened.Load():
 		// Open returns these.
 		l.log(slog.LevelDebug, format, args)
@@ -48,7 +48,7 @@ func (l *badgerLogger) Errorf(format string, args ...any) {
 
 func (l *badgerLogger) Warningf(format string, args ...any) {
 	if format == compactionFailed {
-		l.warden.afterCompaction(compactor(args[0].(int)), rootCause(args[1].(error)))
+		l.guard.afterCompaction(compactor(args[0].(int)), rootCause(args[1].(error)))
 	}
 	l.log(slog.LevelWarn, format, args)
 }
@@ -63,9 +63,9 @@ func (l *badgerLogger) Infof(format string, args ...any) {
 func (l *badgerLogger) Debugf(format string, args ...any) {
 	switch format {
 	case tableGathered:
-		l.warden.beforeTable(compactor(args[0].(int)), args[1].(uint64))
+		l.guard.beforeTable(compactor(args[0].(int)), args[1].(uint64))
 	case compactionDone:
-		l.warden.afterCompaction(compactor(args[0].(int)), nil)
+		l.guard.afterCompaction(compactor(args[0].(int)), nil)
 	}
 }
 

@@ -14,7 +14,7 @@ import (
 
 // Badger's manifest is a header and records: a length, a CRC-32C and a change set.
 const (
-	// scratchVersion marks a manifest that only follows a roster, and is never to be trusted without it.
+	// scratchVersion marks a manifest that only follows a table list, and is never to be trusted without it.
 	scratchVersion = 1
 	// manifestHeader is Badger's magic, scratchVersion and Badger's own version.
 	manifestHeader    = "Bdgr\x00\x01\x00\x08"
@@ -28,7 +28,7 @@ type manifestReader struct {
 }
 
 // writeManifest tells Badger of the tables. Nothing depends on it after a crash.
-func writeManifest(path string, tables roster) (m manifestReader, err error) {
+func writeManifest(path string, tables tableList) (m manifestReader, err error) {
 	var set pb.ManifestChangeSet
 	for id, level := range tables {
 		set.Changes = append(set.Changes, &pb.ManifestChange{Id: id, Op: pb.ManifestChange_CREATE, Level: level})
@@ -48,7 +48,7 @@ func writeManifest(path string, tables roster) (m manifestReader, err error) {
 
 // follow applies to tables the one change that Badger has made since the last call.
 // Now and then Badger does not append that, but writes its outcome to a new file.
-func (m *manifestReader) follow(file *os.File, tables roster) (added, removed int, err error) {
+func (m *manifestReader) follow(file *os.File, tables tableList) (added, removed int, err error) {
 	info, err := file.Stat()
 	if err != nil {
 		return 0, 0, err

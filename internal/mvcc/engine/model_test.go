@@ -55,8 +55,10 @@ func collect(t testing.TB, read func(Range, Version, func(Entry) bool) error, r 
 	return entries
 }
 
+func sameKey(a, b Entry) bool { return a.Space == b.Space && bytes.Equal(a.Key, b.Key) }
+
 func sameEntry(a, b Entry) bool {
-	return compareKeys(a, b) == 0 && a.Version == b.Version && a.Deleted == b.Deleted && bytes.Equal(a.Value, b.Value)
+	return sameKey(a, b) && a.Version == b.Version && a.Deleted == b.Deleted && bytes.Equal(a.Value, b.Value)
 }
 
 func describe(entries ...Entry) string {
@@ -106,6 +108,6 @@ func (m model) scan(r Range, at Version) []Entry { return visible(m.history(r, a
 
 // visible reduces a history to each key's newest version, unless that is a deletion.
 func visible(history []Entry) []Entry {
-	newest := slices.CompactFunc(slices.Clone(history), func(a, b Entry) bool { return compareKeys(a, b) == 0 })
+	newest := slices.CompactFunc(slices.Clone(history), sameKey)
 	return slices.DeleteFunc(newest, func(e Entry) bool { return e.Deleted })
 }

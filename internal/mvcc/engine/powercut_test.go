@@ -24,7 +24,7 @@ import (
 )
 
 // platter is what a disk knows of a real Badger's directory. The engine writes
-// its roster there, and what Badger has done is copied there before each step.
+// its table list there, and what Badger has done is copied there before each step.
 type platter struct {
 	*simdisk.Dir
 	path string
@@ -86,7 +86,7 @@ func (p *platter) copyFile(name string, sync bool) error {
 }
 
 const (
-	// A flush and a compaction each save the roster in this many steps.
+	// A flush and a compaction each save the table list in this many steps.
 	stepsPerChange = 6
 	powerCuts      = 100
 )
@@ -112,11 +112,11 @@ func TestAFailedStepOrAPowerCutKeepsWhatWasFlushed(t *testing.T) {
 			for seed := range uint64(powerCuts) {
 				after := p.Clone()
 				after.Crash(rand.New(rand.NewPCG(seed, uint64(step))))
-				// Opening takes long, so one cut stands for all that leave the same roster and tables.
-				roster, _ := disk.ReadFile(after, rosterName)
+				// Opening takes long, so one cut stands for all that leave the same table list and tables.
+				tableList, _ := disk.ReadFile(after, tableListName)
 				names, _ := after.List()
 				names = slices.DeleteFunc(names, func(name string) bool { return filepath.Ext(name) != tableExtension })
-				outcomes[fmt.Sprintf("a power cut that leaves %v and roster %x", names, roster)] = after
+				outcomes[fmt.Sprintf("a power cut that leaves %v and table list %x", names, tableList)] = after
 			}
 			for name, files := range outcomes {
 				b, err := OpenBadger(materialize(t, files), slog.New(slog.DiscardHandler))
@@ -135,7 +135,7 @@ func TestAFailedStepOrAPowerCutKeepsWhatWasFlushed(t *testing.T) {
 func newPlatter(t *testing.T, start string) *platter {
 	p := &platter{Dir: simdisk.New(), path: t.TempDir(), synced: map[string]bool{}}
 	check(t, os.CopyFS(p.path, os.DirFS(start)))
-	check(t, errors.Join(p.copyTables(), p.copyFile(rosterName, true), p.Sync()))
+	check(t, errors.Join(p.copyTables(), p.copyFile(tableListName, true), p.Sync()))
 	return p
 }
 

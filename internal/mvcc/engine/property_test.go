@@ -11,34 +11,28 @@ import (
 // subject is an engine under test, with the two things that the interface lacks.
 type subject struct {
 	Engine
-	reopen  func()
+	// reopen closes the engine and returns it opened again.
+	reopen  func() Engine
 	compact func()
 }
 
-func TestEnginesMatchModel(t *testing.T) {
+func TestBadgerMatchesModel(t *testing.T) {
 	for seed := range uint64(3) {
-		t.Run(fmt.Sprint("badger/", seed), func(t *testing.T) {
+		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			dir := t.TempDir()
 			b := open(t, dir)
-			s := &subject{Engine: b}
-			s.reopen = func() {
+			reopen := func() Engine {
 				check(t, b.Close())
 				b = open(t, dir)
-				s.Engine = b
+				return b
 			}
-			s.compact = func() { compact(t, b) }
-			newTrial(t, seed, s).run(150)
-		})
-		t.Run(fmt.Sprint("memory/", seed), func(t *testing.T) {
-			m := NewMemory(1 << 20)
-			s := &subject{Engine: m, compact: func() {}}
-			s.reopen = func() {
-				check(t, m.Close())
-				m.Crash(rand.New(rand.NewPCG(seed, 0)))
-			}
-			newTrial(t, seed, s).run(150)
+			checkAgainstModel(t, seed, b, reopen, func() { compact(t, b) })
 		})
 	}
+}
+
+func checkAgainstModel(t *testing.T, seed uint64, e Engine, reopen func() Engine, compact func()) {
+	newTrial(t, seed, &subject{e, reopen, compact}).run(150)
 }
 
 // trial drives an engine and its model. Odd spaces are unversioned.
@@ -80,7 +74,7 @@ func (tr *trial) run(steps int) {
 			tr.discard += Version(tr.random.Uint64N(uint64(tr.next - tr.discard)))
 			tr.Discard(tr.discard)
 		case n < 63:
-			tr.reopen()
+			tr.Engine = tr.reopen()
 		case n < 65:
 			tr.compact()
 		case n < 68 && step > steps/2:

@@ -44,7 +44,7 @@ func linkTables(dir, scratch string) error {
 		from, to := filepath.Join(dir, name), filepath.Join(scratch, name)
 		if filepath.Ext(name) == tableExtension {
 			err = os.Symlink(from, to)
-		} else if name == rosterName {
+		} else if name == tableListName {
 			var data []byte
 			if data, err = os.ReadFile(from); err == nil {
 				err = os.WriteFile(to, data, 0o600)

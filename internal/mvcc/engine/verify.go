@@ -21,7 +21,7 @@ func (b *Badger) Verify(after Part) (Part, int64, error) {
 	}
 	defer b.inUse.RUnlock()
 	// Badger's own list would read each table's index, unchecked.
-	tables, err := readRoster(b.files)
+	tables, err := readTableList(b.files)
 	if err != nil {
 		return 0, 0, err
 	}
@@ -43,11 +43,11 @@ func (b *Badger) Verify(after Part) (Part, int64, error) {
 	}
 	if err != nil {
 		// Badger empties a table that it has no more use for.
-		tables, rosterErr := readRoster(b.files)
+		tables, listErr := readTableList(b.files)
 		if _, listed := tables[id]; listed {
 			return Part(id), int64(len(data)), fmt.Errorf("table %s: %w", table.IDToFilename(id), err)
 		}
-		err = rosterErr
+		err = listErr
 	}
 	return Part(id), int64(len(data)), err
 }

@@ -20,7 +20,7 @@ type writer struct {
 
 // Write implements Engine.
 func (b *Badger) Write(entries []Entry) (Ticket, error) {
-	if err := checkEntries(entries); err != nil {
+	if err := CheckEntries(entries); err != nil {
 		return 0, err
 	}
 	if !b.inUse.TryRLock() {

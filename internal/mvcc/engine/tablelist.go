@@ -13,15 +13,15 @@ import (
 	"github.com/hmetcd/hmetcd/internal/wire"
 )
 
-const rosterName = "TABLES"
+const tableListName = "TABLES"
 
-// roster gives the level of each table that is part of the store. Its file is
+// tableList gives the level of each table that is part of the store. Its file is
 // the truth. Badger's manifest is not: that can name a table whose creation a
 // power cut undid, end in a torn write, or record a compaction that lost keys.
-type roster map[uint64]uint32
+type tableList map[uint64]uint32
 
 // save needs the tables' contents to be durable.
-func (r roster) save(dir disk.Dir) error {
+func (r tableList) save(dir disk.Dir) error {
 	// Badger syncs a flushed table, but not its name.
 	if err := dir.Sync(); err != nil {
 		return err
@@ -32,49 +32,49 @@ func (r roster) save(dir disk.Dir) error {
 		w.Uint(id)
 		w.Uint(uint64(r[id]))
 	}
-	return disk.Replace(dir, rosterName, w.WithChecksum())
+	return disk.Replace(dir, tableListName, w.WithChecksum())
 }
 
-func loadRoster(dir disk.Dir) (roster, error) {
+func loadTableList(dir disk.Dir) (tableList, error) {
 	// A killed process may have replaced the file and not synced that.
 	if err := dir.Sync(); err != nil {
 		return nil, err
 	}
-	return readRoster(dir)
+	return readTableList(dir)
 }
 
-// readRoster syncs nothing, and so cannot take a failure that the warden must see.
-func readRoster(dir disk.Dir) (roster, error) {
-	data, err := disk.ReadFile(dir, rosterName)
+// readTableList syncs nothing, and so cannot take a failure that the compaction guard must see.
+func readTableList(dir disk.Dir) (tableList, error) {
+	data, err := disk.ReadFile(dir, tableListName)
 	if errors.Is(err, syscall.EIO) {
 		return nil, fmt.Errorf("%w: %w", err, ErrDamaged)
 	}
 	if errors.Is(err, fs.ErrNotExist) {
-		return firstRoster(dir)
+		return firstTableList(dir)
 	}
 	if err != nil {
 		return nil, err
 	}
 	r, intact := wire.NewCheckedReader(data)
 	if !intact {
-		return nil, fmt.Errorf("%s fails its checksum: %w", rosterName, ErrDamaged)
+		return nil, fmt.Errorf("%s fails its checksum: %w", tableListName, ErrDamaged)
 	}
-	tables := roster{}
+	tables := tableList{}
 	for range r.Count() {
 		id := r.Uint()
 		tables[id] = uint32(r.Uint())
 	}
 	if err := r.Finish(); err != nil {
-		return nil, fmt.Errorf("%s: %w: %w", rosterName, err, ErrDamaged)
+		return nil, fmt.Errorf("%s: %w: %w", tableListName, err, ErrDamaged)
 	}
 	return tables, nil
 }
 
-// firstRoster is that of a new store. Tables without a roster are damage.
-func firstRoster(dir disk.Dir) (roster, error) {
+// firstTableList is that of a new store. Tables without a table list are damage.
+func firstTableList(dir disk.Dir) (tableList, error) {
 	names, err := dir.List()
 	if err != nil || !slices.ContainsFunc(names, func(name string) bool { return filepath.Ext(name) == tableExtension }) {
-		return roster{}, err
+		return tableList{}, err
 	}
-	return nil, fmt.Errorf("there are tables but no %s: %w", rosterName, ErrDamaged)
+	return nil, fmt.Errorf("there are tables but no %s: %w", tableListName, ErrDamaged)
 }

@@ -11,19 +11,19 @@ func TestOnlyACompactionThatHangsIsAFailure(t *testing.T) {
 	dir := t.TempDir()
 	synctest.Test(t, func(t *testing.T) {
 		const patience = stuckLooks * lookInterval
-		w := &warden{health: newHealth(t.Context(), dir), begun: map[compactor]*compaction{}}
+		g := &compactionGuard{health: newHealth(t.Context(), dir), begun: map[compactor]*compaction{}}
 		for range 4 {
-			w.beforeTable(0, 1)
+			g.beforeTable(0, 1)
 			time.Sleep(patience / 2)
 		}
-		check(t, w.checkCompaction(4))
-		w.afterCompaction(0, nil)
+		check(t, g.checkCompaction(4))
+		g.afterCompaction(0, nil)
 		time.Sleep(2 * patience)
-		check(t, w.health.failure())
+		check(t, g.health.failure())
 
-		w.beforeTable(1, 1)
+		g.beforeTable(1, 1)
 		time.Sleep(patience + lookInterval)
-		if err := w.health.failure(); !errors.Is(err, ErrFailed) {
+		if err := g.health.failure(); !errors.Is(err, ErrFailed) {
 			t.Errorf("got %v", err)
 		}
 	})

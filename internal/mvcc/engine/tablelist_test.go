@@ -16,20 +16,20 @@ import (
 	"github.com/hmetcd/hmetcd/internal/sim/simdisk"
 )
 
-func TestADamagedRosterIsRefused(t *testing.T) {
-	dir, want := simdisk.New(), roster{1: 0, 300: 6, 1 << 40: 5}
+func TestADamagedTableListIsRefused(t *testing.T) {
+	dir, want := simdisk.New(), tableList{1: 0, 300: 6, 1 << 40: 5}
 	check(t, want.save(dir))
-	if got, err := loadRoster(dir); !maps.Equal(got, want) {
+	if got, err := loadTableList(dir); !maps.Equal(got, want) {
 		t.Fatalf("got %v, error %v", got, err)
 	}
-	whole, err := disk.ReadFile(dir, rosterName)
+	whole, err := disk.ReadFile(dir, tableListName)
 	check(t, err)
 	for i := range whole {
 		flipped := slices.Clone(whole)
 		flipped[i] ^= 1 << (i % 8)
 		for _, data := range [][]byte{flipped, whole[:i]} {
-			check(t, disk.Replace(dir, rosterName, data))
-			if got, err := loadRoster(dir); !errors.Is(err, ErrDamaged) {
+			check(t, disk.Replace(dir, tableListName, data))
+			if got, err := loadTableList(dir); !errors.Is(err, ErrDamaged) {
 				t.Errorf("%x gave %v, error %v", data, got, err)
 			}
 		}
@@ -49,7 +49,7 @@ func TestAnOpenStoreIsNotOpenedAgain(t *testing.T) {
 	}
 }
 
-func TestTheRosterOutlastsBadgersRewriteOfItsManifest(t *testing.T) {
+func TestTheTableListOutlastsBadgersRewriteOfItsManifest(t *testing.T) {
 	if os.Getenv("HMETCD_ROUNDS") == "" {
 		t.Skip("it syncs 10,000 tables; run make check-disks")
 	}
@@ -87,7 +87,7 @@ func TestTheRosterOutlastsBadgersRewriteOfItsManifest(t *testing.T) {
 
 // Badger rewrites its manifest only after 10,000 deletions, so this test does it in Badger's way.
 func TestARewrittenManifestIsFollowed(t *testing.T) {
-	path, tables, want := filepath.Join(t.TempDir(), "manifest"), roster{1: 0, 2: 0, 3: 6, 4: 6}, roster{4: 6, 5: 6, 6: 6}
+	path, tables, want := filepath.Join(t.TempDir(), "manifest"), tableList{1: 0, 2: 0, 3: 6, 4: 6}, tableList{4: 6, 5: 6, 6: 6}
 	reader, err := writeManifest(path, tables)
 	check(t, err)
 	_, err = writeManifest(path+".new", want)

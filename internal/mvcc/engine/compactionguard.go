@@ -27,34 +27,34 @@ const (
 
 var errUnwatched = errors.New("a compaction could not be checked")
 
-// wardens maps the path of each open manifest to its *warden.
-var wardens sync.Map
+// compactionGuards maps the path of each open manifest to its *compactionGuard.
+var compactionGuards sync.Map
 
 func init() {
 	plain := syncManifest
 	syncManifest = func(manifest *os.File) error {
-		w, ok := wardens.Load(manifest.Name())
+		g, ok := compactionGuards.Load(manifest.Name())
 		if !ok {
 			return plain(manifest)
 		}
-		w.(*warden).commit(manifest)
+		g.(*compactionGuard).commit(manifest)
 		return nil
 	}
 }
 
-// warden decides which of Badger's changes to its tables take effect.
+// compactionGuard decides which of Badger's changes to its tables take effect.
 //
 // When a compaction cannot create or sync a table, Badger drops the error, and
 // would replace the inputs with whatever other tables it has made. It does log
-// each table beforehand. So the warden counts those, and lets a compaction
+// each table beforehand. So the compaction guard counts those, and lets a compaction
 // through only if it names as many. A change does not say whose it is, which is
 // why compactions take turns; each still works on several tables at once.
-type warden struct {
+type compactionGuard struct {
 	dir    disk.Dir
 	health *health
 
 	// Badger's lock on its manifest guards these.
-	tables   roster
+	tables   tableList
 	manifest manifestReader
 
 	// turn is held for the compaction under way.
@@ -71,96 +71,96 @@ type compactor int
 type compaction struct {
 	begin sync.Once
 	ended chan struct{}
-	// These are guarded by warden.mu.
+	// These are guarded by compactionGuard.mu.
 	tables    int
 	committed bool
 }
 
 // beforeTable is called when a compaction has gathered a table's keys, which may be none.
-func (w *warden) beforeTable(by compactor, keys uint64) {
-	w.mu.Lock()
-	c := w.begun[by]
+func (g *compactionGuard) beforeTable(by compactor, keys uint64) {
+	g.mu.Lock()
+	c := g.begun[by]
 	if c == nil {
 		c = &compaction{ended: make(chan struct{})}
-		w.begun[by] = c
+		g.begun[by] = c
 	}
 	if keys > 0 {
 		c.tables++
 	}
-	w.mu.Unlock()
+	g.mu.Unlock()
 	c.begin.Do(func() {
-		w.turn.Lock()
-		w.mu.Lock()
-		defer w.mu.Unlock()
-		w.current = c
-		go w.watch(c)
+		g.turn.Lock()
+		g.mu.Lock()
+		defer g.mu.Unlock()
+		g.current = c
+		go g.watch(c)
 	})
-	if err := w.health.awaitRoom(); err != nil {
-		w.health.halt(fmt.Errorf("compacting: %w", err))
+	if err := g.health.awaitRoom(); err != nil {
+		g.health.halt(fmt.Errorf("compacting: %g", err))
 	}
 }
 
 // watch turns a compaction that hangs, and would block all writes, into a failure. Badger
 // deadlocks if one part of a compaction writes a dozen tables before the last has been started.
-func (w *warden) watch(c *compaction) {
+func (g *compactionGuard) watch(c *compaction) {
 	for idle, seen := 0, 0; idle < stuckLooks; idle++ {
 		select {
 		case <-c.ended:
 			return
 		case <-time.After(lookInterval):
 		}
-		w.mu.Lock()
+		g.mu.Lock()
 		tables := c.tables
-		w.mu.Unlock()
-		if tables != seen || checkRoom(w.health.dir) != nil {
+		g.mu.Unlock()
+		if tables != seen || checkRoom(g.health.dir) != nil {
 			idle, seen = 0, tables
 		}
 	}
-	w.health.fail(fmt.Errorf("a compaction has written no table in %v", stuckLooks*lookInterval))
+	g.health.fail(fmt.Errorf("a compaction has written no table in %v", stuckLooks*lookInterval))
 }
 
 // afterCompaction is also called for one that Badger gave up before it began.
-func (w *warden) afterCompaction(by compactor, err error) {
-	w.mu.Lock()
-	c := w.begun[by]
-	delete(w.begun, by)
+func (g *compactionGuard) afterCompaction(by compactor, err error) {
+	g.mu.Lock()
+	c := g.begun[by]
+	delete(g.begun, by)
 	if c == nil {
-		w.mu.Unlock()
+		g.mu.Unlock()
 		return
 	}
 	close(c.ended)
-	if w.current = nil; err == nil && !c.committed {
+	if g.current = nil; err == nil && !c.committed {
 		err = errUnwatched
 	}
-	w.mu.Unlock()
+	g.mu.Unlock()
 	if err != nil {
-		w.health.halt(fmt.Errorf("compacting: %w", err))
+		g.health.halt(fmt.Errorf("compacting: %g", err))
 	}
-	w.turn.Unlock()
+	g.turn.Unlock()
 }
 
-// commit returns only once the change is in the durable roster. It cannot
-// return an error, upon which Badger would delete tables that a roster may name.
-func (w *warden) commit(manifest *os.File) {
-	if err := w.health.failure(); err != nil {
-		w.health.halt(err)
+// commit returns only once the change is in the durable table list. It cannot
+// return an error, upon which Badger would delete tables that a table list may name.
+func (g *compactionGuard) commit(manifest *os.File) {
+	if err := g.health.failure(); err != nil {
+		g.health.halt(err)
 	}
-	added, removed, err := w.manifest.follow(manifest, w.tables)
+	added, removed, err := g.manifest.follow(manifest, g.tables)
 	if err == nil && removed > 0 {
-		err = w.checkCompaction(added)
+		err = g.checkCompaction(added)
 	}
 	if err == nil {
-		err = w.tables.save(w.dir)
+		err = g.tables.save(g.dir)
 	}
 	if err != nil {
-		w.health.halt(err)
+		g.health.halt(err)
 	}
 }
 
-func (w *warden) checkCompaction(tables int) error {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	switch c := w.current; {
+func (g *compactionGuard) checkCompaction(tables int) error {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	switch c := g.current; {
 	case c == nil || c.committed:
 		return errUnwatched
 	case c.tables != tables:
