@@ -56,12 +56,13 @@ func (d nodeDisk) Report(verdict multiregion.Disk) {
 
 func (d nodeDisk) Reclaim(ctx context.Context) error { return d.process.engine.Reclaim(ctx) }
 
-func (d nodeDisk) ShrinkLog() { d.process.loop.Post(d.logShrinker()) }
-
-// logShrinker returns a step, which copies nothing if the WAL's disk cannot be measured.
-func (d nodeDisk) logShrinker() func() {
-	room, _ := engine.Room(d.process.dir.WAL())
-	return func() { d.process.env.Host.ShrinkLogs(room - engine.MinRoom) }
+func (d nodeDisk) ShrinkLog() {
+	p := d.process
+	measureRoom := func() int64 {
+		room, _ := engine.Room(p.dir.WAL()) // a disk that cannot be measured has no room
+		return room - engine.MinRoom
+	}
+	p.loop.Post(func() { p.env.Host.ShrinkLogs(measureRoom) })
 }
 
 // storeDisk is a store's space.Node. It asks a member for what needs the journal.
@@ -71,6 +72,8 @@ type storeDisk struct {
 }
 
 func (d storeDisk) Hurry(ctx context.Context) error { return d.ask(ctx, false) }
+
+func (d storeDisk) CheckpointJournal(saved func()) { saved() }
 
 // ask tries each node, since a store does not know which are members.
 func (d storeDisk) ask(ctx context.Context, alarm bool) error {

@@ -101,13 +101,8 @@ func (d memberDisk) Survey(thorough bool) (space.Survey, error) {
 	return v, err
 }
 
-// ShrinkLog has the journal's log cut too, since that can pin much of the WAL.
-func (d memberDisk) ShrinkLog() {
-	shrink := d.logShrinker()
-	d.process.loop.Post(func() {
-		shrink()
-		d.access.journal.Checkpoint(shrink)
-	})
+func (d memberDisk) CheckpointJournal(saved func()) {
+	d.process.loop.Post(func() { d.access.journal.Checkpoint(saved) })
 }
 
 // Hurry returns once the store may discard all that the cluster has given up.

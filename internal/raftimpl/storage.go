@@ -74,9 +74,6 @@ func (r *Replica) Trim(through Index) {
 	}
 }
 
-// LogBytes is the size of the entries that the log has.
-func (r *Replica) LogBytes() int64 { return r.log.end(r.log.lastIndex()) - r.log.cutEnd }
-
 // CutWithin returns the earliest cut that leaves at most limit bytes of the
 // entries up to through.
 func (r *Replica) CutWithin(through Index, limit int64) Index {

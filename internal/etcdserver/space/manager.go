@@ -22,10 +22,6 @@ const (
 	longestPause          = time.Second
 	// shortPause separates the looks while the node is short.
 	shortPause = 50 * time.Millisecond
-	// The WAL follows the store late, and the later the slower the disk. So it is shrunk
-	// after a short wait, and again after each wait of four times the last.
-	shortestAftermath = 2 * time.Second
-	longestAftermath  = 32 * time.Second
 )
 
 // Node is what a Manager looks after. Its methods may block.
@@ -34,8 +30,13 @@ type Node interface {
 	Survey(thorough bool) (Survey, error)
 	// Reclaim frees all that the node may discard.
 	Reclaim(context.Context) error
-	// ShrinkLog starts to free what the WAL does not need.
+	// ShrinkLog starts to free what the WAL does not need. The Raft host goes on
+	// with that by itself when logs are cut later.
 	ShrinkLog()
+	// CheckpointJournal starts a checkpoint, which lets the journal's log be cut,
+	// and calls saved on any goroutine once it is durable. It does nothing if the
+	// journal is busy or has no new entries. A store has no journal, and calls saved at once.
+	CheckpointJournal(saved func())
 	// Hurry asks the cluster to give up compacted history now.
 	Hurry(context.Context) error
 	// Report is told whenever the verdict on the disk changes. Until then the node has room.
@@ -52,11 +53,13 @@ type Manager struct {
 	// orders are for the goroutine that reclaims, which sends each its outcome.
 	orders chan chan error
 	last   atomic.Pointer[pass]
+	// shrinks counts the times that the WAL was shrunk, and checkpointed how many of
+	// those a checkpoint of the journal has followed.
+	shrinks, checkpointed atomic.Int64
 
 	// These belong to the goroutine that looks.
 	seen      engine.Reclaimable
-	shrinkAt  time.Time
-	aftermath time.Duration // the wait that ends at shrinkAt, or zero if there is none
+	shrinkDue bool // seen has changed since the WAL was last shrunk for that reason
 	judge     judge
 	verdict   multiregion.Disk
 	warned    bool
@@ -115,7 +118,7 @@ func (s *Manager) look(ctx context.Context) (pause time.Duration, err error) {
 	pause = min(max(time.Duration(float64(headroom)/fastestBytesPerSecond*float64(time.Second)), shortestPause), longestPause)
 	pause = max(pause, min(10*time.Since(began), longestPause))
 
-	s.followWithLog(v, began)
+	s.shrinkLogAfterStore(v)
 	erasing := v.Reclaimable.Erasures != s.seen.Erasures
 	s.seen = v.Reclaimable
 	if !erasing && v.canReclaim() && last.isDue(v, began) || headroom < 0 && !v.settled() {
@@ -135,20 +138,33 @@ func (s *Manager) look(ctx context.Context) (pause time.Duration, err error) {
 	return max(pause, shortPause), err
 }
 
-// followWithLog waits for things to be still, since logs are cut only once their entries are flushed.
-func (s *Manager) followWithLog(v Survey, now time.Time) {
+// shrinkLogAfterStore shrinks the WAL once each time that the store has been
+// allowed to free data, as soon as no more of that is on its way.
+func (s *Manager) shrinkLogAfterStore(v Survey) {
 	switch {
 	case v.Reclaimable != s.seen:
-		s.aftermath = shortestAftermath
-	case s.aftermath == 0 || !now.After(s.shrinkAt) || !v.settled():
+		s.shrinkDue = true
+	case s.shrinkDue && v.settled():
+		s.shrinkDue = false
+		s.shrinkLog()
 		return
-	default:
-		s.node.ShrinkLog()
-		if s.aftermath *= 4; s.aftermath > longestAftermath {
-			s.aftermath = 0
-		}
 	}
-	s.shrinkAt = now.Add(s.aftermath)
+	s.checkpointIfOwed()
+}
+
+// shrinkLog also has the journal's log cut, since that log can pin much of the WAL.
+func (s *Manager) shrinkLog() {
+	s.node.ShrinkLog()
+	s.shrinks.Add(1)
+	s.checkpointIfOwed()
+}
+
+// checkpointIfOwed asks for a checkpoint unless one has followed the last shrink.
+// A busy journal ignores the request, so every check of the disk repeats it.
+func (s *Manager) checkpointIfOwed() {
+	if shrinks := s.shrinks.Load(); s.checkpointed.Load() < shrinks {
+		s.node.CheckpointJournal(func() { s.checkpointed.Store(shrinks) })
+	}
 }
 
 func (s *Manager) report(v Survey, verdict multiregion.Disk) {
@@ -162,7 +178,7 @@ func (s *Manager) report(v Survey, verdict multiregion.Disk) {
 	s.node.Report(verdict)
 	switch {
 	case verdict.Space.IsShort() && !was.Space.IsShort():
-		s.node.ShrinkLog()
+		s.shrinkLog()
 		s.log.Warn(v.shortage(), "lacking-bytes", margin-v.headroom(),
 			"store-bytes", v.Tables, "free-bytes", v.Room, "free-bytes-for-wal", v.LogRoom, "bytes-within-open-file-limit", v.Openable)
 		s.warned = true
@@ -212,7 +228,8 @@ func (s *Manager) reclaim(ctx context.Context) error {
 	if err != nil || !s.last.Load().leftWork(v) {
 		return err
 	}
-	if s.node.ShrinkLog(); !v.canReclaim() {
+	s.shrinkLog()
+	if !v.canReclaim() {
 		return engine.ErrNoRoom
 	}
 	began := time.Now()

@@ -38,7 +38,9 @@ type disk struct {
 	allowance int64
 	outlook   multiregion.Outlook
 	passes    int
-	shrunk    time.Time
+	// shrinks and checkpoints count what was done. A busy journal takes no checkpoint.
+	shrinks, checkpoints int
+	journalBusy          bool
 }
 
 func (d *disk) do(change func()) {
@@ -74,7 +76,16 @@ func (d *disk) Reclaim(context.Context) error {
 	return nil
 }
 
-func (d *disk) ShrinkLog() { d.do(func() { d.shrunk = time.Now() }) }
+func (d *disk) ShrinkLog() { d.do(func() { d.shrinks++ }) }
+
+func (d *disk) CheckpointJournal(saved func()) {
+	d.do(func() {
+		if !d.journalBusy {
+			d.checkpoints++
+			saved()
+		}
+	})
+}
 
 func (d *disk) Hurry(context.Context) error {
 	time.Sleep(time.Second)
@@ -190,17 +201,36 @@ func TestPassesFollowTheWaste(t *testing.T) {
 	})
 }
 
-func TestALogThatIsCutLateIsStillShrunk(t *testing.T) {
+func (d *disk) wantShrinksAfter(wait time.Duration, shrinks, checkpoints int) {
+	d.t.Helper()
+	time.Sleep(wait)
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.shrinks != shrinks || d.checkpoints != checkpoints {
+		d.t.Fatalf("got %d shrinks and %d checkpoints, want %d and %d", d.shrinks, d.checkpoints, shrinks, checkpoints)
+	}
+}
+
+// A compaction of 1% is not worth a rewrite of the store, which would shrink the WAL too.
+func TestTheWALIsShrunkOnceAfterTheSafePointHasMoved(t *testing.T) {
 	onDisk(t, 1<<40, 2048*mib, func(d *disk) {
-		d.compact(90)
+		d.compact(1)
+		d.wantShrinksAfter(time.Hour+time.Millisecond, 0, 0)
 		d.settle()
-		cut := time.Now().Add(30 * time.Second)
-		d.wantAfter(time.Hour, 1, false)
-		d.do(func() {
-			if after := d.shrunk.Sub(cut); after < 0 || after > time.Minute {
-				d.t.Errorf("the last shrink came %v after the cut", after)
-			}
-		})
+		d.wantShrinksAfter(2*time.Second, 1, 1)
+		d.wantShrinksAfter(time.Hour, 1, 1)
+	})
+}
+
+func TestABusyJournalIsCheckpointedLater(t *testing.T) {
+	onDisk(t, 1<<40, 2048*mib, func(d *disk) {
+		d.do(func() { d.journalBusy = true })
+		d.compact(1)
+		d.settle()
+		d.wantShrinksAfter(time.Hour+time.Millisecond, 1, 0)
+		d.do(func() { d.journalBusy = false })
+		d.wantShrinksAfter(time.Second, 1, 1)
+		d.wantShrinksAfter(time.Hour, 1, 1)
 	})
 }
 

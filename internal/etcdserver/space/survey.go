@@ -20,6 +20,9 @@ const (
 	idleBytesPerSecond = 2 << 20
 	// recordBytes is more than a stored version takes besides its key and value.
 	recordBytes = 64
+	// walLag is how long after a rewrite of the store the WAL may still free space.
+	// Logs are cut only after the next flush.
+	walLag = 4 * time.Second
 )
 
 // Survey is a node's use of its disks.
@@ -101,7 +104,7 @@ func (p *pass) promisesRoom(v Survey, now time.Time) bool {
 	if v.Room+v.Unfinished < engine.MinRoom {
 		return false
 	}
-	return !v.settled() || p.isDue(v, now) && v.canReclaim() || !p.first && now.Sub(p.ended) < 2*shortestAftermath
+	return !v.settled() || p.isDue(v, now) && v.canReclaim() || !p.first && now.Sub(p.ended) < walLag
 }
 
 // isDue weighs the next pass. A quarter of the store is freed at once, unless

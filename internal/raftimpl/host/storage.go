@@ -23,9 +23,10 @@ type storage struct {
 	updates []wal.Update
 	// writing stays set after a failure, so nothing more is ever acknowledged.
 	writing bool
-	// shrink asks the next write to shrink the WAL.
-	shrink bool
-	room   int64
+	// shrinkAsked says that the next write is to shrink the WAL, whatever it carries.
+	shrinkAsked bool
+	// measureRoom is the argument of the last ShrinkLogs.
+	measureRoom func() int64
 }
 
 // dormantLog is the log of a replica that is not running.
@@ -80,9 +81,17 @@ func (h *Host) DropLog(id wal.LogID) {
 	}
 }
 
-// ShrinkLogs has the WAL give back the disk that it does not need now. It may take up room bytes more meanwhile.
-func (h *Host) ShrinkLogs(room int64) {
-	h.storage.shrink, h.storage.room = true, room
+// ShrinkLogs has the WAL give back the disk space that it does not need.
+//
+// A log is cut only once its machine's state is durable, which may be much
+// later. So until the WAL is busy again, the host also shrinks it right after
+// each write whose cuts have made that worthwhile.
+//
+// Shrinking may copy the logs. measureRoom runs in a job before each attempt,
+// and returns how many bytes the copy may take.
+func (h *Host) ShrinkLogs(measureRoom func() int64) {
+	h.storage.shrinkAsked = true
+	h.storage.measureRoom = measureRoom
 	h.sendSoon()
 }
 
@@ -120,29 +129,22 @@ func (s *storage) maybeWrite() {
 		}
 		updates, groups = append(updates, update), append(groups, g)
 	})
-	if len(updates) > 0 || s.shrink {
+	if len(updates) > 0 || s.shrinkAsked {
 		s.write(updates, groups)
 	}
 }
 
 func (s *storage) write(updates []wal.Update, groups []*Group) {
-	shrink, room, live := s.shrink, s.room, int64(0)
-	if shrink {
-		for _, g := range s.host.groups {
-			live += g.replica.LogBytes()
-		}
-		for _, log := range s.dormant {
-			for _, e := range log.Entries {
-				live += int64(len(e.Data))
-			}
-		}
-	}
-	s.updates, s.writing, s.shrink = nil, true, false
+	shrinkAsked, measureRoom := s.shrinkAsked, s.measureRoom
+	s.shrinkAsked = false
+	s.updates = nil
+	s.writing = true
 	var err error
 	var stragglers []wal.LogID
 	s.host.config.Loop.Go(func() {
-		if err = s.wal.Write(updates); err == nil && shrink {
-			err = s.wal.Shrink(live, room)
+		err = s.wal.Write(updates)
+		if err == nil && (shrinkAsked || s.wal.CanShrinkFurther()) {
+			err = s.wal.Shrink(measureRoom())
 		}
 		stragglers = s.wal.Stragglers()
 	}, func() {

@@ -35,6 +35,7 @@ type world struct {
 	groups []*history  // group i+1
 
 	catchUpEntries int
+	segmentBytes   int64
 	// rough makes machines slow, and lets them refuse and fail snapshots.
 	rough bool
 	// chunks is the length of a snapshot.
@@ -52,7 +53,7 @@ func newWorld(t *testing.T, seed uint64, nodes int) *world {
 	r := rand.New(rand.NewPCG(seed, 0))
 	w := &world{
 		t: t, rand: r, sim: simloop.New(r),
-		catchUpEntries: 8, chunks: 6,
+		catchUpEntries: 8, segmentBytes: 8 << 10, chunks: 6,
 		cut: map[[2]raftimpl.NodeID]bool{}, reached: map[string]int{},
 	}
 	w.net = simnet.New(w.sim, r)
@@ -165,7 +166,7 @@ func (n *testNode) start() {
 	n.loop = &slowLoop{n.sim.NewLoop(), n}
 	host, err := Open(Config{
 		Self: n.id, Loop: n.loop, Network: n.net.Join(n.id, n.loop),
-		WAL: n.disk, WALOptions: wal.Options{SegmentBytes: 8 << 10},
+		WAL: n.disk, WALOptions: wal.Options{SegmentBytes: n.segmentBytes},
 		Rand: n.rand, Heartbeat: heartbeat, ElectionTimeout: electionTimeout, CatchUpEntries: n.catchUpEntries,
 		Fail: n.fail,
 		Drop: func(g raftimpl.GroupID, to raftimpl.NodeID) bool { return n.drop != nil && n.drop(g, to) },

@@ -126,7 +126,7 @@ func (c *crashRun) live() {
 			return
 		}
 		if r.IntN(20) == 0 {
-			if err := w.Shrink(0, 0); err != nil {
+			if err := w.Shrink(1 << 30); err != nil {
 				c.wantKilledOrNil(err)
 				return
 			}

@@ -44,10 +44,14 @@ type segments struct {
 	fileBytes  int64     // its size, with whatever lies behind the frames
 	endedBytes int64     // the lengths of all the others
 	spares     []string
-	frugal     bool // no spares are kept
+	// keepNoSpares is set from a Shrink until the WAL is busy again.
+	keepNoSpares bool
 }
 
 func (s *segments) last() *segment { return &s.list[len(s.list)-1] }
+
+// size is the bytes that the segments take, without the spares.
+func (s *segments) size() int64 { return s.endedBytes + s.fileBytes }
 
 func (s *segments) nextFrame() stamp {
 	return stamp{salt: s.salt, segment: s.last().number, offset: s.last().length}
@@ -68,9 +72,7 @@ func (s *segments) zerosAfter(end int64) int64 {
 // first that is needed. A later one may hold the record that cancels an entry
 // in an earlier one, so they go strictly from the front.
 func (s *segments) tidy(needed func(segment uint64) bool) error {
-	full := s.last().length >= s.segmentBytes
-	s.frugal = s.frugal && !full
-	return s.turn(full, needed)
+	return s.turn(s.last().length >= s.segmentBytes, needed)
 }
 
 func (s *segments) turn(full bool, needed func(segment uint64) bool) error {
@@ -102,7 +104,7 @@ func (s *segments) turn(full bool, needed func(segment uint64) bool) error {
 }
 
 func (s *segments) retire(old segment) error {
-	if s.frugal || len(s.spares) >= maxSpares || old.length > 2*s.segmentBytes {
+	if s.keepNoSpares || len(s.spares) >= maxSpares || old.length > 2*s.segmentBytes {
 		return s.dir.Remove(old.name())
 	}
 	spare := fileName(old.number, spareSuffix)

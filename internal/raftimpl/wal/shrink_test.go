@@ -28,7 +28,7 @@ func TestShrinkLeavesOneSegmentAndAllTheLogs(t *testing.T) {
 		t.Fatalf("there is nothing to shrink: %v", files())
 	}
 
-	check(t, s.Shrink(8<<10, 8<<10))
+	check(t, s.Shrink(16<<10))
 	for ids := s.Stragglers(); len(ids) > 0; ids = s.Stragglers() {
 		s.put(s.want.copies(ids)...)
 	}

@@ -69,7 +69,8 @@ type WAL struct {
 	frame    frameWriter
 	failure  error
 	// unwanted is the last segment that Shrink has asked to be rid of.
-	unwanted uint64
+	unwanted   uint64
+	lastShrink lastShrink
 }
 
 // Open returns the logs in dir, all of them durable, or starts a WAL if there
@@ -115,6 +116,7 @@ func (w *WAL) write(updates []Update) error {
 	if err := s.file.Sync(); err != nil {
 		return err
 	}
+	w.noteFrame(updates, end-s.last().length)
 	s.last().length = end
 	return s.tidy(w.accounts.needs)
 }
