@@ -122,7 +122,7 @@ func Start(ctx context.Context, c Config) (m *Member, err error) {
 	}
 	m.backups = newBackups(m.access, scratch)
 	m.transport.Serve(channel.Admin, m.regions.serve)
-	m.transport.Serve(channel.Drain, m.access.serveOutlast)
+	m.transport.Serve(channel.AwaitRequests, m.access.serveOutlast)
 	m.transport.Serve(channel.Hash, m.hashes.serve)
 	core.publish(&pb.Member{Name: c.Name, ClientURLs: c.ClientURLs}, func() { go m.becomeReady(c) })
 	m.startPings()

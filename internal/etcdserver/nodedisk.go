@@ -30,7 +30,7 @@ type nodeDisk struct {
 	regions *multiregion.Node
 }
 
-func (d nodeDisk) Survey(thorough bool) (v space.Survey, err error) {
+func (d nodeDisk) MeasureUsage(thorough bool) (v space.DiskUsage, err error) {
 	p := d.process
 	v.Holdings = d.regions.Holdings()
 	v.Discardable, v.Outlook = v.Compacted-1, d.regions.Shortage().Outlook()

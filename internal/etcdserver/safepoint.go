@@ -57,7 +57,7 @@ func (a access) hurrySafePoint(ctx context.Context) error {
 	var w wire.Writer
 	w.Uint(uint64(view.Applied.Index))
 	for _, m := range view.Members {
-		if _, err := a.env.Network.Call(brief, m.ID, channel.Drain, w); err != nil {
+		if _, err := a.env.Network.Call(brief, m.ID, channel.AwaitRequests, w); err != nil {
 			return ctx.Err()
 		}
 	}

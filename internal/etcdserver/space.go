@@ -81,10 +81,10 @@ type memberDisk struct {
 	scratch *scratchSpace
 }
 
-func (d memberDisk) Survey(thorough bool) (space.Survey, error) {
+func (d memberDisk) MeasureUsage(thorough bool) (space.DiskUsage, error) {
 	// A snapshot's files may grow or go while the disk is measured.
 	before := d.scratch.Allocated()
-	v, err := d.nodeDisk.Survey(thorough)
+	v, err := d.nodeDisk.MeasureUsage(thorough)
 	lent := max(before, d.scratch.Allocated())
 	if d.scratch.withStore {
 		v.Room += lent
@@ -119,7 +119,7 @@ func (d memberDisk) Hurry(ctx context.Context) error {
 	defer cancel()
 	// A replica that lags, or is being sent to another node, may outlast the wait.
 	_ = a.await(brief, func() bool {
-		v, err := d.nodeDisk.Survey(false)
+		v, err := d.nodeDisk.MeasureUsage(false)
 		if err != nil || !v.Any || mvcc.Revision(v.Reclaimable.Discard) >= safePoint {
 			return true
 		}

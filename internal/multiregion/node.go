@@ -100,7 +100,7 @@ func OpenNode(env Env, founders []raftimpl.NodeID, meet func([]Address)) (*Node,
 	env.Network.Handle(channel.Notice, n.handleNotice)
 	env.Network.Serve(channel.RegionRead, n.serveRead)
 	env.Network.Serve(channel.Digest, n.serveDigest)
-	env.Network.Serve(channel.Check, n.serveCheck)
+	env.Network.Serve(channel.VerifySpan, n.serveCheck)
 	return n, nil
 }
 

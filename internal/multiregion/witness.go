@@ -45,7 +45,7 @@ func (n *Node) askToCheck(ctx context.Context, node raftimpl.NodeID, span mvcc.S
 	defer cancel()
 	var request wire.Writer
 	span.Encode(&request)
-	_, err := n.env.Network.Call(ctx, node, channel.Check, request)
+	_, err := n.env.Network.Call(ctx, node, channel.VerifySpan, request)
 	return err == nil
 }
 

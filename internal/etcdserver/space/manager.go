@@ -26,8 +26,8 @@ const (
 
 // Node is what a Manager looks after. Its methods may block.
 type Node interface {
-	// Survey measures the node. Unless it is thorough it may overstate a shortage.
-	Survey(thorough bool) (Survey, error)
+	// MeasureUsage measures the node. Unless it is thorough it may overstate a shortage.
+	MeasureUsage(thorough bool) (DiskUsage, error)
 	// Reclaim frees all that the node may discard.
 	Reclaim(context.Context) error
 	// ShrinkLog starts to free what the WAL does not need. The Raft host goes on
@@ -97,10 +97,10 @@ func (s *Manager) Run(ctx context.Context) {
 	}
 }
 
-func (s *Manager) survey() (Survey, error) {
-	v, err := s.node.Survey(false)
+func (s *Manager) survey() (DiskUsage, error) {
+	v, err := s.node.MeasureUsage(false)
 	if err == nil && v.headroom() < 0 {
-		v, err = s.node.Survey(true)
+		v, err = s.node.MeasureUsage(true)
 	}
 	if err == nil {
 		s.headroom.Store(v.headroom())
@@ -140,7 +140,7 @@ func (s *Manager) look(ctx context.Context) (pause time.Duration, err error) {
 
 // shrinkLogAfterStore shrinks the WAL once each time that the store has been
 // allowed to free data, as soon as no more of that is on its way.
-func (s *Manager) shrinkLogAfterStore(v Survey) {
+func (s *Manager) shrinkLogAfterStore(v DiskUsage) {
 	switch {
 	case v.Reclaimable != s.seen:
 		s.shrinkDue = true
@@ -167,7 +167,7 @@ func (s *Manager) checkpointIfOwed() {
 	}
 }
 
-func (s *Manager) report(v Survey, verdict multiregion.Disk) {
+func (s *Manager) report(v DiskUsage, verdict multiregion.Disk) {
 	if verdict.RefusesSnapshots {
 		verdict.Allowance = v.allowance()
 	}

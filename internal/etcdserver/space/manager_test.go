@@ -53,7 +53,7 @@ func (d *disk) do(change func()) {
 
 func (d *disk) room() int64 { return d.size - d.tables - d.unfinished }
 
-func (d *disk) Survey(thorough bool) (v Survey, _ error) {
+func (d *disk) MeasureUsage(thorough bool) (v DiskUsage, _ error) {
 	d.do(func() {
 		v.Footprint = engine.Footprint{Tables: d.tables, Openable: 1 << 50}
 		v.Reclaimable = engine.Reclaimable{Discard: engine.Version(d.discard), Erasures: d.erasures}
@@ -344,15 +344,15 @@ func TestAPausedNodeCatchesUpWithAClusterThatHasShrunk(t *testing.T) {
 }
 
 func TestEachResourceCanBeTheOneThatIsShort(t *testing.T) {
-	ample := Survey{Footprint: engine.Footprint{Tables: 100 * mib, Openable: 1 << 40}, Room: 1 << 30, LogRoom: 1 << 30}
+	ample := DiskUsage{Footprint: engine.Footprint{Tables: 100 * mib, Openable: 1 << 40}, Room: 1 << 30, LogRoom: 1 << 30}
 	if ample.headroom() != 796*mib {
 		t.Errorf("the headroom is %d", ample.headroom())
 	}
-	for name, change := range map[string]func(*Survey){
-		"store":      func(v *Survey) { v.Room = 200 * mib },
-		"WAL":        func(v *Survey) { v.LogRoom = 60 * mib },
-		"open files": func(v *Survey) { v.Openable = 90 * mib },
-		"tail":       func(v *Survey) { v.Pending = 300 * mib },
+	for name, change := range map[string]func(*DiskUsage){
+		"store":      func(v *DiskUsage) { v.Room = 200 * mib },
+		"WAL":        func(v *DiskUsage) { v.LogRoom = 60 * mib },
+		"open files": func(v *DiskUsage) { v.Openable = 90 * mib },
+		"tail":       func(v *DiskUsage) { v.Pending = 300 * mib },
 	} {
 		v := ample
 		if change(&v); v.headroom() >= 0 {

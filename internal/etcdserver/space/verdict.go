@@ -54,7 +54,7 @@ type shortage struct {
 	copying   bool
 }
 
-func (j *judge) take(v Survey, last *pass, now time.Time) multiregion.Disk {
+func (j *judge) take(v DiskUsage, last *pass, now time.Time) multiregion.Disk {
 	s, headroom, held := j.shortage, v.headroom(), v.Bytes+v.Pending
 	promised := headroom < margin && last.promisesRoom(v, now)
 	graced := promised && !v.Outlook.Dispensable && held < j.graceFrom+grace && (s == nil || !s.graceSpent || v.Discardable > s.spentAt)
@@ -92,7 +92,7 @@ func (j *judge) take(v Survey, last *pass, now time.Time) multiregion.Disk {
 
 // allowance is the largest snapshot that a short node takes for a quorum's sake. The copy
 // takes its size once on the disk and once in the next rewrite, and may be larger than it says.
-func (v Survey) allowance() int64 {
+func (v DiskUsage) allowance() int64 {
 	if !v.Outlook.Known || v.Outlook.Dispensable {
 		return 0
 	}
@@ -101,12 +101,12 @@ func (v Survey) allowance() int64 {
 }
 
 // caughtUp is the survey as it would be once the node held its share, and had rewritten its tables.
-func (s *shortage) caughtUp(v Survey) Survey {
+func (s *shortage) caughtUp(v DiskUsage) DiskUsage {
 	return v.withTables(v.Outlook.Bytes + max(s.overhead, 0))
 }
 
 // hasRoom counts what the node has missed, or it would come back only to fill up again.
-func (s *shortage) hasRoom(v Survey, now time.Time) bool {
+func (s *shortage) hasRoom(v DiskUsage, now time.Time) bool {
 	if v.headroom() < margin || v.Outlook.Known && s.caughtUp(v).headroom() < 0 {
 		s.roomSince = time.Time{}
 		return false
@@ -119,7 +119,7 @@ func (s *shortage) hasRoom(v Survey, now time.Time) bool {
 
 // mayCopy reports whether the cluster has shrunk so far that the node gains room
 // by catching up. A node that takes no data would never learn of the deletions.
-func (s *shortage) mayCopy(v Survey) bool {
+func (s *shortage) mayCopy(v DiskUsage) bool {
 	o := v.Outlook
 	if !o.Known {
 		return s.copying && v.Room >= engine.MinRoom+margin

@@ -25,8 +25,8 @@ const (
 	walLag = 4 * time.Second
 )
 
-// Survey is a node's use of its disks.
-type Survey struct {
+// DiskUsage is a node's use of its disks.
+type DiskUsage struct {
 	engine.Footprint
 	multiregion.Holdings
 	// Room and LogRoom are what is free for the store and for the WAL, which may be the same bytes.
@@ -43,7 +43,7 @@ type Survey struct {
 // headroom keeps room for a copy of the tables, since one of Badger's own
 // compactions can rewrite them all, and a full disk can stop the node. What is
 // pending will be in a log, in a table and in that copy.
-func (v Survey) headroom() int64 {
+func (v DiskUsage) headroom() int64 {
 	return min(
 		v.Room+v.Unfinished-v.Tables-3*v.Pending-reserve,
 		v.LogRoom+v.Unfinished-v.Pending-logReserve,
@@ -51,17 +51,17 @@ func (v Survey) headroom() int64 {
 	)
 }
 
-func (v Survey) openHeadroom() int64 { return v.Openable - v.Tables }
+func (v DiskUsage) openHeadroom() int64 { return v.Openable - v.Tables }
 
 // withTables is the survey as it would be if the tables took that many bytes.
-func (v Survey) withTables(bytes int64) Survey {
+func (v DiskUsage) withTables(bytes int64) DiskUsage {
 	growth := bytes - v.Tables
 	v.Tables, v.Room, v.Openable = bytes, v.Room-growth, v.Openable-growth
 	return v
 }
 
 // shortage names what bounds the headroom, and its remedy.
-func (v Survey) shortage() string {
+func (v DiskUsage) shortage() string {
 	if v.headroom() == v.openHeadroom() {
 		return "the store is too large for the limit on open files: raise it (ulimit -n), or delete keys and compact"
 	}
@@ -69,18 +69,18 @@ func (v Survey) shortage() string {
 }
 
 // settled reports whether all that is compacted may be discarded.
-func (v Survey) settled() bool {
+func (v DiskUsage) settled() bool {
 	return !v.Any || mvcc.Revision(v.Reclaimable.Discard) >= v.Discardable
 }
 
 // waste is an estimate: the tables have overhead, and share their keys' prefixes.
-func (v Survey) waste() int64 { return v.Tables - v.Bytes }
+func (v DiskUsage) waste() int64 { return v.Tables - v.Bytes }
 
-func (v Survey) canReclaim() bool { return v.roomAfterReclaim() >= 0 }
+func (v DiskUsage) canReclaim() bool { return v.roomAfterReclaim() >= 0 }
 
 // roomAfterReclaim is what would be left at the height of a rewrite. The change
 // index holds each key a second time.
-func (v Survey) roomAfterReclaim() int64 {
+func (v DiskUsage) roomAfterReclaim() int64 {
 	kept := v.Tables
 	if v.settled() {
 		kept = min(kept, 2*v.Bytes+recordBytes*v.Keys)
@@ -97,10 +97,10 @@ type pass struct {
 	took    time.Duration
 }
 
-func (p *pass) leftWork(v Survey) bool { return p.first || p.covered != v.Reclaimable }
+func (p *pass) leftWork(v DiskUsage) bool { return p.first || p.covered != v.Reclaimable }
 
 // promisesRoom reports whether space is on its way back.
-func (p *pass) promisesRoom(v Survey, now time.Time) bool {
+func (p *pass) promisesRoom(v DiskUsage, now time.Time) bool {
 	if v.Room+v.Unfinished < engine.MinRoom {
 		return false
 	}
@@ -109,7 +109,7 @@ func (p *pass) promisesRoom(v Survey, now time.Time) bool {
 
 // isDue weighs the next pass. A quarter of the store is freed at once, unless
 // more is about to follow; less waits in proportion to the work.
-func (p *pass) isDue(v Survey, now time.Time) bool {
+func (p *pass) isDue(v DiskUsage, now time.Time) bool {
 	since, waste := now.Sub(p.ended), v.waste()
 	switch {
 	case !p.leftWork(v), !v.settled() && v.Reclaimable == engine.Reclaimable{}:
