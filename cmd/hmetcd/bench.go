@@ -45,7 +45,8 @@ func benchCommand() *cobra.Command {
 	flags.IntVar(&s.Keys, "keys", 0, "keys to choose among (default the workload's)")
 	flags.IntVar(&s.ValueBytes, "value-bytes", 0, "size of a value (default the workload's)")
 	flags.StringVar(&s.Prefix, "prefix", "/hmetcd-bench/", "what every key starts with, before a random part")
-	readTarget, readFormat := addTargetFlags(cmd), addFormatFlag(cmd)
+	readTarget := addTargetFlags(cmd)
+	readFormat := addFormatFlag(cmd, "table")
 	cmd.RunE = func(cmd *cobra.Command, names []string) error {
 		to, err := readTarget()
 		show, formatErr := readFormat()

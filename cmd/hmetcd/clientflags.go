@@ -55,8 +55,8 @@ type result struct {
 
 type printer func(result) error
 
-func addFormatFlag(cmd *cobra.Command) (read func() (printer, error)) {
-	format := cmd.Flags().StringP("write-out", "w", "table", "output `format`: table or json")
+func addFormatFlag(cmd *cobra.Command, textFormat string) (read func() (printer, error)) {
+	format := cmd.Flags().StringP("write-out", "w", textFormat, "output `format`: "+textFormat+" or json")
 	return func() (printer, error) {
 		switch err := fromEnvironment(cmd, "write-out"); {
 		case err != nil:
@@ -69,7 +69,7 @@ func addFormatFlag(cmd *cobra.Command) (read func() (printer, error)) {
 				return err
 			}, nil
 		}
-		return nil, usagef(cmd, "invalid --write-out %q: use table or json", *format)
+		return nil, usagef(cmd, "invalid --write-out %q: use %s or json", *format, textFormat)
 	}
 }
 

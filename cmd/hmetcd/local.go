@@ -3,6 +3,7 @@ package main
 import (
 	"fmt"
 	"os"
+	"regexp"
 	"runtime"
 	"strings"
 
@@ -61,10 +62,24 @@ func runLocal(o hmetcd.Options) error {
 	}
 	endpoints := strings.Join(cluster.Endpoints(), ",")
 	fmt.Print(table([][]string{{"Endpoints", endpoints}, {"Status page", cluster.Endpoints()[0] + statuspage.Prefix}, {"Data", data}}))
-	fmt.Printf("\nTry this, and stop the cluster with Ctrl-C:\n\n  etcdctl --endpoints %s put greeting hello\n", cluster.Endpoints()[0])
+	fmt.Printf("\nTry these in another terminal, and stop the cluster with Ctrl-C:\n\n"+
+		"  %[1]s put greeting hello --endpoints %[2]s\n  %[1]s get greeting --endpoints %[2]s\n", invocation(os.Args[0]), cluster.Endpoints()[0])
 	select {
 	case <-ctx.Done():
 	case <-cluster.Stopping():
 	}
 	return cluster.Close()
+}
+
+// builtByGoRun matches the two places from which go run starts a program: its
+// temporary directory and its build cache.
+var builtByGoRun = regexp.MustCompile(`/(go-build\d+/b\d+/exe|[0-9a-f]{64}-d)/[^/]+$`)
+
+// invocation returns what to type in order to run this program again, given
+// the path that it was started by. After go run, no hmetcd is on the PATH.
+func invocation(path string) string {
+	if builtByGoRun.MatchString(path) {
+		return "go run ./cmd/hmetcd"
+	}
+	return shellWord(path)
 }

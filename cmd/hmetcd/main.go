@@ -72,7 +72,7 @@ func newCommand() *cobra.Command {
 	config.AddFlags(root.Flags())
 	// Cobra's own would take -v, which etcd ignores.
 	root.Flags().Bool("version", false, "print the versions and exit")
-	root.AddCommand(localCommand(), regionCommand(), storeCommand(), snapshotCommand(), benchCommand())
+	root.AddCommand(localCommand(), putCommand(), getCommand(), regionCommand(), storeCommand(), snapshotCommand(), benchCommand())
 	return root
 }
 

@@ -172,16 +172,3 @@ func TestASecondSignalEndsItAtOnce(t *testing.T) {
 	must(t, p.cmd.Process.Signal(syscall.SIGTERM))
 	p.wantExit(t, 128+int(syscall.SIGTERM))
 }
-
-func TestTuningTheCollectorDropsTheBallast(t *testing.T) {
-	for _, c := range []struct {
-		gogc, limit string
-		want        bool
-	}{{"", "", true}, {"50", "", false}, {"", "1GiB", false}} {
-		t.Setenv("GOGC", c.gogc)
-		t.Setenv("GOMEMLIMIT", c.limit)
-		if got := len(ballast()) > 0; got != c.want {
-			t.Errorf("%+v: got %v", c, got)
-		}
-	}
-}

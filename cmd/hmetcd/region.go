@@ -12,9 +12,9 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/hmetcd/hmetcd/cmd/hmetcd/internal/client"
 	"github.com/hmetcd/hmetcd/compat/regionpb"
 	"github.com/hmetcd/hmetcd/internal/display"
-	"github.com/hmetcd/hmetcd/internal/regionclient"
 )
 
 const (
@@ -45,7 +45,7 @@ type epochJSON struct {
 }
 
 func listRegionsCommand() *cobra.Command {
-	list := func(ctx context.Context, c *regionclient.Client) (result, error) {
+	list := func(ctx context.Context, c *client.Client) (result, error) {
 		response, err := c.ListRegions(ctx, &regionpb.ListRegionsRequest{})
 		return describeRegions(response.GetRegions(), c.Nodes), err
 	}
@@ -96,7 +96,7 @@ func splitCommand() *cobra.Command {
 					return nil, errors.New("with --hex, write KEY as two hexadecimal digits for each byte")
 				}
 			}
-			return func(ctx context.Context, c *regionclient.Client) (result, error) {
+			return func(ctx context.Context, c *client.Client) (result, error) {
 				split := &regionpb.SplitRequest{Key: key}
 				_, err := c.Split(ctx, split)
 				return result{fmt.Sprintf("A new region starts at %s\n", display.Text(string(key))), split}, err
@@ -113,7 +113,7 @@ func mergeCommand() *cobra.Command {
 		prepare: func(args []string) (request, error) {
 			source, sourceErr := regionID(args[0])
 			target, targetErr := regionID(args[1])
-			return func(ctx context.Context, c *regionclient.Client) (result, error) {
+			return func(ctx context.Context, c *client.Client) (result, error) {
 				merge := &regionpb.MergeRequest{Source: source, Target: target}
 				_, err := c.Merge(ctx, merge)
 				return result{fmt.Sprintf("Merged region %d into region %d\n", source, target), merge}, err
@@ -131,7 +131,7 @@ func moveCommand() *cobra.Command {
 				return nil, errors.New("give both --from and --to")
 			}
 			region, err := regionID(args[0])
-			return func(ctx context.Context, c *regionclient.Client) (result, error) {
+			return func(ctx context.Context, c *client.Client) (result, error) {
 				from, fromErr := findNode(c.Nodes, fromText)
 				to, toErr := findNode(c.Nodes, toText)
 				if err := cmp.Or(fromErr, toErr); err != nil {

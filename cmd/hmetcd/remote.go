@@ -13,8 +13,9 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/hmetcd/hmetcd/cmd/hmetcd/internal/client"
 	"github.com/hmetcd/hmetcd/compat/regionpb"
-	"github.com/hmetcd/hmetcd/internal/regionclient"
+	"github.com/hmetcd/hmetcd/internal/memberconn"
 )
 
 const (
@@ -30,15 +31,21 @@ type remote struct {
 	timeout    time.Duration
 	// ifUnknown says what to do when the command may or may not have taken effect.
 	ifUnknown string
+	forKeys   bool
 	// prepare reads the command line before anything is sent. Its errors are the user's.
 	prepare func(args []string) (request, error)
 }
 
-type request func(context.Context, *regionclient.Client) (result, error)
+type request func(context.Context, *client.Client) (result, error)
 
 func (r remote) command() *cobra.Command {
 	cmd := &cobra.Command{Use: r.use, Short: r.short, Args: arguments(strings.Fields(r.use)[1:]...)}
-	readTarget, readFormat := addTargetFlags(cmd), addFormatFlag(cmd)
+	textFormat := "table"
+	if r.forKeys {
+		textFormat = "simple"
+	}
+	readTarget := addTargetFlags(cmd)
+	readFormat := addFormatFlag(cmd, textFormat)
 	timeout := cmd.Flags().Duration("command-timeout", r.timeout, "how long to wait for the command to complete")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		to, err := readTarget()
@@ -67,15 +74,19 @@ func (r remote) send(ctx context.Context, to target, timeout time.Duration, ask 
 	defer cancel()
 	connecting, cancelConnecting := context.WithTimeout(ctx, to.timeout)
 	defer cancelConnecting()
-	client, err := regionclient.Connect(connecting, to.endpoints, to.as)
-	if errors.Is(err, regionclient.ErrNoAnswer) {
+	connect := client.ConnectAsRoot
+	if r.forKeys {
+		connect = client.Connect
+	}
+	c, err := connect(connecting, to.endpoints, to.as)
+	if errors.Is(err, memberconn.ErrNoAnswer) {
 		return result{}, fmt.Errorf("%w; check --endpoints and that the cluster is up", err)
 	} else if err != nil {
 		return result{}, err
 	}
-	defer client.Close()
+	defer c.Close()
 
-	answer, err := ask(ctx, client)
+	answer, err := ask(ctx, c)
 	s, fromMember := status.FromError(err)
 	switch {
 	case err == nil || !fromMember:

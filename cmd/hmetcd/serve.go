@@ -5,13 +5,11 @@ import (
 	"errors"
 	"io"
 	"log/slog"
-	"math"
 	"os"
 	"os/signal"
 	"runtime"
 	"syscall"
 
-	"github.com/KimMachineGun/automemlimit/memlimit"
 	"github.com/coreos/go-systemd/v22/daemon"
 	"google.golang.org/grpc/grpclog"
 
@@ -97,26 +95,4 @@ func untilSignal() context.Context {
 		os.Exit(128 + int((<-signals).(syscall.Signal)))
 	}()
 	return ctx
-}
-
-// limitMemory tells the collector of a container's limit, unless GOMEMLIMIT is
-// set. Go would otherwise let the heap double past it. The budget follows too.
-func limitMemory(log *slog.Logger) {
-	if limit, err := memlimit.Set(); err != nil {
-		log.Debug("found no memory limit", "error", err)
-	} else if limit != math.MaxInt64 {
-		log.Info("keeping to a memory limit", "bytes", limit)
-	}
-}
-
-// ballast makes the collector wait for at least its size in garbage. The
-// collector runs when the heap has doubled, which for a small heap under load
-// is many times a second, and Go has no setting for a safe point. The ballast is
-// never touched and holds no pointers, so it is neither resident nor scanned.
-// An operator who tunes the collector gets none.
-func ballast() []byte {
-	if os.Getenv("GOGC") != "" || os.Getenv("GOMEMLIMIT") != "" {
-		return nil
-	}
-	return make([]byte, 64<<20)
 }

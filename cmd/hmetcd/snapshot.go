@@ -60,6 +60,7 @@ func restoreCommand() *cobra.Command {
 		if r.compacts != (r.bump > 0) {
 			return usagef(cmd, "--bump-revision and --mark-compacted go together: give both or neither")
 		}
+		collectOften()
 		err := r.run(untilSignal(), args[0])
 		if errors.Is(err, context.Canceled) {
 			return errors.New("interrupted; nothing was restored")

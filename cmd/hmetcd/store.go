@@ -15,10 +15,10 @@ import (
 	"github.com/spf13/cobra"
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 
+	"github.com/hmetcd/hmetcd/cmd/hmetcd/internal/client"
 	"github.com/hmetcd/hmetcd/compat/regionpb"
 	"github.com/hmetcd/hmetcd/internal/compat/config"
 	"github.com/hmetcd/hmetcd/internal/display"
-	"github.com/hmetcd/hmetcd/internal/regionclient"
 	"github.com/hmetcd/hmetcd/internal/server"
 )
 
@@ -58,7 +58,7 @@ func addStoreCommand() *cobra.Command {
 			case !utf8.ValidString(args[0]):
 				return nil, errors.New("NAME is not valid UTF-8")
 			}
-			return func(ctx context.Context, c *regionclient.Client) (result, error) {
+			return func(ctx context.Context, c *client.Client) (result, error) {
 				return addStore(ctx, c, args[0], urls)
 			}, nil
 		},
@@ -67,9 +67,9 @@ func addStoreCommand() *cobra.Command {
 	return cmd
 }
 
-func addStore(ctx context.Context, c *regionclient.Client, name string, urls config.URLs) (result, error) {
+func addStore(ctx context.Context, c *client.Client, name string, urls config.URLs) (result, error) {
 	// The store may run on another machine, where --endpoints would mean something else.
-	members, err := pb.NewClusterClient(c.Conn).MemberList(ctx, &pb.MemberListRequest{})
+	members, err := c.Cluster.MemberList(ctx, &pb.MemberListRequest{})
 	if err != nil {
 		return result{}, err
 	}
@@ -124,7 +124,7 @@ type nodeJSON struct {
 }
 
 func listStoresCommand() *cobra.Command {
-	list := func(_ context.Context, c *regionclient.Client) (result, error) { return describeNodes(c.Nodes), nil }
+	list := func(_ context.Context, c *client.Client) (result, error) { return describeNodes(c.Nodes), nil }
 	return remote{
 		use: "list", short: "List the members and the stores, with what each holds", timeout: quickTimeout, ifUnknown: tryAgain,
 		prepare: func([]string) (request, error) { return list, nil },
@@ -170,7 +170,7 @@ func removeStoreCommand() *cobra.Command {
 		use: "remove NODE", short: "Move a store's regions to other nodes, then remove it",
 		timeout: copyTimeout, ifUnknown: "a removal that has begun goes on, and hmetcd store list shows the store as draining",
 		prepare: func(args []string) (request, error) {
-			return func(ctx context.Context, c *regionclient.Client) (result, error) {
+			return func(ctx context.Context, c *client.Client) (result, error) {
 				store, err := findNode(c.Nodes, args[0])
 				if err != nil {
 					return result{}, err

@@ -24,7 +24,7 @@ const (
 	largeScanned = 32 << 20
 
 	// patience is the longest that a call waits at one place. A stream waits for as long as its client does.
-	patience = 20 * time.Second
+	waitTimeout = 20 * time.Second
 )
 
 // The refusals.
@@ -41,48 +41,48 @@ type Budget struct {
 
 	// mu guards the lanes.
 	mu                                  sync.Mutex
-	ordinary, streamed, large, requests lane
+	ordinary, streamed, large, requests pool
 }
 
 // New returns a budget of which nothing is taken.
 func New(l Limits) *Budget {
 	return &Budget{
 		Limits:   l,
-		decoding: make(chan struct{}, l.Seats),
-		probing:  make(chan struct{}, l.Seats),
-		ordinary: lane{limit: l.Ordinary, seats: 2 * l.Seats, queueLimit: 8192, stall: 5 * time.Second},
-		streamed: lane{limit: l.Streamed, seats: 2 * l.Seats, stall: 2 * time.Second},
-		large:    lane{limit: l.Large, seats: l.Seats, queueLimit: 64, stall: 5 * time.Second},
-		requests: lane{limit: l.Requests, seats: 1, queueLimit: 64},
+		decoding: make(chan struct{}, l.Slots),
+		probing:  make(chan struct{}, l.Slots),
+		ordinary: pool{limit: l.Ordinary, slots: 2 * l.Slots, queueLimit: 8192, stall: 5 * time.Second},
+		streamed: pool{limit: l.Streamed, slots: 2 * l.Slots, stall: 2 * time.Second},
+		large:    pool{limit: l.Large, slots: l.Slots, queueLimit: 64, stall: 5 * time.Second},
+		requests: pool{limit: l.Requests, slots: 1, queueLimit: 64},
 	}
 }
 
 // lane is memory for messages of one kind. Only a reservation with a seat may wait
 // for that memory, and seats are few, which also leaves the cores to heartbeats.
 // The rest queue for a seat, holding nothing.
-type lane struct {
+type pool struct {
 	limit, used       int64
-	seats, queueLimit int
+	slots, queueLimit int
 	// stall is how long a client may take nothing while others wait.
 	stall time.Duration
 
-	seated, queue []*Reservation // oldest first
+	active, queue []*Reservation // oldest first
 	// changed, if anyone waits for memory, is closed when they should look again.
-	changed    chan struct{}
-	deliveries map[*Delivery]struct{}
-	swept      time.Time
+	changed  chan struct{}
+	trackers map[*SendTracker]struct{}
+	swept    time.Time
 }
 
 // fits lets the oldest seat pass the limit, so that reservations which each hold a
 // part cannot wait for one another. A lane thus holds its limit and one message.
-func (l *lane) fits(c *Reservation, bytes int64) bool {
+func (l *pool) fits(c *Reservation, bytes int64) bool {
 	others := l.used - c.reserved
-	return others+bytes <= l.limit || c == l.seated[0] && others <= l.limit
+	return others+bytes <= l.limit || c == l.active[0] && others <= l.limit
 }
 
-func (l *lane) hasSeat() bool { return len(l.seated) < l.seats }
+func (l *pool) hasSlot() bool { return len(l.active) < l.slots }
 
-func (l *lane) resize(c *Reservation, bytes int64) {
+func (l *pool) resize(c *Reservation, bytes int64) {
 	if bytes < c.reserved {
 		l.wake()
 	}
@@ -90,7 +90,7 @@ func (l *lane) resize(c *Reservation, bytes int64) {
 }
 
 // enqueue puts the responses to writes first, since their clients cannot ask again.
-func (l *lane) enqueue(c *Reservation) {
+func (l *pool) enqueue(c *Reservation) {
 	at := len(l.queue)
 	if c.committed {
 		if first := slices.IndexFunc(l.queue, func(other *Reservation) bool { return !other.committed }); first >= 0 {
@@ -101,21 +101,21 @@ func (l *lane) enqueue(c *Reservation) {
 }
 
 // leave takes c from its seat or from the queue.
-func (l *lane) leave(c *Reservation) {
-	if i := slices.Index(l.seated, c); i >= 0 {
-		l.seated = slices.Delete(l.seated, i, i+1)
+func (l *pool) leave(c *Reservation) {
+	if i := slices.Index(l.active, c); i >= 0 {
+		l.active = slices.Delete(l.active, i, i+1)
 		l.wake()
 	} else if i := slices.Index(l.queue, c); i >= 0 {
 		l.queue = slices.Delete(l.queue, i, i+1)
 	}
-	if len(l.queue) > 0 && l.hasSeat() {
+	if len(l.queue) > 0 && l.hasSlot() {
 		next := l.queue[0]
-		l.queue[0], l.queue, l.seated = nil, l.queue[1:], append(l.seated, next)
+		l.queue[0], l.queue, l.active = nil, l.queue[1:], append(l.active, next)
 		close(next.turn)
 	}
 }
 
-func (l *lane) wake() {
+func (l *pool) wake() {
 	if l.changed != nil {
 		close(l.changed)
 		l.changed = nil

@@ -13,7 +13,7 @@ import (
 const mib = 1 << 20
 
 func newBudget() *Budget {
-	return New(Limits{Ordinary: 16 * mib, Streamed: 16 * mib, Large: 64 * mib, Requests: 16 * mib, Response: 200 * mib, Seats: 2})
+	return New(Limits{Ordinary: 16 * mib, Streamed: 16 * mib, Large: 64 * mib, Requests: 16 * mib, Response: 200 * mib, Slots: 2})
 }
 
 // build makes a message of some size, a piece at a time, and returns its reservation.
@@ -43,8 +43,8 @@ func must(t *testing.T, err error) {
 
 func wantEmpty(t *testing.T, b *Budget) {
 	t.Helper()
-	for _, l := range []*lane{&b.ordinary, &b.streamed, &b.large, &b.requests} {
-		if l.used != 0 || len(l.seated)+len(l.queue)+len(l.deliveries) > 0 {
+	for _, l := range []*pool{&b.ordinary, &b.streamed, &b.large, &b.requests} {
+		if l.used != 0 || len(l.active)+len(l.queue)+len(l.trackers) > 0 {
 			t.Errorf("a lane is left with %+v", *l)
 		}
 	}
@@ -91,9 +91,9 @@ func TestOnlyLargeResponsesWaitBehindLargeOnes(t *testing.T) {
 		first, err := build(t.Context(), b, 100*mib)
 		must(t, err)
 		var waiting sync.WaitGroup
-		for range b.Seats + b.large.queueLimit {
+		for range b.Slots + b.large.queueLimit {
 			waiting.Go(func() {
-				if _, err := build(t.Context(), b, 100*mib); !errors.Is(err, ErrBusy) || time.Since(began) < patience {
+				if _, err := build(t.Context(), b, 100*mib); !errors.Is(err, ErrBusy) || time.Since(began) < waitTimeout {
 					t.Errorf("got %v after %v", err, time.Since(began))
 				}
 			})
@@ -124,7 +124,7 @@ func TestTheResponseToAWriteGoesFirst(t *testing.T) {
 		first, err := build(t.Context(), b, 100*mib)
 		must(t, err)
 		served := make(chan *Reservation)
-		readers := b.Seats + b.large.queueLimit
+		readers := b.Slots + b.large.queueLimit
 		for i := range readers + 1 {
 			go func() {
 				ctx, c := b.ForCall(t.Context())
@@ -141,7 +141,7 @@ func TestTheResponseToAWriteGoesFirst(t *testing.T) {
 		first.Release()
 		for i := range readers + 1 {
 			c := <-served
-			if c.Release(); c.committed != (i == b.Seats) {
+			if c.Release(); c.committed != (i == b.Slots) {
 				t.Errorf("response %d is to a write: %v", i, c.committed)
 			}
 		}
@@ -154,13 +154,13 @@ func TestOnlyAClientThatStallsOthersIsDropped(t *testing.T) {
 		slow, err := build(t.Context(), b, 100*mib)
 		must(t, err)
 		dropped := make(chan time.Time, 1)
-		delivery := slow.Deliver(func() { dropped <- time.Now() }, slow.Release)
+		tracker := slow.TrackSend(func() { dropped <- time.Now() }, slow.Release)
 		time.Sleep(time.Hour)
 		done := make(chan time.Time, 1)
 		go func() {
 			for range 10 {
 				time.Sleep(time.Second)
-				delivery.Progress()
+				tracker.Progress()
 			}
 			done <- time.Now()
 		}()
@@ -170,7 +170,7 @@ func TestOnlyAClientThatStallsOthersIsDropped(t *testing.T) {
 		if at, stopped := <-dropped, <-done; stopped.Sub(began) != 10*time.Second || at.Sub(stopped) < b.large.stall {
 			t.Errorf("it was dropped after %v", at.Sub(began))
 		}
-		delivery.Finish()
+		tracker.Finish()
 		next.Release()
 		wantEmpty(t, b)
 	})

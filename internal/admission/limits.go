@@ -3,7 +3,7 @@ package admission
 import (
 	"math"
 	"runtime"
-	"runtime/debug"
+	"runtime/metrics"
 
 	"github.com/KimMachineGun/automemlimit/memlimit"
 )
@@ -17,7 +17,7 @@ type Limits struct {
 	// These are the lanes' bytes. Whoever finds a lane full waits.
 	Ordinary, Streamed, Large, Requests int64
 	// Seats is how many large responses are built at once.
-	Seats int
+	Slots int
 
 	// Beyond these, clients are refused. Response and Watchers are bytes.
 	Response, Watchers   int64
@@ -26,7 +26,9 @@ type Limits struct {
 
 // ProcessLimits divides Go's memory limit, or the machine's memory if there is none.
 func ProcessLimits() Limits {
-	if limit := debug.SetMemoryLimit(-1); limit != math.MaxInt64 {
+	sample := []metrics.Sample{{Name: "/gc/gomemlimit:bytes"}}
+	metrics.Read(sample)
+	if limit := int64(sample[0].Value.Uint64()); limit != math.MaxInt64 {
 		return divide(limit, limit)
 	}
 	machine, err := memlimit.FromSystem()
@@ -37,11 +39,11 @@ func ProcessLimits() Limits {
 }
 
 // divide has safe points, because Go's limit is soft and some set it far below what they can spare.
-func divide(forLanes, whole int64) Limits {
-	forLanes, whole = max(forLanes, 512<<20), max(whole, 512<<20)
+func divide(forPools, whole int64) Limits {
+	forPools, whole = max(forPools, 512<<20), max(whole, 512<<20)
 	return Limits{
-		Ordinary: forLanes / 32, Streamed: forLanes / 16, Large: forLanes / 8, Requests: forLanes / 16,
-		Seats: runtime.GOMAXPROCS(0),
+		Ordinary: forPools / 32, Streamed: forPools / 16, Large: forPools / 8, Requests: forPools / 16,
+		Slots: runtime.GOMAXPROCS(0),
 		// A response exists twice while it is encoded.
 		Response: whole / 4, Watchers: whole / 8,
 		Connections: whole / (128 << 10), Streams: whole / (128 << 10),

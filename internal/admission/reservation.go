@@ -6,25 +6,25 @@ import (
 	"time"
 )
 
-// errNoSeat makes a response drop what it has, and start again when it has a seat.
-var errNoSeat = errors.New("the lane has no free seat")
+// errNoSlot makes a response drop what it has, and start again when it has a seat.
+var errNoSlot = errors.New("the lane has no free seat")
 
 // Reservation is the memory of one call's message. One goroutine uses it at a time.
 // A nil Reservation allows everything, for the member's own reads.
 type Reservation struct {
 	budget *Budget
 	// It starts in home, and outgrows it for beyond.
-	home, beyond       *lane
-	endless, committed bool
+	firstPool, largePool *pool
+	streaming, committed bool
 
 	// ctx is that of the Run in progress. It leads to the call's connection and all that is
 	// queued there, so a reservation that kept it would keep a dropped message from being collected.
 	ctx                      context.Context
 	scanned, nextCheck, held int64
 	probing                  bool
-	wanted                   *lane // the one that had no seat
+	wanted                   *pool // the one that had no seat
 
-	lane     *lane // nil while it is small
+	pool     *pool // nil while it is small
 	reserved int64
 	turn     chan struct{} // closed when it is given a seat
 }
@@ -33,13 +33,13 @@ type reservationKey struct{}
 
 // ForCall gives a call a reservation for its response.
 func (b *Budget) ForCall(ctx context.Context) (context.Context, *Reservation) {
-	c := &Reservation{budget: b, home: &b.ordinary, beyond: &b.large}
+	c := &Reservation{budget: b, firstPool: &b.ordinary, largePool: &b.large}
 	return context.WithValue(ctx, reservationKey{}, c), c
 }
 
 // ForStream gives a stream a reservation for one response after another. It is never refused as busy.
 func (b *Budget) ForStream(ctx context.Context) (context.Context, *Reservation) {
-	c := &Reservation{budget: b, home: &b.streamed, beyond: &b.large, endless: true}
+	c := &Reservation{budget: b, firstPool: &b.streamed, largePool: &b.large, streaming: true}
 	return context.WithValue(ctx, reservationKey{}, c), c
 }
 
@@ -49,7 +49,7 @@ func (b *Budget) ForRequest(ctx context.Context, bytes int64, decode func()) (*R
 		decode()
 		return nil, nil
 	}
-	c := &Reservation{budget: b, home: &b.requests, beyond: &b.requests}
+	c := &Reservation{budget: b, firstPool: &b.requests, largePool: &b.requests}
 	if !c.Reserve(bytes) {
 		if err := c.Run(ctx, func() error { return c.Use(0, bytes) }); err != nil {
 			return nil, err
@@ -81,7 +81,7 @@ func (c *Reservation) Run(ctx context.Context, build func() error) error {
 	if c == nil {
 		return build()
 	}
-	if c.Release(); c.endless {
+	if c.Release(); c.streaming {
 		if err := c.startProbe(ctx); err != nil {
 			return err
 		}
@@ -94,8 +94,8 @@ func (c *Reservation) Run(ctx context.Context, build func() error) error {
 			c.settle()
 			return nil
 		}
-		if c.Release(); errors.Is(err, errNoSeat) {
-			err = c.awaitSeat()
+		if c.Release(); errors.Is(err, errNoSlot) {
+			err = c.awaitSlot()
 		}
 		if err != nil {
 			return err
@@ -107,7 +107,7 @@ func (c *Reservation) Run(ctx context.Context, build func() error) error {
 // whether they need it. That may cost a large value each, and thousands wake together.
 func (c *Reservation) startProbe(ctx context.Context) error {
 	c.budget.mu.Lock()
-	crowded := !c.home.hasSeat()
+	crowded := !c.firstPool.hasSlot()
 	c.budget.mu.Unlock()
 	if !crowded {
 		return nil
@@ -147,16 +147,16 @@ func (c *Reservation) Reserve(bytes int64) bool {
 	}
 	c.budget.mu.Lock()
 	defer c.budget.mu.Unlock()
-	if c.home.used+bytes > c.home.limit {
+	if c.firstPool.used+bytes > c.firstPool.limit {
 		return false
 	}
-	c.lane = c.home
-	c.lane.resize(c, bytes)
+	c.pool = c.firstPool
+	c.pool.resize(c, bytes)
 	return true
 }
 
 // Holds reports whether the message is in a lane.
-func (c *Reservation) Holds() bool { return c != nil && c.lane != nil }
+func (c *Reservation) Holds() bool { return c != nil && c.pool != nil }
 
 // Release gives up all that the reservation holds.
 func (c *Reservation) Release() {
@@ -168,23 +168,23 @@ func (c *Reservation) Release() {
 }
 
 func (c *Reservation) leave() {
-	if c.lane != nil {
-		c.lane.resize(c, 0)
-		c.lane.leave(c)
-		c.lane = nil
+	if c.pool != nil {
+		c.pool.resize(c, 0)
+		c.pool.leave(c)
+		c.pool = nil
 	}
 }
 
 // settle keeps the memory of a finished message, and gives up its seat.
 func (c *Reservation) settle() {
-	if c.lane == nil || c.held <= Small {
+	if c.pool == nil || c.held <= Small {
 		c.Release()
 		return
 	}
 	c.budget.mu.Lock()
 	defer c.budget.mu.Unlock()
-	c.lane.resize(c, c.held)
-	c.lane.leave(c)
+	c.pool.resize(c, c.held)
+	c.pool.leave(c)
 }
 
 func (c *Reservation) grow() error {
@@ -197,16 +197,16 @@ func (c *Reservation) grow() error {
 	c.nextCheck = c.scanned + scanStep
 	c.budget.mu.Lock()
 	defer c.budget.mu.Unlock()
-	if c.wanted = c.home; c.lane == c.beyond || c.held > largeHeld || c.scanned > largeScanned {
-		c.wanted = c.beyond
+	if c.wanted = c.firstPool; c.pool == c.largePool || c.held > largeHeld || c.scanned > largeScanned {
+		c.wanted = c.largePool
 	}
-	if c.lane != c.wanted {
-		if !c.wanted.hasSeat() {
-			return errNoSeat
+	if c.pool != c.wanted {
+		if !c.wanted.hasSlot() {
+			return errNoSlot
 		}
 		c.endProbe()
 		c.leave()
-		c.lane, c.wanted.seated = c.wanted, append(c.wanted.seated, c)
+		c.pool, c.wanted.active = c.wanted, append(c.wanted.active, c)
 	}
 	if c.held <= max(c.reserved, Small) {
 		return nil
@@ -216,12 +216,12 @@ func (c *Reservation) grow() error {
 
 // awaitMemory is called with the lock, which it gives up while it waits.
 func (c *Reservation) awaitMemory(bytes int64) error {
-	l := c.lane
+	l := c.pool
 	for since := time.Now(); !l.fits(c, bytes); {
 		if err := c.ctx.Err(); err != nil {
 			return err
 		}
-		if !c.endless && time.Since(since) > patience {
+		if !c.streaming && time.Since(since) > waitTimeout {
 			return ErrBusy
 		}
 		if l.changed == nil {
@@ -243,13 +243,13 @@ func (c *Reservation) awaitMemory(bytes int64) error {
 	return nil
 }
 
-func (c *Reservation) awaitSeat() (err error) {
+func (c *Reservation) awaitSlot() (err error) {
 	if !c.join() {
 		return ErrBusy
 	}
 	var expired <-chan time.Time
-	if !c.endless {
-		expired = time.After(patience)
+	if !c.streaming {
+		expired = time.After(waitTimeout)
 	}
 	select {
 	case <-c.turn:
@@ -269,14 +269,14 @@ func (c *Reservation) join() bool {
 	defer c.budget.mu.Unlock()
 	l := c.wanted
 	switch c.turn = make(chan struct{}); {
-	case l.hasSeat():
-		l.seated = append(l.seated, c)
+	case l.hasSlot():
+		l.active = append(l.active, c)
 		close(c.turn)
-	case len(l.queue) < l.queueLimit || c.endless || c.committed:
+	case len(l.queue) < l.queueLimit || c.streaming || c.committed:
 		l.enqueue(c)
 	default:
 		return false
 	}
-	c.lane = l
+	c.pool = l
 	return true
 }

@@ -21,6 +21,7 @@ import (
 	"google.golang.org/protobuf/reflect/protoregistry"
 	"google.golang.org/protobuf/types/dynamicpb"
 
+	"github.com/hmetcd/hmetcd/internal/admission"
 	"github.com/hmetcd/hmetcd/internal/compat/config"
 	"github.com/hmetcd/hmetcd/internal/compat/rpc"
 )
@@ -52,7 +53,7 @@ func check(t *testing.T, err error) {
 
 // serveForgotten serves a member with a service that has no rule.
 func serveForgotten(t *testing.T, member *Server) *grpc.ClientConn {
-	api := rpc.NewServer(rpc.MemberOf(member.member), member.config)
+	api := rpc.NewServer(rpcMember(member.member, admission.New(member.limits)), member.config)
 	api.RegisterService(&grpc.ServiceDesc{ServiceName: "test.Forgotten", Streams: []grpc.StreamDesc{{
 		StreamName: "Call", Handler: func(_ any, s grpc.ServerStream) error { return s.SendMsg(&pb.StatusResponse{}) },
 	}}}, nil)
@@ -78,7 +79,7 @@ func startMember(t *testing.T) (*Server, *services) {
 	check(t, err)
 	server, err := Start(t.Context(), c, slog.New(slog.DiscardHandler))
 	check(t, err)
-	s, err := startServices(server.member, server.ports, c, server.log)
+	s, err := startServices(server.member, server.ports, server.limits, c, server.log)
 	check(t, err)
 	t.Cleanup(func() {
 		s.stop(t.Context())

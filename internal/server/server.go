@@ -10,6 +10,7 @@ import (
 	"net"
 	"time"
 
+	"github.com/hmetcd/hmetcd/internal/admission"
 	"github.com/hmetcd/hmetcd/internal/compat/config"
 	"github.com/hmetcd/hmetcd/internal/compat/ports"
 	"github.com/hmetcd/hmetcd/internal/etcdserver"
@@ -31,14 +32,15 @@ type Server struct {
 	log    *slog.Logger
 	member *etcdserver.Member
 	ports  *ports.Ports
+	limits admission.Limits
 }
 
 // Start binds every address and only then opens the data directory, so that a
 // busy port leaves the directory untouched. The caller must go on to Run.
 // It takes over the bound listeners whose addresses the settings name.
 func Start(ctx context.Context, c *config.Config, log *slog.Logger, bound ...net.Listener) (_ *Server, err error) {
-	s := &Server{config: c, log: log}
-	if s.ports, err = ports.Open(ctx, c, log, bound...); err != nil {
+	s := &Server{config: c, log: log, limits: admission.ProcessLimits()}
+	if s.ports, err = ports.Open(ctx, c, log, s.limits.Connections, bound...); err != nil {
 		return nil, err
 	}
 	defer func() {
@@ -90,7 +92,7 @@ func Start(ctx context.Context, c *config.Config, log *slog.Logger, bound ...net
 // It calls ready once clients are served, and releases everything before it returns.
 func (s *Server) Run(ctx context.Context, ready func()) error {
 	defer s.ports.Close()
-	services, err := startServices(s.member, s.ports, s.config, s.log)
+	services, err := startServices(s.member, s.ports, s.limits, s.config, s.log)
 	if err == nil {
 		err = s.serve(ctx, services, ready)
 		drain, cancel := context.WithTimeout(context.WithoutCancel(ctx), drainTimeout)

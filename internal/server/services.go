@@ -6,12 +6,14 @@ import (
 	"fmt"
 	"log/slog"
 	"net"
+	"net/http"
 	"sync"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/test/bufconn"
 
+	"github.com/hmetcd/hmetcd/internal/admission"
 	"github.com/hmetcd/hmetcd/internal/compat/config"
 	"github.com/hmetcd/hmetcd/internal/compat/coordination"
 	"github.com/hmetcd/hmetcd/internal/compat/metrics"
@@ -19,6 +21,7 @@ import (
 	"github.com/hmetcd/hmetcd/internal/compat/rpc"
 	"github.com/hmetcd/hmetcd/internal/compat/web"
 	"github.com/hmetcd/hmetcd/internal/etcdserver"
+	"github.com/hmetcd/hmetcd/internal/regionservice"
 	"github.com/hmetcd/hmetcd/internal/statuspage"
 )
 
@@ -39,7 +42,7 @@ type services struct {
 }
 
 // startServices serves only the metrics URLs, whose probes must be answered without a quorum.
-func startServices(m *etcdserver.Member, p *ports.Ports, c *config.Config, log *slog.Logger) (_ *services, err error) {
+func startServices(m *etcdserver.Member, p *ports.Ports, limits admission.Limits, c *config.Config, log *slog.Logger) (_ *services, err error) {
 	s := &services{ports: p, pipe: bufconn.Listen(pipeBytes), failed: make(chan error, 1)}
 	s.gateway, err = grpc.NewClient("passthrough:///gateway", grpc.WithTransportCredentials(insecure.NewCredentials()),
 		grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) { return s.pipe.DialContext(ctx) }))
@@ -47,17 +50,38 @@ func startServices(m *etcdserver.Member, p *ports.Ports, c *config.Config, log *
 		return nil, fmt.Errorf("connecting the gateway: %w", err)
 	}
 	meters := metrics.New(m, c.ExtensiveMetrics)
-	member := rpc.MemberOf(m)
-	arriving := ports.ArrivalLimits{Wait: member.Budget.Requests, Drop: member.Budget.Response, Message: int64(rpc.MaxMessage(c))}
-	s.api = rpc.NewServer(member, c, append(meters.ServerOptions(rpc.Codec()), ports.Credentials(arriving))...)
+	budget := admission.New(limits)
+	arriving := ports.ArrivalLimits{Wait: limits.Requests, Drop: limits.Response, Message: int64(rpc.MaxMessage(c))}
+	s.api = rpc.NewServer(rpcMember(m, budget), c, append(meters.ServerOptions(rpc.Codec()), ports.Credentials(arriving))...)
 	kv, lease, watch := s.api.Local()
 	coordination.Register(s.api, coordination.API{KV: kv, Lease: lease, Watch: watch})
+	regionservice.Register(s.api, m.Regions())
 	meters.Expect(s.api.Services())
 
-	site := &web.Site{Config: c, Log: log, Member: m.Vitals(), API: s.gateway, Lines: s.api.Lines(), Budget: member.Budget, Metrics: meters, Page: statuspage.Handler(m)}
+	site := &web.Site{Config: c, Log: log, Member: m.Vitals(), API: s.gateway, Relay: s.api.GatewayCalls(), Budget: budget, Metrics: meters}
+	if c.EnableUI {
+		site.Extra = map[string]http.Handler{statuspage.Prefix: statuspage.Handler(m)}
+	}
 	s.clients, s.monitoring = site.Clients(), site.Monitoring()
 	s.accept(s.monitoring.Serve, p.Metrics...)
 	return s, nil
+}
+
+// rpcMember gathers the member's services that stand behind etcd's gRPC API.
+func rpcMember(m *etcdserver.Member, budget *admission.Budget) rpc.Member {
+	return rpc.Member{
+		ID:         uint64(m.Cluster().Self()),
+		KV:         m.KV(),
+		Leases:     m.Leases(),
+		Cluster:    m.Cluster(),
+		Membership: m.Membership(),
+		Hashes:     m.Hashes(),
+		Watches:    m.Watches(),
+		Backups:    m.Backups(),
+		Space:      m.Space(),
+		Auth:       m.Auth(),
+		Budget:     budget,
+	}
 }
 
 func (s *services) serveClients() {

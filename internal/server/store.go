@@ -15,9 +15,9 @@ import (
 	"github.com/hmetcd/hmetcd/internal/compat/ports"
 	"github.com/hmetcd/hmetcd/internal/etcdserver"
 	"github.com/hmetcd/hmetcd/internal/etcdserver/datadir"
+	"github.com/hmetcd/hmetcd/internal/memberconn"
 	"github.com/hmetcd/hmetcd/internal/multiregion"
 	"github.com/hmetcd/hmetcd/internal/raftimpl"
-	"github.com/hmetcd/hmetcd/internal/regionclient"
 )
 
 const (
@@ -77,23 +77,23 @@ func (s *Store) checkOwner() error {
 	return cmp.Or(err, dir.Close())
 }
 
-// ask returns a client that is closed already, for what it was told.
-func (s *Store) ask(ctx context.Context) (*regionclient.Client, error) {
+// askCluster asks the members that --join names for the cluster's ID and nodes.
+func (s *Store) askCluster(ctx context.Context) (*regionpb.ListNodesResponse, error) {
 	ctx, cancel := context.WithTimeout(ctx, joinTimeout)
 	defer cancel()
-	client, err := regionclient.Connect(ctx, s.config.Join, s.config.Client)
+	conn, cluster, err := memberconn.ConnectAsRoot(ctx, s.config.Join, s.config.Client)
 	if err == nil {
-		client.Close()
+		_ = conn.Close() // It fails only if it is closed already.
 	}
-	return client, err
+	return cluster, err
 }
 
 // join refuses a store that has run before. With its data it has lost its
 // votes and acknowledgements, and could undo a commit.
 func (s *Store) join(ctx context.Context) (id datadir.Identity, err error) {
 	name := s.config.Name
-	cluster, err := s.ask(ctx)
-	if errors.Is(err, regionclient.ErrNoAnswer) {
+	cluster, err := s.askCluster(ctx)
+	if errors.Is(err, memberconn.ErrNoAnswer) {
 		return id, fmt.Errorf("%w; a store's first start needs a member, so start the cluster or correct --join", err)
 	} else if err != nil {
 		return id, err
@@ -111,7 +111,7 @@ func (s *Store) join(ctx context.Context) (id datadir.Identity, err error) {
 		return id, fmt.Errorf("store %q has run before, but %q holds no data; start it with its own --data-dir, "+
 			"or remove it with hmetcd store remove and add it anew", name, s.config.DataDir)
 	default:
-		return datadir.Identity{Cluster: cluster.Cluster, Lineage: cluster.Lineage, Node: raftimpl.NodeID(self.Id), Name: name, Store: true}, nil
+		return datadir.Identity{Cluster: cluster.ClusterId, Lineage: cluster.Lineage, Node: raftimpl.NodeID(self.Id), Name: name, Store: true}, nil
 	}
 }
 
@@ -160,15 +160,15 @@ func (s *Store) listNodes(ctx context.Context) (nodes []multiregion.Address, ans
 	const couldNotAsk = "could not ask whether this store is still in its cluster"
 	id := s.store.Identity()
 	for {
-		switch cluster, err := s.ask(ctx); {
-		case errors.Is(err, regionclient.ErrNoAnswer):
+		switch cluster, err := s.askCluster(ctx); {
+		case errors.Is(err, memberconn.ErrNoAnswer):
 			s.log.Debug(couldNotAsk, "error", err)
 		case err != nil:
 			// Asking again would not help, and each wrong password costs a member a hash.
 			s.log.Warn(couldNotAsk, "error", err)
 			return nil, false
-		case cluster.Cluster != id.Cluster:
-			s.log.Warn("--join names a member of another cluster", "its-cluster-id", raftimpl.NodeID(cluster.Cluster))
+		case cluster.ClusterId != id.Cluster:
+			s.log.Warn("--join names a member of another cluster", "its-cluster-id", raftimpl.NodeID(cluster.ClusterId))
 			return nil, false
 		default:
 			for _, n := range cluster.Nodes {

@@ -170,7 +170,7 @@ func TestOneConnectionCannotBeginWithoutEnd(t *testing.T) {
 func TestALargeRequestWaitsForTheWritesBeingServed(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		a, began := newArrivals(), time.Now()
-		time.AfterFunc(time.Minute, Link{arrivals: a}.Occupy(large))
+		time.AfterFunc(time.Minute, Connection{arrivals: a}.ChargeWrite(large))
 		s := connectTo(t, a)
 		s.begin(1)
 		s.finish(1)

@@ -12,11 +12,11 @@ import (
 // Credentials shows a gRPC server's handlers the connections from GRPC, each as a Link in its peer's AuthInfo.
 // It also has them read within the limits.
 func Credentials(limits ArrivalLimits) grpc.ServerOption {
-	return grpc.Creds(shaken{insecure.NewCredentials(), &arrivals{ArrivalLimits: limits, holders: map[*pacedConn]struct{}{}}})
+	return grpc.Creds(handshakeDone{insecure.NewCredentials(), &arrivals{ArrivalLimits: limits, holders: map[*pacedConn]struct{}{}}})
 }
 
 // Link is a client's connection. Without TLS, its TLSInfo is empty.
-type Link struct {
+type Connection struct {
 	credentials.TLSInfo
 	socket   net.Conn
 	arrivals *arrivals
@@ -24,13 +24,13 @@ type Link struct {
 
 // Occupy counts a large write that has arrived against those that are still to, until it is released.
 // Otherwise they would be read faster than they are served.
-func (l Link) Occupy(bytes int64) (release func()) {
+func (l Connection) ChargeWrite(bytes int64) (release func()) {
 	l.arrivals.serve(bytes)
 	return func() { l.arrivals.serve(-bytes) }
 }
 
 // HangUp resets the connection, which also frees what the kernel has yet to send.
-func (l Link) HangUp() {
+func (l Connection) HangUp() {
 	// Both fail only if it is closed already.
 	if tcp, ok := l.socket.(*net.TCPConn); ok {
 		_ = tcp.SetLinger(0)
@@ -39,24 +39,24 @@ func (l Link) HangUp() {
 }
 
 // shaken is credentials for connections whose handshake is over.
-type shaken struct {
+type handshakeDone struct {
 	credentials.TransportCredentials
 	arrivals *arrivals
 }
 
-func (s shaken) Clone() credentials.TransportCredentials { return s }
+func (s handshakeDone) Clone() credentials.TransportCredentials { return s }
 
-func (s shaken) ServerHandshake(conn net.Conn) (net.Conn, credentials.AuthInfo, error) {
-	link := Link{socket: conn, arrivals: s.arrivals}
-	link.SecurityLevel = credentials.NoSecurity
+func (s handshakeDone) ServerHandshake(conn net.Conn) (net.Conn, credentials.AuthInfo, error) {
+	info := Connection{socket: conn, arrivals: s.arrivals}
+	info.SecurityLevel = credentials.NoSecurity
 	if secured, ok := conn.(*tls.Conn); ok {
-		link.socket, link.State, link.SecurityLevel = secured.NetConn(), secured.ConnectionState(), credentials.PrivacyAndIntegrity
+		info.socket, info.State, info.SecurityLevel = secured.NetConn(), secured.ConnectionState(), credentials.PrivacyAndIntegrity
 	}
 	// The gateway's pipe carries many clients' requests, each of which has arrived already.
 	if conn.LocalAddr().Network() == PipeNetwork {
-		return conn, link, nil
+		return conn, info, nil
 	}
-	return s.arrivals.pace(conn, link.HangUp), link, nil
+	return s.arrivals.pace(conn, info.HangUp), info, nil
 }
 
 // PipeNetwork is that of our own gateway's connection, which no other client can have.

@@ -36,20 +36,20 @@ func peerDialer(c *config.Config, side *certs.Side) peer.Dialer {
 		settings.NextProtos = []string{http2}
 		conn := tls.Client(raw, settings)
 		if err = conn.HandshakeContext(ctx); err == nil {
-			err = limitUnacknowledged(raw, peerPatience)
+			err = limitUnacknowledged(raw, peerUserTimeout)
 		}
 		if err != nil {
 			_ = raw.Close()
 			return nil, err
 		}
-		return abrupt{conn}, nil
+		return abruptConn{conn}, nil
 	}
 }
 
 // abrupt closes without TLS's goodbye, which on a stuck connection would wait for seconds.
-type abrupt struct{ *tls.Conn }
+type abruptConn struct{ *tls.Conn }
 
-func (c abrupt) Close() error { return c.NetConn().Close() }
+func (c abruptConn) Close() error { return c.NetConn().Close() }
 
 // sourceAddress is nil if the kernel is to choose.
 func sourceAddress(c *config.Config) net.Addr {

@@ -16,7 +16,7 @@ import (
 )
 
 // bind gives each address of a group one socket, which http and https may share.
-func (p *Ports) bind(ctx context.Context, c *config.Config, g group) error {
+func (p *Ports) bind(ctx context.Context, c *config.Config, g urlGroup) error {
 	others := len(p.sockets)
 	for _, u := range g.urls {
 		network, address := config.Address(u)

@@ -8,14 +8,13 @@ import (
 	"net"
 	"time"
 
-	"github.com/hmetcd/hmetcd/internal/admission"
 	"github.com/hmetcd/hmetcd/internal/compat/certs"
 	"github.com/hmetcd/hmetcd/internal/compat/config"
 	"github.com/hmetcd/hmetcd/internal/raftimpl/peer"
 )
 
-// peerPatience is what the peer transport allows data that is not acknowledged.
-const peerPatience = 5 * time.Second
+// peerUserTimeout is what the peer transport allows data that is not acknowledged.
+const peerUserTimeout = 5 * time.Second
 
 // Ports is a node's bound addresses. Its listeners yield connections that are
 // past their TLS handshake, as a *tls.Conn, or else the socket itself.
@@ -27,6 +26,7 @@ type Ports struct {
 
 	bound   []net.Listener
 	sockets []*socket
+	limiter connectionLimiter
 }
 
 type audience int
@@ -39,7 +39,7 @@ const (
 )
 
 // group is the URLs of one flag, and what is served on them.
-type group struct {
+type urlGroup struct {
 	flag       string
 	urls       config.URLs
 	grpc, http *[]net.Listener
@@ -47,15 +47,15 @@ type group struct {
 }
 
 // Open binds all of a member's addresses or none, but for those of the bound listeners, which it takes over.
-func Open(ctx context.Context, c *config.Config, log *slog.Logger, bound ...net.Listener) (*Ports, error) {
-	p := &Ports{bound: bound}
-	clients := group{flag: "--listen-client-urls", urls: c.ListenClientURLs, grpc: &p.GRPC}
+func Open(ctx context.Context, c *config.Config, log *slog.Logger, maxConnections int64, bound ...net.Listener) (*Ports, error) {
+	p := &Ports{bound: bound, limiter: connectionLimiter{maxConnections: maxConnections}}
+	clients := urlGroup{flag: "--listen-client-urls", urls: c.ListenClientURLs, grpc: &p.GRPC}
 	if len(c.ListenClientHTTPURLs) == 0 {
 		clients.http = &p.HTTP
 	}
 	return p.open(ctx, c, log, clients, p.peerGroup(c),
-		group{flag: "--listen-client-http-urls", urls: c.ListenClientHTTPURLs, http: &p.HTTP},
-		group{flag: "--listen-metrics-urls", urls: c.ListenMetricsURLs, http: &p.Metrics, audience: forMonitors})
+		urlGroup{flag: "--listen-client-http-urls", urls: c.ListenClientHTTPURLs, http: &p.HTTP},
+		urlGroup{flag: "--listen-metrics-urls", urls: c.ListenMetricsURLs, http: &p.Metrics, audience: forMonitors})
 }
 
 // OpenPeers is Open for a store.
@@ -64,12 +64,12 @@ func OpenPeers(ctx context.Context, c *config.Config, log *slog.Logger) (*Ports,
 	return p.open(ctx, c, log, p.peerGroup(c))
 }
 
-func (p *Ports) peerGroup(c *config.Config) group {
-	return group{flag: "--listen-peer-urls", urls: c.ListenPeerURLs, grpc: &p.Peers, audience: forPeers}
+func (p *Ports) peerGroup(c *config.Config) urlGroup {
+	return urlGroup{flag: "--listen-peer-urls", urls: c.ListenPeerURLs, grpc: &p.Peers, audience: forPeers}
 }
 
 // open binds before it turns to certificates, for auto-TLS writes in the data directory.
-func (p *Ports) open(ctx context.Context, c *config.Config, log *slog.Logger, groups ...group) (_ *Ports, err error) {
+func (p *Ports) open(ctx context.Context, c *config.Config, log *slog.Logger, groups ...urlGroup) (_ *Ports, err error) {
 	defer func() {
 		if err != nil {
 			p.Close()
@@ -88,14 +88,14 @@ func (p *Ports) open(ctx context.Context, c *config.Config, log *slog.Logger, gr
 	if err != nil {
 		return nil, err
 	}
-	clientLog := &rejections{log: log, message: "rejected connection on client endpoint"}
-	peerLog := &rejections{log: log, message: "rejected connection on peer endpoint"}
-	connections := &census{most: admission.ProcessLimits().Connections}
+	clientLog := &rejectionLog{log: log, message: "rejected connection on client endpoint"}
+	peerLog := &rejectionLog{log: log, message: "rejected connection on peer endpoint"}
 	for _, s := range p.sockets {
-		if s.census = connections; s.audience == forPeers {
-			s.equip(peers, peerPatience, peerLog)
+		s.limiter = &p.limiter
+		if s.audience == forPeers {
+			s.configure(peers, peerUserTimeout, peerLog)
 		} else {
-			s.equip(clients, c.KeepaliveTimeout, clientLog)
+			s.configure(clients, c.KeepaliveTimeout, clientLog)
 		}
 	}
 	p.PeerDial = peerDialer(c, peers)

@@ -49,7 +49,7 @@ func tryOpen(t *testing.T, settings ...string) (*Ports, error) {
 	}
 	c, err := config.Parse(given)
 	must(t, err)
-	p, err := Open(t.Context(), c, slog.New(slog.DiscardHandler))
+	p, err := Open(t.Context(), c, slog.New(slog.DiscardHandler), 16384)
 	if err == nil {
 		t.Cleanup(p.Close)
 	}
@@ -171,7 +171,7 @@ func TestHandlersSeeTheVerifiedCertificate(t *testing.T) {
 
 	server := grpc.NewServer(Credentials(ArrivalLimits{}), grpc.UnaryInterceptor(func(ctx context.Context, r any, _ *grpc.UnaryServerInfo, h grpc.UnaryHandler) (any, error) {
 		from, _ := grpcpeer.FromContext(ctx)
-		if info, ok := from.AuthInfo.(Link); !ok || len(info.State.VerifiedChains) == 0 || !info.State.VerifiedChains[0][0].Equal(pair.Leaf) {
+		if info, ok := from.AuthInfo.(Connection); !ok || len(info.State.VerifiedChains) == 0 || !info.State.VerifiedChains[0][0].Equal(pair.Leaf) {
 			return nil, fmt.Errorf("the handler saw %+v", from.AuthInfo)
 		}
 		return h(ctx, r)
@@ -267,7 +267,7 @@ func TestClientsHaveLessThanHalfOfTheDescriptors(t *testing.T) {
 	must(t, syscall.Getrlimit(syscall.RLIMIT_NOFILE, &limit))
 	must(t, syscall.Setrlimit(syscall.RLIMIT_NOFILE, &syscall.Rlimit{Cur: 400, Max: limit.Max}))
 	defer func() { must(t, syscall.Setrlimit(syscall.RLIMIT_NOFILE, &limit)) }()
-	c := &census{most: 1000}
+	c := &connectionLimiter{maxConnections: 1000}
 	admitAll := func(who audience) (admitted []net.Conn) {
 		for {
 			conn, err := net.ListenUDP("udp", &net.UDPAddr{IP: net.IPv4(127, 0, 0, 1)})
@@ -295,7 +295,7 @@ func TestClientsHaveLessThanHalfOfTheDescriptors(t *testing.T) {
 func TestRejectionsDoNotFloodTheLog(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var out strings.Builder
-		r := rejections{log: slog.New(slog.NewTextHandler(&out, nil)), message: "rejected"}
+		r := rejectionLog{log: slog.New(slog.NewTextHandler(&out, nil)), message: "rejected"}
 		for range 2 {
 			for range 100 {
 				r.note(&net.TCPAddr{}, io.EOF)

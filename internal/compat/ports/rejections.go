@@ -16,7 +16,7 @@ import (
 const rejectionsPerSecond = 5
 
 // rejections logs the connections that failed before they reached a server.
-type rejections struct {
+type rejectionLog struct {
 	log     *slog.Logger
 	message string
 
@@ -25,7 +25,7 @@ type rejections struct {
 	logged, missed int
 }
 
-func (r *rejections) note(from net.Addr, err error) {
+func (r *rejectionLog) note(from net.Addr, err error) {
 	// A load balancer's probe connects and says nothing.
 	if errors.Is(err, io.EOF) || errors.Is(err, syscall.ECONNRESET) || errors.Is(err, os.ErrDeadlineExceeded) || errors.Is(err, context.Canceled) {
 		r.log.Debug(r.message, "remote-addr", from, "error", err)

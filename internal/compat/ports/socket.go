@@ -26,9 +26,9 @@ type socket struct {
 
 	tls *tls.Config
 	// patience is how long data on a gRPC connection under TLS may go unacknowledged.
-	patience time.Duration
-	rejected *rejections
-	census   *census
+	userTimeout time.Duration
+	rejected    *rejectionLog
+	limiter     *connectionLimiter
 
 	open    context.Context
 	stop    context.CancelFunc
@@ -36,7 +36,7 @@ type socket struct {
 	running sync.WaitGroup
 }
 
-func newSocket(l net.Listener, address string, g group) *socket {
+func newSocket(l net.Listener, address string, g urlGroup) *socket {
 	s := &socket{listener: l, flag: g.flag, address: address, audience: g.audience}
 	s.open, s.stop = context.WithCancel(context.Background())
 	add := func(to *[]net.Listener) *queue {
@@ -52,8 +52,8 @@ func newSocket(l net.Listener, address string, g group) *socket {
 	return s
 }
 
-func (s *socket) equip(side *certs.Side, patience time.Duration, rejected *rejections) {
-	s.patience, s.rejected = patience, rejected
+func (s *socket) configure(side *certs.Side, userTimeout time.Duration, rejected *rejectionLog) {
+	s.userTimeout, s.rejected = userTimeout, rejected
 	switch {
 	case s.http == nil:
 		s.tls = side.Server(http2)
@@ -72,7 +72,7 @@ func (s *socket) accept() {
 		case err != nil:
 			s.rejected.note(s.listener.Addr(), err)
 			time.Sleep(acceptPause)
-		case !s.census.admit(conn, s.audience):
+		case !s.limiter.admit(conn, s.audience):
 			s.rejected.note(conn.RemoteAddr(), errTooManyConnections)
 			_ = conn.Close()
 		default:
@@ -84,7 +84,7 @@ func (s *socket) accept() {
 // serve looks after a connection until it is accepted.
 func (s *socket) serve(raw net.Conn) {
 	spare := context.AfterFunc(s.open, func() { _ = raw.Close() })
-	conn, to, err := s.deal(raw)
+	conn, to, err := s.route(raw)
 	if !spare() {
 		return
 	}

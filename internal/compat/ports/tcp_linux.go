@@ -10,7 +10,7 @@ import (
 )
 
 // limitUnacknowledged does what gRPC does to a connection that it can see is TCP, as one under TLS it cannot.
-func limitUnacknowledged(conn net.Conn, patience time.Duration) error {
+func limitUnacknowledged(conn net.Conn, userTimeout time.Duration) error {
 	tcp, ok := conn.(*net.TCPConn)
 	if !ok {
 		return nil
@@ -20,7 +20,7 @@ func limitUnacknowledged(conn net.Conn, patience time.Duration) error {
 		return err
 	}
 	failed := sys.Control(func(fd uintptr) {
-		err = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_USER_TIMEOUT, int(min(patience.Milliseconds(), math.MaxInt32)))
+		err = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_USER_TIMEOUT, int(min(userTimeout.Milliseconds(), math.MaxInt32)))
 	})
 	return errors.Join(failed, err)
 }

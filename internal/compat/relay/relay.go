@@ -16,86 +16,86 @@ import (
 	"github.com/hmetcd/hmetcd/internal/admission"
 )
 
-const lineKey = "hmetcd-relay-line"
+const callKey = "hmetcd-relay-line"
 
 // Lines is the gateway's calls in progress. Any goroutine may use it.
-type Lines struct {
+type Calls struct {
 	last atomic.Uint64
 	open sync.Map // of *Line, by its name
 }
 
 // Line is one call of the gateway's. It holds one response at a time.
-type Line struct {
-	lines *Lines
+type Call struct {
+	calls *Calls
 	name  string
 
 	mu       sync.Mutex
 	hangUp   func() // nil once it is closed or has hung up
 	response proto.Message
-	delivery *admission.Delivery
+	tracker  *admission.SendTracker
 }
 
 // Open returns the context for a call, whose line must be closed. hangUp drops its HTTP client.
-func (ls *Lines) Open(ctx context.Context, hangUp func()) (context.Context, *Line) {
-	l := &Line{lines: ls, name: strconv.FormatUint(ls.last.Add(1), 10), hangUp: hangUp}
-	ls.open.Store(l.name, l)
+func (cs *Calls) Open(ctx context.Context, hangUp func()) (context.Context, *Call) {
+	c := &Call{calls: cs, name: strconv.FormatUint(cs.last.Add(1), 10), hangUp: hangUp}
+	cs.open.Store(c.name, c)
 	md, _ := metadata.FromOutgoingContext(ctx)
 	md = metadata.Join(md)
-	md.Set(lineKey, l.name) // in place of any that a header gave
-	return metadata.NewOutgoingContext(ctx, md), l
+	md.Set(callKey, c.name) // in place of any that a header gave
+	return metadata.NewOutgoingContext(ctx, md), c
 }
 
 // Find returns the line of a call that came through the pipe, or nil if that is closed.
-func (ls *Lines) Find(ctx context.Context) *Line {
-	for _, name := range metadata.ValueFromIncomingContext(ctx, lineKey) {
-		if l, ok := ls.open.Load(name); ok {
-			return l.(*Line)
+func (cs *Calls) Find(ctx context.Context) *Call {
+	for _, name := range metadata.ValueFromIncomingContext(ctx, callKey) {
+		if c, ok := cs.open.Load(name); ok {
+			return c.(*Call)
 		}
 	}
 	return nil
 }
 
 // Hand delivers a response that is not empty, and returns the one to send in its place.
-func (l *Line) Hand(response proto.Message, reservation *admission.Reservation, done func()) proto.Message {
-	l.mu.Lock()
-	delivery, closed := reservation.Deliver(l.drop, done), l.hangUp == nil
+func (c *Call) Offer(response proto.Message, reservation *admission.Reservation, done func()) proto.Message {
+	c.mu.Lock()
+	tracker, closed := reservation.TrackSend(c.drop, done), c.hangUp == nil
 	if !closed {
-		l.response, l.delivery = response, delivery
+		c.response, c.tracker = response, tracker
 	}
-	l.mu.Unlock()
+	c.mu.Unlock()
 	if closed {
-		delivery.Finish()
+		tracker.Finish()
 	}
 	return response.ProtoReflect().New().Interface()
 }
 
 // Take returns the response that one from the pipe stands for, or nil. The caller finishes its delivery.
-func (l *Line) Take(received proto.Message) (response proto.Message, _ *admission.Delivery) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.response != nil && proto.Size(received) == 0 {
-		response, l.response = l.response, nil
+func (c *Call) Take(received proto.Message) (response proto.Message, _ *admission.SendTracker) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.response != nil && proto.Size(received) == 0 {
+		response, c.response = c.response, nil
 	}
-	return response, l.delivery
+	return response, c.tracker
 }
 
-func (l *Line) drop() {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.hangUp != nil {
-		l.hangUp()
-		l.hangUp = nil
+func (c *Call) drop() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.hangUp != nil {
+		c.hangUp()
+		c.hangUp = nil
 	}
 }
 
 // Close ends the call. Once it returns, hangUp is not called.
-func (l *Line) Close() {
-	l.lines.open.Delete(l.name)
-	l.mu.Lock()
-	delivery := l.delivery
-	l.hangUp, l.response = nil, nil
-	l.mu.Unlock()
-	if delivery != nil {
-		delivery.Finish()
+func (c *Call) Close() {
+	c.calls.open.Delete(c.name)
+	c.mu.Lock()
+	tracker := c.tracker
+	c.hangUp, c.response = nil, nil
+	c.mu.Unlock()
+	if tracker != nil {
+		tracker.Finish()
 	}
 }

@@ -17,65 +17,41 @@ type Auth interface {
 	Authenticate(context.Context, *pb.AuthenticateRequest) (*pb.AuthenticateResponse, error)
 }
 
-// monitoredStream is stream for a long response, whose context ends if its caller loses what it needs.
-func (g *gate) monitoredStream(ctx context.Context, fault error, need need, call func(context.Context) error) error {
-	ctx, cancel := context.WithCancelCause(ctx)
-	defer cancel(nil)
-	return g.stream(ctx, fault, func(ctx context.Context) error {
-		running := &runningCall{need, cancel}
-		permission, err := g.member.Auth.Monitor(ctx, running)
-		if err != nil {
-			return err
-		}
-		defer permission.Release(running)
-		return call(ctx)
-	})
-}
-
-// runningCall is an auth.Call that is revoked through its context.
-type runningCall struct {
-	need   need
-	cancel context.CancelCauseFunc
-}
-
-func (c *runningCall) Need(r auth.Rights) error { return c.need(r) }
-func (c *runningCall) Revoke(denial error)      { c.cancel(denial) }
-
 type authService struct {
 	pb.UnimplementedAuthServer
-	*gate
+	*dispatcher
 }
 
 func (s *authService) Authenticate(ctx context.Context, r *pb.AuthenticateRequest) (*pb.AuthenticateResponse, error) {
-	return read(ctx, s.gate, r, nil, s.member.Auth.Authenticate)
+	return serveUnary(ctx, s.dispatcher, r, nil, s.auth.Authenticate)
 }
 
 // look returns the users and roles, if need allows the caller. Beside an error the store is an empty one.
-func (s *authService) look(ctx context.Context, need need) (*auth.Store, *pb.ResponseHeader, error) {
-	if err := s.admit(ctx, nil); err != nil {
+func (s *authService) readStore(ctx context.Context, need need) (*auth.Store, *pb.ResponseHeader, error) {
+	if err := checkMetadata(ctx, s.cluster); err != nil {
 		return nil, nil, err
 	}
-	store, header, err := s.member.Auth.Read(ctx, need)
+	store, header, err := s.auth.Read(ctx, need)
 	return store, header, toStatus(err)
 }
 
 func (s *authService) AuthStatus(ctx context.Context, _ *pb.AuthStatusRequest) (*pb.AuthStatusResponse, error) {
-	store, header, err := s.look(ctx, auth.Rights.Anyone)
+	store, header, err := s.readStore(ctx, auth.Rights.Anyone)
 	return &pb.AuthStatusResponse{Header: header, Enabled: store.Enabled(), AuthRevision: uint64(store.Revision())}, err
 }
 
 func (s *authService) UserList(ctx context.Context, _ *pb.AuthUserListRequest) (*pb.AuthUserListResponse, error) {
-	store, header, err := s.look(ctx, auth.Rights.Root)
+	store, header, err := s.readStore(ctx, auth.Rights.Root)
 	return &pb.AuthUserListResponse{Header: header, Users: store.Users()}, err
 }
 
 func (s *authService) RoleList(ctx context.Context, _ *pb.AuthRoleListRequest) (*pb.AuthRoleListResponse, error) {
-	store, header, err := s.look(ctx, auth.Rights.Root)
+	store, header, err := s.readStore(ctx, auth.Rights.Root)
 	return &pb.AuthRoleListResponse{Header: header, Roles: store.Roles()}, err
 }
 
 func (s *authService) UserGet(ctx context.Context, r *pb.AuthUserGetRequest) (*pb.AuthUserGetResponse, error) {
-	store, header, err := s.look(ctx, func(rights auth.Rights) error { return rights.SeeUser(r.Name) })
+	store, header, err := s.readStore(ctx, func(rights auth.Rights) error { return rights.SeeUser(r.Name) })
 	if err != nil {
 		return nil, err
 	}
@@ -84,7 +60,7 @@ func (s *authService) UserGet(ctx context.Context, r *pb.AuthUserGetRequest) (*p
 }
 
 func (s *authService) RoleGet(ctx context.Context, r *pb.AuthRoleGetRequest) (*pb.AuthRoleGetResponse, error) {
-	store, header, err := s.look(ctx, func(rights auth.Rights) error { return rights.SeeRole(r.Role) })
+	store, header, err := s.readStore(ctx, func(rights auth.Rights) error { return rights.SeeRole(r.Role) })
 	if err != nil {
 		return nil, err
 	}
@@ -93,7 +69,7 @@ func (s *authService) RoleGet(ctx context.Context, r *pb.AuthRoleGetRequest) (*p
 }
 
 func (s *authService) change(ctx context.Context, r *pb.InternalRaftRequest) (*pb.ResponseHeader, error) {
-	return write(ctx, s.gate, r, nil, s.member.Auth.Change)
+	return serveWrite(ctx, s.dispatcher, r, nil, s.auth.Change)
 }
 
 func (s *authService) AuthEnable(ctx context.Context, r *pb.AuthEnableRequest) (*pb.AuthEnableResponse, error) {

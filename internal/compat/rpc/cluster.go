@@ -19,31 +19,32 @@ type Membership interface {
 
 type clusterService struct {
 	pb.UnimplementedClusterServer
-	*gate
+	*dispatcher
+	membership Membership
 }
 
 func (s *clusterService) MemberList(ctx context.Context, r *pb.MemberListRequest) (*pb.MemberListResponse, error) {
-	return read(ctx, s.gate, r, nil, s.member.Cluster.Members)
+	return serveUnary(ctx, s.dispatcher, r, nil, s.cluster.Members)
 }
 
 func (s *clusterService) MemberAdd(ctx context.Context, r *pb.MemberAddRequest) (*pb.MemberAddResponse, error) {
-	return write(ctx, s.gate, r, tidyPeerURLs(&r.PeerURLs), s.member.Membership.Add)
+	return serveWrite(ctx, s.dispatcher, r, normalizePeerURLs(&r.PeerURLs), s.membership.Add)
 }
 
 func (s *clusterService) MemberRemove(ctx context.Context, r *pb.MemberRemoveRequest) (*pb.MemberRemoveResponse, error) {
-	return write(ctx, s.gate, r, nil, s.member.Membership.Remove)
+	return serveWrite(ctx, s.dispatcher, r, nil, s.membership.Remove)
 }
 
 func (s *clusterService) MemberUpdate(ctx context.Context, r *pb.MemberUpdateRequest) (*pb.MemberUpdateResponse, error) {
-	return write(ctx, s.gate, r, tidyPeerURLs(&r.PeerURLs), s.member.Membership.Update)
+	return serveWrite(ctx, s.dispatcher, r, normalizePeerURLs(&r.PeerURLs), s.membership.Update)
 }
 
 func (s *clusterService) MemberPromote(ctx context.Context, r *pb.MemberPromoteRequest) (*pb.MemberPromoteResponse, error) {
-	return write(ctx, s.gate, r, nil, s.member.Membership.Promote)
+	return serveWrite(ctx, s.dispatcher, r, nil, s.membership.Promote)
 }
 
-// tidyPeerURLs trims and sorts the URLs, or refuses them.
-func tidyPeerURLs(texts *[]string) error {
+// normalizePeerURLs trims and sorts the URLs, or refuses them.
+func normalizePeerURLs(texts *[]string) error {
 	urls, err := types.NewURLs(*texts)
 	if err != nil {
 		return rpctypes.ErrGRPCMemberBadURLs

@@ -20,31 +20,31 @@ func Codec() encoding.CodecV2 { return codec{encoding.GetCodecV2(protocodec.Name
 type codec struct{ encoding.CodecV2 }
 
 // parcel is a response whose bytes are followed until gRPC has written them.
-type parcel struct {
+type trackedResponse struct {
 	response     proto.Message
 	reservation  *admission.Reservation
 	hangUp, done func()
 }
 
 func (c codec) Marshal(message any) (mem.BufferSlice, error) {
-	p, ok := message.(*parcel)
+	p, ok := message.(*trackedResponse)
 	if !ok {
 		return c.CodecV2.Marshal(message)
 	}
-	pieces, err := encodeInPieces(p.response, pieceBytes)
+	chunks, err := encodeInChunks(p.response, chunkBytes)
 	if p.response = nil; err != nil {
 		p.done()
 		return nil, fmt.Errorf("encoding a response: %w", err)
 	}
-	sent := &sending{delivery: p.reservation.Deliver(p.hangUp, p.done)}
-	data := make(mem.BufferSlice, len(pieces))
-	for i, piece := range pieces {
-		data[i] = &followedBuffer{piece, sent}
+	sent := &sharedSend{tracker: p.reservation.TrackSend(p.hangUp, p.done)}
+	data := make(mem.BufferSlice, len(chunks))
+	for i, chunk := range chunks {
+		data[i] = &trackedBuffer{chunk, sent}
 	}
 	// gRPC drops a buffer without freeing it if the connection or the stream has just ended.
 	// The delivery must not lead back to the buffer, or that would never be collected.
 	if data.Ref(); data.Len() > admission.Small {
-		runtime.AddCleanup(sent, (*admission.Delivery).Finish, sent.delivery)
+		runtime.AddCleanup(sent, (*admission.SendTracker).Finish, sent.tracker)
 	}
 	return data, nil
 }
@@ -57,26 +57,26 @@ func (c codec) Unmarshal(data mem.BufferSlice, message any) error {
 }
 
 // sending is what the pieces of one message share.
-type sending struct {
-	delivery   *admission.Delivery
+type sharedSend struct {
+	tracker    *admission.SendTracker
 	references atomic.Int32
 }
 
-// followedBuffer reports to a delivery. gRPC asks for its data for each frame that it writes.
-type followedBuffer struct {
+// trackedBuffer reports to a delivery. gRPC asks for its data for each frame that it writes.
+type trackedBuffer struct {
 	mem.SliceBuffer
-	*sending
+	*sharedSend
 }
 
-func (b *followedBuffer) ReadOnlyData() []byte {
-	b.delivery.Progress()
+func (b *trackedBuffer) ReadOnlyData() []byte {
+	b.tracker.Progress()
 	return b.SliceBuffer
 }
 
-func (b *followedBuffer) Ref() { b.references.Add(1) }
+func (b *trackedBuffer) Ref() { b.references.Add(1) }
 
-func (b *followedBuffer) Free() {
+func (b *trackedBuffer) Free() {
 	if b.references.Add(-1) == 0 {
-		b.delivery.Finish()
+		b.tracker.Finish()
 	}
 }

@@ -11,7 +11,6 @@ import (
 	"github.com/hmetcd/hmetcd/internal/admission"
 	"github.com/hmetcd/hmetcd/internal/etcdserver"
 	"github.com/hmetcd/hmetcd/internal/etcdserver/auth"
-	"github.com/hmetcd/hmetcd/internal/multiregion"
 	"github.com/hmetcd/hmetcd/internal/mvcc"
 )
 
@@ -71,8 +70,6 @@ var statuses = []struct{ cause, status error }{
 		"hmetcd: the request ID's creation time is in the future; check the client's clock")},
 	{etcdserver.ErrRetryDiffers, status.Error(codes.InvalidArgument,
 		"hmetcd: the request ID was used for a different request; give each write its own")},
-	{multiregion.ErrInterrupted, status.Error(codes.Unavailable,
-		"hmetcd: a change of leader or a timeout interrupted the operation, which may or may not have happened")},
 	{context.Canceled, status.FromContextError(context.Canceled).Err()},
 	{context.DeadlineExceeded, status.FromContextError(context.DeadlineExceeded).Err()},
 }
@@ -86,9 +83,6 @@ var errTryElsewhere = status.Error(codes.Unavailable, "there is no connection av
 func toStatus(err error) error {
 	if err == nil {
 		return nil
-	}
-	if refusal, ok := errors.AsType[multiregion.Refusal](err); ok {
-		return status.Error(codes.FailedPrecondition, string(refusal))
 	}
 	for _, s := range statuses {
 		if errors.Is(err, s.cause) {

@@ -1,6 +1,7 @@
 package rpc
 
 import (
+	"cmp"
 	"context"
 	"strings"
 
@@ -19,25 +20,32 @@ import (
 // relayedKey is metadata that a gRPC gateway adds. The certificate is then the gateway's and not the client's.
 const relayedKey = "grpcgateway-accept"
 
-// guards hold every call to its rule. They are interceptors so that no handler can forget them.
-func (g *gate) guards() []grpc.ServerOption {
-	return []grpc.ServerOption{grpc.ChainUnaryInterceptor(g.guardUnary), grpc.ChainStreamInterceptor(g.guardStream)}
+type guard struct {
+	rules   ruleTable
+	queue   *admissionQueue
+	cluster Cluster
+	auth    Auth
 }
 
-func (g *gate) guardUnary(ctx context.Context, request any, info *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (any, error) {
-	if err := g.turnstile.enter(ctx, request.(proto.Message)); err != nil {
+// guards hold every call to its rule. They are interceptors so that no handler can forget them.
+func (g *guard) interceptors() []grpc.ServerOption {
+	return []grpc.ServerOption{grpc.ChainUnaryInterceptor(g.interceptUnary), grpc.ChainStreamInterceptor(g.interceptStream)}
+}
+
+func (g *guard) interceptUnary(ctx context.Context, request any, info *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (any, error) {
+	if err := g.queue.enter(ctx, request.(proto.Message)); err != nil {
 		return nil, toStatus(err)
 	}
-	defer g.turnstile.leave()
-	ctx, err := g.guard(ctx, ruleFor(info.FullMethod, request))
+	defer g.queue.leave()
+	ctx, err := g.authorize(ctx, g.rules.lookUp(info.FullMethod, request))
 	if err != nil {
 		return nil, err
 	}
 	return handler(ctx, request)
 }
 
-func (g *gate) guardStream(service any, stream grpc.ServerStream, info *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
-	ctx, err := g.guard(stream.Context(), ruleFor(info.FullMethod, nil))
+func (g *guard) interceptStream(service any, stream grpc.ServerStream, info *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
+	ctx, err := g.authorize(stream.Context(), g.rules.lookUp(info.FullMethod, nil))
 	if err != nil {
 		return err
 	}
@@ -52,17 +60,17 @@ type guardedStream struct {
 func (s guardedStream) Context() context.Context { return s.ctx }
 
 // guard returns the context in which the member knows the call for a client's.
-func (g *gate) guard(ctx context.Context, r rule) (context.Context, error) {
-	if r.paused != nil && g.member.Cluster.Serving().Err() != nil {
+func (g *guard) authorize(ctx context.Context, r rule) (context.Context, error) {
+	if r.paused != nil && g.cluster.Serving().Err() != nil {
 		return nil, r.paused
 	}
-	if !r.learner && g.member.Cluster.IsLearner() {
+	if !r.learner && g.cluster.IsLearner() {
 		return nil, rpctypes.ErrGRPCNotSupportedForLearner
 	}
 	ctx = etcdserver.WithCredentials(ctx, credentialsOf(ctx))
 	if r.need != nil {
-		if err := g.member.Auth.Permit(ctx, r.need); err != nil {
-			return nil, g.admit(ctx, toStatus(err))
+		if err := g.auth.Permit(ctx, r.need); err != nil {
+			return nil, cmp.Or(checkMetadata(ctx, g.cluster), toStatus(err))
 		}
 	}
 	return ctx, nil
@@ -78,7 +86,7 @@ func credentialsOf(ctx context.Context) auth.Credentials {
 		if p.Addr != nil && p.Addr.Network() == ports.PipeNetwork {
 			return auth.Credentials{HasCertificate: len(metadata.ValueFromIncomingContext(ctx, compat.CertifiedKey)) > 0}
 		}
-		tls, _ := p.AuthInfo.(ports.Link)
+		tls, _ := p.AuthInfo.(ports.Connection)
 		if chains := tls.State.VerifiedChains; len(chains) > 0 && len(metadata.ValueFromIncomingContext(ctx, relayedKey)) == 0 {
 			return auth.Credentials{CommonName: chains[0][0].Subject.CommonName, HasCertificate: true}
 		}

@@ -11,15 +11,15 @@ import (
 // leader and a watcher does not hold up a shutdown.
 type healthService struct {
 	*health.Server
-	*gate
+	*dispatcher
 }
 
 func (s *healthService) Check(ctx context.Context, r *healthpb.HealthCheckRequest) (*healthpb.HealthCheckResponse, error) {
-	return read(ctx, s.gate, r, nil, s.Server.Check)
+	return serveUnary(ctx, s.dispatcher, r, nil, s.Server.Check)
 }
 
 func (s *healthService) List(ctx context.Context, r *healthpb.HealthListRequest) (*healthpb.HealthListResponse, error) {
-	return read(ctx, s.gate, r, nil, s.Server.List)
+	return serveUnary(ctx, s.dispatcher, r, nil, s.Server.List)
 }
 
 func (s *healthService) Watch(r *healthpb.HealthCheckRequest, stream healthpb.Health_WatchServer) error {

@@ -9,19 +9,31 @@ import (
 	"github.com/hmetcd/hmetcd/internal/etcdserver/auth"
 )
 
+// KV is the part of a member that holds keys.
+type KV interface {
+	Range(context.Context, *pb.RangeRequest) (*pb.RangeResponse, error)
+	RangeStream(ctx context.Context, r *pb.RangeRequest, send func(*pb.RangeResponse) error) error
+	Put(context.Context, *pb.PutRequest) (*pb.PutResponse, error)
+	DeleteRange(context.Context, *pb.DeleteRangeRequest) (*pb.DeleteRangeResponse, error)
+	Txn(context.Context, *pb.TxnRequest) (*pb.TxnResponse, error)
+	Compact(context.Context, *pb.CompactionRequest) (*pb.CompactionResponse, error)
+}
+
 type kvService struct {
 	pb.UnimplementedKVServer
-	*gate
+	*dispatcher
+	kv        KV
+	maxTxnOps int
 }
 
 func (s *kvService) Range(ctx context.Context, r *pb.RangeRequest) (*pb.RangeResponse, error) {
-	return read(ctx, s.gate, r, check.Range(r), s.member.KV.Range)
+	return serveUnary(ctx, s.dispatcher, r, check.Range(r), s.kv.Range)
 }
 
 func (s *kvService) RangeStream(r *pb.RangeRequest, stream pb.KV_RangeStreamServer) error {
 	mayRead := func(rights auth.Rights) error { return rights.Read(r.Key, r.RangeEnd) }
 	return s.monitoredStream(stream.Context(), check.RangeStream(r), mayRead, func(ctx context.Context) error {
-		return s.member.KV.RangeStream(ctx, r, func(chunk *pb.RangeResponse) error {
+		return s.kv.RangeStream(ctx, r, func(chunk *pb.RangeResponse) error {
 			if err := ctx.Err(); err != nil {
 				return err
 			}
@@ -31,21 +43,21 @@ func (s *kvService) RangeStream(r *pb.RangeRequest, stream pb.KV_RangeStreamServ
 }
 
 func (s *kvService) Put(ctx context.Context, r *pb.PutRequest) (*pb.PutResponse, error) {
-	return write(ctx, s.gate, r, check.Put(r), s.member.KV.Put)
+	return serveWrite(ctx, s.dispatcher, r, check.Put(r), s.kv.Put)
 }
 
 func (s *kvService) DeleteRange(ctx context.Context, r *pb.DeleteRangeRequest) (*pb.DeleteRangeResponse, error) {
-	return write(ctx, s.gate, r, check.DeleteRange(r), s.member.KV.DeleteRange)
+	return serveWrite(ctx, s.dispatcher, r, check.DeleteRange(r), s.kv.DeleteRange)
 }
 
 func (s *kvService) Txn(ctx context.Context, r *pb.TxnRequest) (*pb.TxnResponse, error) {
-	fault := check.Txn(r, s.config.MaxTxnOps)
+	invalid := check.Txn(r, s.maxTxnOps)
 	if check.ReadOnly(r) {
-		return read(ctx, s.gate, r, fault, s.member.KV.Txn)
+		return serveUnary(ctx, s.dispatcher, r, invalid, s.kv.Txn)
 	}
-	return write(ctx, s.gate, r, fault, s.member.KV.Txn)
+	return serveWrite(ctx, s.dispatcher, r, invalid, s.kv.Txn)
 }
 
 func (s *kvService) Compact(ctx context.Context, r *pb.CompactionRequest) (*pb.CompactionResponse, error) {
-	return write(ctx, s.gate, r, nil, s.member.KV.Compact)
+	return serveWrite(ctx, s.dispatcher, r, nil, s.kv.Compact)
 }

@@ -12,25 +12,35 @@ import (
 // maxRenewals bounds the renewals that one stream has unanswered.
 const maxRenewals = 256
 
+// Leases is the part of a member that holds leases.
+type Leases interface {
+	Grant(context.Context, *pb.LeaseGrantRequest) (*pb.LeaseGrantResponse, error)
+	Revoke(context.Context, *pb.LeaseRevokeRequest) (*pb.LeaseRevokeResponse, error)
+	Renew(context.Context, *pb.LeaseKeepAliveRequest) (*pb.LeaseKeepAliveResponse, error)
+	TimeToLive(context.Context, *pb.LeaseTimeToLiveRequest) (*pb.LeaseTimeToLiveResponse, error)
+	List(context.Context, *pb.LeaseLeasesRequest) (*pb.LeaseLeasesResponse, error)
+}
+
 type leaseService struct {
 	pb.UnimplementedLeaseServer
-	*gate
+	*dispatcher
+	leases Leases
 }
 
 func (s *leaseService) LeaseGrant(ctx context.Context, r *pb.LeaseGrantRequest) (*pb.LeaseGrantResponse, error) {
-	return write(ctx, s.gate, r, nil, s.member.Leases.Grant)
+	return serveWrite(ctx, s.dispatcher, r, nil, s.leases.Grant)
 }
 
 func (s *leaseService) LeaseRevoke(ctx context.Context, r *pb.LeaseRevokeRequest) (*pb.LeaseRevokeResponse, error) {
-	return write(ctx, s.gate, r, nil, s.member.Leases.Revoke)
+	return serveWrite(ctx, s.dispatcher, r, nil, s.leases.Revoke)
 }
 
 func (s *leaseService) LeaseTimeToLive(ctx context.Context, r *pb.LeaseTimeToLiveRequest) (*pb.LeaseTimeToLiveResponse, error) {
-	return read(ctx, s.gate, r, nil, s.member.Leases.TimeToLive)
+	return serveUnary(ctx, s.dispatcher, r, nil, s.leases.TimeToLive)
 }
 
 func (s *leaseService) LeaseLeases(ctx context.Context, r *pb.LeaseLeasesRequest) (*pb.LeaseLeasesResponse, error) {
-	return read(ctx, s.gate, r, nil, s.member.Leases.List)
+	return serveUnary(ctx, s.dispatcher, r, nil, s.leases.List)
 }
 
 func (s *leaseService) LeaseKeepAlive(stream pb.Lease_LeaseKeepAliveServer) error {
@@ -77,7 +87,7 @@ func (s *leaseService) keepAlive(ctx context.Context, stream pb.Lease_LeaseKeepA
 			done := make(chan renewal, 1)
 			unanswered = append(unanswered, done)
 			renewing.Go(func() {
-				response, err := s.member.Leases.Renew(ctx, request.value)
+				response, err := s.leases.Renew(ctx, request.value)
 				done <- renewal{response, err}
 			})
 		case response := <-oldest:

@@ -4,22 +4,8 @@ import (
 	"context"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
-	"google.golang.org/grpc"
 	"google.golang.org/grpc/metadata"
-
-	"github.com/hmetcd/hmetcd/internal/compat/relay"
 )
-
-// Services lists what is registered.
-func (s *Server) Services() map[string]grpc.ServiceInfo { return s.grpc.GetServiceInfo() }
-
-// Lines is how the gateway gets large responses.
-func (s *Server) Lines() *relay.Lines { return &s.gate.lines }
-
-// Local returns handlers for another handler to call, with a context made from its own.
-func (s *Server) Local() (pb.KVServer, pb.LeaseServer, pb.WatchServer) {
-	return localKV{&kvService{gate: s.gate}}, localLease{&leaseService{gate: s.gate}}, &watchService{gate: s.gate, local: true}
-}
 
 type localKV struct{ pb.KVServer }
 

@@ -1,6 +1,7 @@
 package rpc
 
 import (
+	"cmp"
 	"context"
 	"regexp"
 
@@ -11,6 +12,7 @@ import (
 
 	"github.com/hmetcd/hmetcd/internal/compat"
 	"github.com/hmetcd/hmetcd/internal/compat/check"
+	"github.com/hmetcd/hmetcd/internal/etcdserver/backup"
 )
 
 // Hashes is the part of a member that digests its keys.
@@ -18,24 +20,38 @@ type Hashes interface {
 	HashKV(context.Context, *pb.HashKVRequest) (*pb.HashKVResponse, error)
 }
 
+// Space is the part of a member that looks after its disk.
+type Space interface {
+	Defragment(context.Context) error
+}
+
+// Backups is the part of a member that takes cuts of the cluster.
+type Backups interface {
+	Save(ctx context.Context, build func(context.Context, backup.Source, *backup.Scratch) error, send func(context.Context) error) error
+}
+
 type maintenanceService struct {
 	pb.UnimplementedMaintenanceServer
-	*gate
+	*dispatcher
+	membership Membership
+	hashes     Hashes
+	space      Space
+	backups    Backups
 }
 
 func (s *maintenanceService) Alarm(ctx context.Context, r *pb.AlarmRequest) (*pb.AlarmResponse, error) {
 	if r.Action == pb.AlarmRequest_GET {
-		return read(ctx, s.gate, r, nil, s.member.Cluster.Alarm)
+		return serveUnary(ctx, s.dispatcher, r, nil, s.cluster.Alarm)
 	}
-	return write(ctx, s.gate, r, check.Alarm(r), s.member.Cluster.Alarm)
+	return serveWrite(ctx, s.dispatcher, r, check.Alarm(r), s.cluster.Alarm)
 }
 
 func (s *maintenanceService) Status(ctx context.Context, r *pb.StatusRequest) (*pb.StatusResponse, error) {
-	return read(ctx, s.gate, r, nil, s.status)
+	return serveUnary(ctx, s.dispatcher, r, nil, s.status)
 }
 
 func (s *maintenanceService) status(ctx context.Context, _ *pb.StatusRequest) (*pb.StatusResponse, error) {
-	response, err := s.member.Cluster.Status(ctx)
+	response, err := s.cluster.Status(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -48,13 +64,13 @@ func (s *maintenanceService) status(ctx context.Context, _ *pb.StatusRequest) (*
 }
 
 func (s *maintenanceService) Defragment(ctx context.Context, r *pb.DefragmentRequest) (*pb.DefragmentResponse, error) {
-	return read(ctx, s.gate, r, nil, func(ctx context.Context, _ *pb.DefragmentRequest) (*pb.DefragmentResponse, error) {
-		return &pb.DefragmentResponse{}, s.member.Space.Defragment(ctx)
+	return serveUnary(ctx, s.dispatcher, r, nil, func(ctx context.Context, _ *pb.DefragmentRequest) (*pb.DefragmentResponse, error) {
+		return &pb.DefragmentResponse{}, s.space.Defragment(ctx)
 	})
 }
 
 func (s *maintenanceService) HashKV(ctx context.Context, r *pb.HashKVRequest) (*pb.HashKVResponse, error) {
-	return read(ctx, s.gate, r, nil, s.member.Hashes.HashKV)
+	return serveUnary(ctx, s.dispatcher, r, nil, s.hashes.HashKV)
 }
 
 func (s *maintenanceService) Hash(ctx context.Context, _ *pb.HashRequest) (*pb.HashResponse, error) {
@@ -66,7 +82,7 @@ func (s *maintenanceService) Hash(ctx context.Context, _ *pb.HashRequest) (*pb.H
 }
 
 func (s *maintenanceService) MoveLeader(ctx context.Context, r *pb.MoveLeaderRequest) (*pb.MoveLeaderResponse, error) {
-	return read(ctx, s.gate, r, nil, s.member.Membership.MoveLeader)
+	return serveUnary(ctx, s.dispatcher, r, nil, s.membership.MoveLeader)
 }
 
 var (
@@ -86,5 +102,5 @@ func (s *maintenanceService) Downgrade(ctx context.Context, r *pb.DowngradeReque
 	case target[1] != "3.6":
 		refusal = rpctypes.ErrGRPCInvalidDowngradeTargetVersion
 	}
-	return nil, s.admit(ctx, refusal)
+	return nil, cmp.Or(checkMetadata(ctx, s.cluster), refusal)
 }

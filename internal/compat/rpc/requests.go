@@ -18,13 +18,13 @@ import (
 
 // kvDescription is the KV service, in which a Txn waits for room before it is
 // decoded. Decoding can make it a hundred times its size, and comes before any interceptor.
-func (g *gate) kvDescription() *grpc.ServiceDesc {
+func (b *budgeter) kvDescription() *grpc.ServiceDesc {
 	desc := pb.KV_ServiceDesc
 	desc.Methods = slices.Clone(desc.Methods)
 	method := &desc.Methods[slices.IndexFunc(desc.Methods, func(m grpc.MethodDesc) bool { return m.MethodName == "Txn" })]
 	handle := method.Handler
 	method.Handler = func(service any, ctx context.Context, decode func(any) error, intercept grpc.UnaryServerInterceptor) (any, error) {
-		txn := &incomingTxn{ctx: ctx, gate: g}
+		txn := &incomingTxn{ctx: ctx, budgeter: b}
 		defer func() { txn.reservation.Release() }()
 		return handle(service, ctx, func(request any) error {
 			txn.request = request.(proto.Message)
@@ -37,7 +37,7 @@ func (g *gate) kvDescription() *grpc.ServiceDesc {
 
 type incomingTxn struct {
 	ctx         context.Context
-	gate        *gate
+	budgeter    *budgeter
 	request     proto.Message
 	reservation *admission.Reservation
 	// refusal is not decode's error, which gRPC would turn into Internal.
@@ -47,15 +47,15 @@ type incomingTxn struct {
 func (t *incomingTxn) decode(data mem.BufferSlice) (err error) {
 	whole := data.MaterializeToBuffer(mem.DefaultBufferPool())
 	defer whole.Free()
-	size, fault := check.EncodedTxn(whole.ReadOnlyData(), t.gate.config.MaxTxnOps)
-	if t.refusal = fault; fault != nil {
+	size, invalid := check.EncodedTxn(whole.ReadOnlyData(), t.budgeter.maxTxnOps)
+	if t.refusal = invalid; invalid != nil {
 		return nil
 	}
-	if size > admission.Small && t.gate.lineOf(t.ctx) != nil {
+	if size > admission.Small && t.budgeter.gatewayCallOf(t.ctx) != nil {
 		size = 0 // The gateway has claimed for it.
 	}
-	t.reservation, fault = t.gate.member.Budget.ForRequest(t.ctx, size, func() { err = proto.Unmarshal(whole.ReadOnlyData(), t.request) })
-	t.refusal = RequestRefusal(fault)
+	t.reservation, invalid = t.budgeter.budget.ForRequest(t.ctx, size, func() { err = proto.Unmarshal(whole.ReadOnlyData(), t.request) })
+	t.refusal = RequestRefusal(invalid)
 	return err
 }
 

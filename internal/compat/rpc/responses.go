@@ -2,6 +2,7 @@ package rpc
 
 import (
 	"context"
+	"sync/atomic"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
@@ -17,9 +18,16 @@ import (
 // frameOverhead is what gRPC holds for a queued message, beside its bytes.
 const frameOverhead = 256
 
+type budgeter struct {
+	budget                  *admission.Budget
+	maxTxnOps               int
+	gatewayCalls            relay.Calls
+	streams, renewalStreams atomic.Int64
+}
+
 // budgets are interceptors that keep the responses which can be large, and the streams, within the budget.
-func (g *gate) budgets() []grpc.ServerOption {
-	return []grpc.ServerOption{grpc.ChainUnaryInterceptor(g.budgetUnary), grpc.ChainStreamInterceptor(g.budgetStream)}
+func (b *budgeter) interceptors() []grpc.ServerOption {
+	return []grpc.ServerOption{grpc.ChainUnaryInterceptor(b.interceptUnary), grpc.ChainStreamInterceptor(b.interceptStream)}
 }
 
 func mayHaveLargeResponse(request any) bool {
@@ -32,60 +40,60 @@ func mayHaveLargeResponse(request any) bool {
 	return false
 }
 
-func (g *gate) budgetUnary(ctx context.Context, request any, _ *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (any, error) {
+func (b *budgeter) interceptUnary(ctx context.Context, request any, _ *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (any, error) {
 	if !mayHaveLargeResponse(request) {
 		return handler(ctx, request)
 	}
-	ctx, reservation := g.member.Budget.ForCall(ctx)
+	ctx, reservation := b.budget.ForCall(ctx)
 	response, err := handler(ctx, request)
 	if err != nil || !reservation.Holds() {
 		reservation.Release()
 		return response, err
 	}
-	return g.follow(ctx, response.(proto.Message), reservation, reservation.Release), nil
+	return b.track(ctx, response.(proto.Message), reservation, reservation.Release), nil
 }
 
 // follow returns what gRPC is to send for a response, so that done is called when the client has it or is gone.
-func (g *gate) follow(ctx context.Context, response proto.Message, reservation *admission.Reservation, done func()) any {
-	if line := g.lineOf(ctx); line != nil {
-		return line.Hand(response, reservation, done)
+func (b *budgeter) track(ctx context.Context, response proto.Message, reservation *admission.Reservation, done func()) any {
+	if call := b.gatewayCallOf(ctx); call != nil {
+		return call.Offer(response, reservation, done)
 	}
-	p := &parcel{response: response, reservation: reservation, hangUp: func() {}, done: done}
+	p := &trackedResponse{response: response, reservation: reservation, hangUp: func() {}, done: done}
 	// Nothing less takes a message back from gRPC: even a status queues behind it.
-	if link, ok := linkOf(ctx); ok {
-		p.hangUp = link.HangUp
+	if conn, ok := connectionOf(ctx); ok {
+		p.hangUp = conn.HangUp
 	}
 	return p
 }
 
-func linkOf(ctx context.Context) (link ports.Link, ok bool) {
+func connectionOf(ctx context.Context) (conn ports.Connection, ok bool) {
 	if from, known := peer.FromContext(ctx); known {
-		link, ok = from.AuthInfo.(ports.Link)
+		conn, ok = from.AuthInfo.(ports.Connection)
 	}
-	return link, ok
+	return conn, ok
 }
 
-// lineOf returns nil unless the gateway waits for the call.
-func (g *gate) lineOf(ctx context.Context) *relay.Line {
+// gatewayCallOf returns nil unless the gateway waits for the call.
+func (b *budgeter) gatewayCallOf(ctx context.Context) *relay.Call {
 	if p, ok := peer.FromContext(ctx); ok && p.Addr != nil && p.Addr.Network() == ports.PipeNetwork {
-		return g.lines.Find(ctx)
+		return b.gatewayCalls.Find(ctx)
 	}
 	return nil
 }
 
-func (g *gate) budgetStream(service any, stream grpc.ServerStream, info *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
+func (b *budgeter) interceptStream(service any, stream grpc.ServerStream, info *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
 	// Renewals are counted apart, so that no flood of watches keeps them out.
-	open := &g.streams
+	open := &b.streams
 	if info.FullMethod == pb.Lease_LeaseKeepAlive_FullMethodName {
-		open = &g.renewalStreams
+		open = &b.renewalStreams
 	}
 	defer open.Add(-1)
-	if open.Add(1) > g.member.Budget.Streams {
+	if open.Add(1) > b.budget.Streams {
 		return rpctypes.ErrGRPCRequestTooManyRequests
 	}
 	if info.FullMethod == pb.Watch_Watch_FullMethodName || info.FullMethod == pb.KV_RangeStream_FullMethodName {
-		paced := &pacedStream{ServerStream: stream, gate: g}
-		paced.ctx, paced.reservation = g.member.Budget.ForStream(stream.Context())
+		paced := &pacedStream{ServerStream: stream, budgeter: b}
+		paced.ctx, paced.reservation = b.budget.ForStream(stream.Context())
 		stream = paced
 	}
 	return handler(service, stream)
@@ -95,7 +103,7 @@ func (g *gate) budgetStream(service any, stream grpc.ServerStream, info *grpc.St
 // reservation covers all but that. Its sender releases the reservation.
 type pacedStream struct {
 	grpc.ServerStream
-	gate        *gate
+	budgeter    *budgeter
 	ctx         context.Context
 	reservation *admission.Reservation
 	// unconfirmed is the memory of the messages since the last one that was seen to be written.
@@ -111,7 +119,7 @@ func (s *pacedStream) SendMsg(message any) error {
 	}
 	s.unconfirmed = 0
 	written := make(chan struct{})
-	if err := s.ServerStream.SendMsg(s.gate.follow(s.ctx, response, s.reservation, func() { close(written) })); err != nil {
+	if err := s.ServerStream.SendMsg(s.budgeter.track(s.ctx, response, s.reservation, func() { close(written) })); err != nil {
 		return err
 	}
 	select {

@@ -49,7 +49,7 @@ func withSmallBudget(t *testing.T, test func(t *testing.T, dial func(pause time.
 		c, err := config.Parse(map[string]string{"max-txn-ops": "20000"})
 		wantStatus(t, err, nil)
 		f, listener := &fake{leader: 1}, bufconn.Listen(16<<10)
-		small := admission.New(admission.Limits{Ordinary: 1 << 20, Requests: 1 << 20, Response: 4 << 20, Seats: 1, Streams: 2})
+		small := admission.New(admission.Limits{Ordinary: 1 << 20, Requests: 1 << 20, Response: 4 << 20, Slots: 1, Streams: 2})
 		server := NewServer(Member{KV: bulky{f}, Leases: f, Cluster: f, Watches: f, Auth: f, Budget: small}, c, ports.Credentials(ports.ArrivalLimits{}))
 		go func() { _ = server.Serve(listener) }()
 		t.Cleanup(func() {

@@ -4,7 +4,6 @@ import (
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	healthpb "google.golang.org/grpc/health/grpc_health_v1"
 
-	"github.com/hmetcd/hmetcd/compat/regionpb"
 	"github.com/hmetcd/hmetcd/internal/compat/coordination/electionpb"
 	"github.com/hmetcd/hmetcd/internal/compat/coordination/lockpb"
 	"github.com/hmetcd/hmetcd/internal/etcdserver"
@@ -33,10 +32,12 @@ var (
 	forNobody = rule{need: auth.Rights.Nobody}
 )
 
-func (r rule) onLearners() rule { return rule{need: r.need, learner: true} }
+func (r rule) alsoOnLearners() rule { return rule{need: r.need, learner: true} }
 
-var rules = map[string]rule{
-	pb.KV_Range_FullMethodName:       forUsers, // but see ruleFor
+type ruleTable map[string]rule
+
+var etcdRules = ruleTable{
+	pb.KV_Range_FullMethodName:       forUsers, // but see lookUp
 	pb.KV_RangeStream_FullMethodName: forUsers,
 	pb.KV_Put_FullMethodName:         forUsers,
 	pb.KV_DeleteRange_FullMethodName: forUsers,
@@ -57,12 +58,12 @@ var rules = map[string]rule{
 	pb.Cluster_MemberUpdate_FullMethodName:  forRoot,
 	pb.Cluster_MemberPromote_FullMethodName: forRoot,
 
-	pb.Maintenance_Status_FullMethodName:     forUsers.onLearners(),
-	pb.Maintenance_Alarm_FullMethodName:      forRoot, // but see ruleFor
+	pb.Maintenance_Status_FullMethodName:     forUsers.alsoOnLearners(),
+	pb.Maintenance_Alarm_FullMethodName:      forRoot, // but see lookUp
 	pb.Maintenance_Defragment_FullMethodName: forRoot,
 	pb.Maintenance_Hash_FullMethodName:       forRoot,
 	pb.Maintenance_HashKV_FullMethodName:     forRoot,
-	pb.Maintenance_Snapshot_FullMethodName:   forRoot.onLearners(),
+	pb.Maintenance_Snapshot_FullMethodName:   forRoot.alsoOnLearners(),
 	pb.Maintenance_MoveLeader_FullMethodName: forRoot,
 	pb.Maintenance_Downgrade_FullMethodName:  forRoot,
 
@@ -95,20 +96,11 @@ var rules = map[string]rule{
 	healthpb.Health_Check_FullMethodName: forAnyone,
 	healthpb.Health_List_FullMethodName:  forAnyone,
 	healthpb.Health_Watch_FullMethodName: forAnyone,
-
-	// Even the lists are root's, since regions' bounds are keys.
-	regionpb.Regions_ListRegions_FullMethodName: forRoot,
-	regionpb.Regions_Split_FullMethodName:       forRoot,
-	regionpb.Regions_Merge_FullMethodName:       forRoot,
-	regionpb.Regions_Move_FullMethodName:        forRoot,
-	regionpb.Regions_ListNodes_FullMethodName:   forRoot,
-	regionpb.Regions_AddStore_FullMethodName:    forRoot,
-	regionpb.Regions_RemoveStore_FullMethodName: forRoot,
 }
 
 // ruleFor takes a unary call's request, on which two methods' rules depend, or else nil.
-func ruleFor(method string, request any) rule {
-	r, found := rules[method]
+func (t ruleTable) lookUp(method string, request any) rule {
+	r, found := t[method]
 	if !found {
 		return forNobody
 	}

@@ -4,6 +4,7 @@ package rpc
 
 import (
 	"context"
+	"maps"
 	"math"
 	"net"
 	"slices"
@@ -16,8 +17,9 @@ import (
 	healthpb "google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/grpc/keepalive"
 
-	"github.com/hmetcd/hmetcd/compat/regionpb"
 	"github.com/hmetcd/hmetcd/internal/compat/config"
+	"github.com/hmetcd/hmetcd/internal/compat/relay"
+	"github.com/hmetcd/hmetcd/internal/etcdserver/watch"
 )
 
 const (
@@ -41,27 +43,49 @@ const (
 
 // Server is a member's client-facing gRPC server.
 type Server struct {
-	grpc   *grpc.Server
-	gate   *gate
+	grpc       *grpc.Server
+	guard      *guard
+	budgeter   *budgeter
+	dispatcher *dispatcher
+
+	kv     *kvService
+	lease  *leaseService
+	watch  *watchService
 	health *health.Server
-	// endStreams ends the streams that would otherwise never end.
+
+	// endStreams ends dispatcher.running, and so the streams that never end by themselves.
 	endStreams context.CancelCauseFunc
 }
 
-// NewServer returns a server that must be shut down, even if it never serves.
-// A service or method that is not registered here answers Unimplemented.
+// NewServer returns a server with etcd's services, which must be shut down even
+// if it never serves. Interceptors among the options run before the server's own.
 func NewServer(m Member, c *config.Config, options ...grpc.ServerOption) *Server {
-	serving, endStreams := context.WithCancelCause(context.Background())
-	g := &gate{member: m, config: c, serving: serving, turnstile: newTurnstile()}
-	s := &Server{grpc: grpc.NewServer(slices.Concat(serverOptions(c), options, g.guards(), g.budgets())...), gate: g, health: health.NewServer(), endStreams: endStreams}
-	s.grpc.RegisterService(g.kvDescription(), &kvService{gate: g})
-	pb.RegisterWatchServer(s.grpc, &watchService{gate: g})
-	pb.RegisterLeaseServer(s.grpc, &leaseService{gate: g})
-	pb.RegisterClusterServer(s.grpc, &clusterService{gate: g})
-	pb.RegisterMaintenanceServer(s.grpc, &maintenanceService{gate: g})
-	pb.RegisterAuthServer(s.grpc, &authService{gate: g})
-	regionpb.RegisterRegionsServer(s.grpc, &regionService{gate: g})
-	healthpb.RegisterHealthServer(s.grpc, &healthService{Server: s.health, gate: g})
+	running, endStreams := context.WithCancelCause(context.Background())
+	d := &dispatcher{
+		memberID: m.ID, cluster: m.Cluster, auth: m.Auth,
+		maxRequestBytes: c.MaxRequestBytes, electionTimeout: c.ElectionTimeout, running: running,
+	}
+	s := &Server{
+		guard:      &guard{rules: maps.Clone(etcdRules), queue: newAdmissionQueue(), cluster: m.Cluster, auth: m.Auth},
+		budgeter:   &budgeter{budget: m.Budget, maxTxnOps: c.MaxTxnOps},
+		dispatcher: d,
+		kv:         &kvService{dispatcher: d, kv: m.KV, maxTxnOps: c.MaxTxnOps},
+		lease:      &leaseService{dispatcher: d, leases: m.Leases},
+		watch: &watchService{dispatcher: d, watches: m.Watches, options: watch.Options{
+			FragmentBytes: MaxMessage(c), ProgressInterval: c.ProgressInterval,
+			WatcherBytes: m.Budget.Watchers, Permit: m.Auth.Monitor, Translate: toStatus,
+		}},
+		health:     health.NewServer(),
+		endStreams: endStreams,
+	}
+	s.grpc = grpc.NewServer(slices.Concat(serverOptions(c), options, s.guard.interceptors(), s.budgeter.interceptors())...)
+	s.grpc.RegisterService(s.budgeter.kvDescription(), s.kv)
+	pb.RegisterWatchServer(s.grpc, s.watch)
+	pb.RegisterLeaseServer(s.grpc, s.lease)
+	pb.RegisterClusterServer(s.grpc, &clusterService{dispatcher: d, membership: m.Membership})
+	pb.RegisterMaintenanceServer(s.grpc, &maintenanceService{dispatcher: d, membership: m.Membership, hashes: m.Hashes, space: m.Space, backups: m.Backups})
+	pb.RegisterAuthServer(s.grpc, &authService{dispatcher: d})
+	healthpb.RegisterHealthServer(s.grpc, &healthService{Server: s.health, dispatcher: d})
 	return s
 }
 
@@ -91,6 +115,39 @@ func serverOptions(c *config.Config) []grpc.ServerOption {
 // RegisterService adds a service, before Serve. While auth is on, its methods need rules.
 func (s *Server) RegisterService(desc *grpc.ServiceDesc, impl any) {
 	s.grpc.RegisterService(desc, impl)
+}
+
+// RegisterRootService adds a service that is not etcd's, before Serve. While
+// auth is on, only users with the role root may call its methods.
+func (s *Server) RegisterRootService(desc *grpc.ServiceDesc, impl any) {
+	s.grpc.RegisterService(desc, impl)
+	for _, method := range s.grpc.GetServiceInfo()[desc.ServiceName].Methods {
+		s.guard.rules["/"+desc.ServiceName+"/"+method.Name] = forRoot
+	}
+}
+
+// RunLongCall runs the body of an added service's handler, when that may take
+// longer than a shutdown can wait. The body's context ends when the server shuts
+// down or the member pauses, and its error is translated as those of etcd's
+// services are.
+func (s *Server) RunLongCall(ctx context.Context, call func(context.Context) error) error {
+	return s.dispatcher.endlessStream(ctx, call)
+}
+
+// Services lists the registered services and their methods.
+func (s *Server) Services() map[string]grpc.ServiceInfo { return s.grpc.GetServiceInfo() }
+
+// GatewayCalls returns the relay through which this server hands large
+// responses to the JSON gateway.
+func (s *Server) GatewayCalls() *relay.Calls { return &s.budgeter.gatewayCalls }
+
+// Local returns handlers that another handler may call directly, as the Lock and
+// Election services do. These calls pass no interceptor, so their contexts must
+// derive from that of a call that did, which carries the client's credentials.
+func (s *Server) Local() (pb.KVServer, pb.LeaseServer, pb.WatchServer) {
+	localWatch := *s.watch
+	localWatch.local = true
+	return localKV{s.kv}, localLease{s.lease}, &localWatch
 }
 
 // Serve accepts clients on l until Shutdown, and closes l.

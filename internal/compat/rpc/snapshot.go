@@ -20,7 +20,7 @@ func (s *maintenanceService) Snapshot(_ *pb.SnapshotRequest, stream pb.Maintenan
 			draft, err = snapshot.Build(ctx, cut, scratch)
 			return err
 		}
-		return s.member.Backups.Save(ctx, build, func(ctx context.Context) error {
+		return s.backups.Save(ctx, build, func(ctx context.Context) error {
 			// A client that has stopped reading must not keep room that the member needs.
 			defer context.AfterFunc(ctx, func() { _ = draft.Close() })()
 			err := draft.Send(func(chunk []byte, remaining int64) error {

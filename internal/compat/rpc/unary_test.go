@@ -18,7 +18,6 @@ import (
 	"google.golang.org/protobuf/types/known/emptypb"
 
 	"github.com/hmetcd/hmetcd/internal/etcdserver"
-	"github.com/hmetcd/hmetcd/internal/multiregion"
 	"github.com/hmetcd/hmetcd/internal/mvcc"
 )
 
@@ -93,7 +92,7 @@ func TestEveryCallPassesTheGate(t *testing.T) {
 // Go's client will not send such metadata, so this starts behind the transport.
 func TestAClientVersionMustBeText(t *testing.T) {
 	ctx := metadata.NewIncomingContext(t.Context(), metadata.Pairs("client-api-version", "\xff", "hasleader", "true"))
-	wantStatus(t, new(gate).admit(ctx, rpctypes.ErrGRPCEmptyKey), rpctypes.ErrGRPCInvalidClientAPIVersion)
+	wantStatus(t, new(dispatcher).stream(ctx, rpctypes.ErrGRPCEmptyKey, nil), rpctypes.ErrGRPCInvalidClientAPIVersion)
 }
 
 func TestBadRequestsNeverReachTheMember(t *testing.T) {
@@ -151,8 +150,6 @@ func TestErrorsHaveEtcdsCodesAndText(t *testing.T) {
 			etcdserver.ErrRetryTooOld:      "FailedPrecondition hmetcd: the request ID is older",
 			etcdserver.ErrRetryFromFuture:  "InvalidArgument hmetcd: the request ID's creation time",
 			etcdserver.ErrRetryDiffers:     "InvalidArgument hmetcd: the request ID was used",
-			multiregion.Refusal("why"):     "FailedPrecondition why",
-			multiregion.ErrInterrupted:     "Unavailable hmetcd: a change of leader",
 			context.Canceled:               "Canceled context canceled",
 			context.DeadlineExceeded:       "DeadlineExceeded context deadline exceeded",
 			errors.New("surprise"):         "Unknown wrapped: surprise",

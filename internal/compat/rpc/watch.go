@@ -12,24 +12,28 @@ import (
 	"github.com/hmetcd/hmetcd/internal/etcdserver/watch"
 )
 
+// Watches is the part of a member that serves watch streams.
+type Watches interface {
+	Serve(context.Context, watch.Conn, watch.Options) error
+}
+
 type watchService struct {
 	pb.UnimplementedWatchServer
-	*gate
+	*dispatcher
+	watches Watches
+	options watch.Options
 	// local says that the client is another handler, whose context has the metadata of its own client.
 	local bool
 }
 
 func (s *watchService) Watch(stream pb.Watch_WatchServer) error {
-	options := watch.Options{
-		FragmentBytes: MaxMessage(s.config), ProgressInterval: s.config.ProgressInterval,
-		WatcherBytes: s.member.Budget.Watchers, Permit: s.member.Auth.Monitor, Translate: toStatus,
-	}
+	options := s.options
 	// Only clientv3 sends this key.
 	if !s.local && firstValue(stream.Context(), rpctypes.MetadataClientAPIVersionKey) != "" {
 		options.EndOnDenial = denialForClientv3
 	}
 	return s.endlessStream(stream.Context(), func(ctx context.Context) error {
-		return s.member.Watches.Serve(ctx, stream, options)
+		return s.watches.Serve(ctx, stream, options)
 	})
 }
 

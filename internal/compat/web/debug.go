@@ -111,7 +111,7 @@ func serveProfile(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("Content-Type", "text/plain; charset=utf-8")
 		err = p.WriteTo(w, debug)
 	} else if d := period(r, 0); d > 0 {
-		err = writeChange(r.Context(), w, p, d)
+		err = writeDelta(r.Context(), w, p, d)
 	} else {
 		err = p.WriteTo(w, 0)
 	}
@@ -120,8 +120,8 @@ func serveProfile(w http.ResponseWriter, r *http.Request) {
 	}
 }
 
-// writeChange writes what a profile gains over a period.
-func writeChange(ctx context.Context, w io.Writer, p *pprof.Profile, d time.Duration) error {
+// writeDelta writes what a profile gains over a period.
+func writeDelta(ctx context.Context, w io.Writer, p *pprof.Profile, d time.Duration) error {
 	before, errBefore := sample(p)
 	wait(ctx, d)
 	after, errAfter := sample(p)

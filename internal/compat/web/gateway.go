@@ -42,7 +42,7 @@ var anySize = grpc.MaxCallRecvMsgSize(math.MaxInt32)
 // because its generated handlers take any size and hang on a stream's bad JSON.
 type gateway struct {
 	api       grpc.ClientConnInterface
-	lines     *relay.Lines
+	relay     *relay.Calls
 	budget    *admission.Budget
 	mux       *runtime.ServeMux
 	marshaler *marshaler
@@ -53,7 +53,7 @@ type gateway struct {
 
 func (s *Site) newGateway() *gateway {
 	c := s.Config
-	g := &gateway{api: s.API, lines: s.Lines, budget: s.Budget, marshaler: newMarshaler(), origins: c.CORS, limit: jsonGrowth * int64(rpc.MaxMessage(c))}
+	g := &gateway{api: s.API, relay: s.Relay, budget: s.Budget, marshaler: newMarshaler(), origins: c.CORS, limit: jsonGrowth * int64(rpc.MaxMessage(c))}
 	g.mux = runtime.NewServeMux(runtime.WithMarshalerOption(runtime.MIMEWildcard, g.marshaler), runtime.WithDisableHTTPMethodOverride())
 	for path, to := range routes() {
 		serve := func(w http.ResponseWriter, r *http.Request, _ map[string]string) { g.serve(w, r, to) }
@@ -78,17 +78,17 @@ func (g *gateway) serve(w http.ResponseWriter, r *http.Request, to route) {
 		runtime.HTTPError(r.Context(), g.mux, g.marshaler, w, r, err)
 		return
 	}
-	ctx, line := g.lines.Open(vouch(ctx, r, to), func() { _ = http.NewResponseController(w).SetWriteDeadline(time.Unix(1, 0)) })
-	defer line.Close()
-	out := &lineWriter{ResponseWriter: w, marshaler: g.marshaler, line: line}
+	ctx, call := g.relay.Open(markCertified(ctx, r, to), func() { _ = http.NewResponseController(w).SetWriteDeadline(time.Unix(1, 0)) })
+	defer call.Close()
+	out := &relayWriter{ResponseWriter: w, marshaler: g.marshaler, call: call}
 	var md runtime.ServerMetadata
 	switch {
-	case to.manyRequests:
-		err = g.converse(ctx, out, r, to)
-	case to.streamsResponse:
-		err = g.subscribe(ctx, out, r, to)
+	case to.streamsRequests:
+		err = g.serveBidiStream(ctx, out, r, to)
+	case to.streamsResponses:
+		err = g.serveServerStream(ctx, out, r, to)
 	default:
-		err = g.call(ctx, out, r, to, &md)
+		err = g.serveUnary(ctx, out, r, to, &md)
 	}
 	if err != nil {
 		runtime.HTTPError(runtime.NewServerMetadataContext(ctx, md), g.mux, g.marshaler, w, r, err)
@@ -97,7 +97,7 @@ func (g *gateway) serve(w http.ResponseWriter, r *http.Request, to route) {
 
 // vouch lets a client with a verified certificate list the members, as it could
 // over gRPC. Patroni does that before it logs in. No header can say the same.
-func vouch(ctx context.Context, r *http.Request, to route) context.Context {
+func markCertified(ctx context.Context, r *http.Request, to route) context.Context {
 	md, _ := metadata.FromOutgoingContext(ctx)
 	md.Delete(compat.CertifiedKey)
 	ctx = metadata.NewOutgoingContext(ctx, md)
@@ -108,8 +108,8 @@ func vouch(ctx context.Context, r *http.Request, to route) context.Context {
 }
 
 // call, subscribe and converse return an error only if they have written nothing.
-func (g *gateway) call(ctx context.Context, w *lineWriter, r *http.Request, to route, md *runtime.ServerMetadata) error {
-	request, reservation, err := g.onlyRequest(r, to)
+func (g *gateway) serveUnary(ctx context.Context, w *relayWriter, r *http.Request, to route, md *runtime.ServerMetadata) error {
+	request, reservation, err := g.readSingleRequest(r, to)
 	if err != nil {
 		return err
 	}
@@ -123,9 +123,9 @@ func (g *gateway) call(ctx context.Context, w *lineWriter, r *http.Request, to r
 	return nil
 }
 
-// onlyRequest reads the body's first value. An empty body is an empty request.
+// readSingleRequest reads the body's first value. An empty body is an empty request.
 // The caller releases the reservation on the request's memory.
-func (g *gateway) onlyRequest(r *http.Request, to route) (request proto.Message, reservation *admission.Reservation, err error) {
+func (g *gateway) readSingleRequest(r *http.Request, to route) (request proto.Message, reservation *admission.Reservation, err error) {
 	if r.ContentLength > g.limit {
 		return nil, nil, tooLarge(g.limit)
 	}
@@ -159,8 +159,8 @@ func (g *gateway) onlyRequest(r *http.Request, to route) (request proto.Message,
 }
 
 // subscribe serves one request that has many responses.
-func (g *gateway) subscribe(ctx context.Context, w *lineWriter, r *http.Request, to route) error {
-	request, reservation, err := g.onlyRequest(r, to)
+func (g *gateway) serveServerStream(ctx context.Context, w *relayWriter, r *http.Request, to route) error {
+	request, reservation, err := g.readSingleRequest(r, to)
 	if err != nil {
 		return err
 	}
@@ -173,12 +173,12 @@ func (g *gateway) subscribe(ctx context.Context, w *lineWriter, r *http.Request,
 	}
 	// Whatever stops a send also ends the stream, and is reported from there.
 	_ = stream.SendMsg(request)
-	g.relay(ctx, w, r, to, stream)
+	g.forwardResponses(ctx, w, r, to, stream)
 	return nil
 }
 
 // converse serves a stream in both directions.
-func (g *gateway) converse(ctx context.Context, w *lineWriter, r *http.Request, to route) error {
+func (g *gateway) serveBidiStream(ctx context.Context, w *relayWriter, r *http.Request, to route) error {
 	body, interrupt, err := g.streamBody(w, r)
 	if err != nil {
 		return err
@@ -193,11 +193,11 @@ func (g *gateway) converse(ctx context.Context, w *lineWriter, r *http.Request, 
 		return err
 	}
 	sending.Go(func() {
-		if err := send(stream, newDecoder(body, g.limit), to); err != nil {
+		if err := forwardRequests(stream, newDecoder(body, g.limit), to); err != nil {
 			cancel(err)
 		}
 	})
-	g.relay(ctx, w, r, to, stream)
+	g.forwardResponses(ctx, w, r, to, stream)
 	return nil
 }
 
@@ -223,7 +223,7 @@ func (g *gateway) streamBody(w http.ResponseWriter, r *http.Request) (body io.Re
 
 // send passes requests on until there are no more. As in etcd, what is not a
 // request ends only the requests, unless the stream then has nothing to answer.
-func send(stream grpc.ClientStream, requests *decoder, to route) error {
+func forwardRequests(stream grpc.ClientStream, requests *decoder, to route) error {
 	for sent := 0; ; sent++ {
 		request := to.request.New().Interface()
 		err := requests.next(request)
@@ -242,7 +242,7 @@ func send(stream grpc.ClientStream, requests *decoder, to route) error {
 }
 
 // relay writes a stream's responses, and the error that ends it.
-func (g *gateway) relay(ctx context.Context, w *lineWriter, r *http.Request, to route, stream grpc.ClientStream) {
+func (g *gateway) forwardResponses(ctx context.Context, w *relayWriter, r *http.Request, to route, stream grpc.ClientStream) {
 	header, _ := stream.Header() // Its error is RecvMsg's too.
 	runtime.ForwardResponseStream(runtime.NewServerMetadataContext(ctx, runtime.ServerMetadata{HeaderMD: header}), g.mux, g.marshaler, w, r, func() (proto.Message, error) {
 		response := to.response.New().Interface()

@@ -56,7 +56,7 @@ func TestALongBodyIsRefusedUnread(t *testing.T) {
 	r := httptest.NewRequest(http.MethodPost, "/v3/kv/put", iotest.ErrReader(errors.New("the body was read")))
 	r.ContentLength = 1 << 40
 	w := httptest.NewRecorder()
-	(&Site{Config: &config.Config{}, Lines: new(relay.Lines)}).newGateway().ServeHTTP(w, r)
+	(&Site{Config: &config.Config{}, Relay: new(relay.Calls)}).newGateway().ServeHTTP(w, r)
 	if w.Code != http.StatusTooManyRequests {
 		t.Errorf("got %d %s", w.Code, w.Body)
 	}
@@ -73,7 +73,7 @@ func TestEveryMethodButRangeStreamHasAPath(t *testing.T) {
 }
 
 func TestWebSocketsKeepToTheAllowedOrigins(t *testing.T) {
-	server := httptest.NewServer((&Site{Config: &config.Config{CORS: []string{"https://app.example"}}, Lines: new(relay.Lines)}).newGateway())
+	server := httptest.NewServer((&Site{Config: &config.Config{CORS: []string{"https://app.example"}}, Relay: new(relay.Calls)}).newGateway())
 	defer server.Close()
 	for origin, want := range map[string]int{
 		"": http.StatusSwitchingProtocols, server.URL: http.StatusSwitchingProtocols, "https://APP.example": http.StatusSwitchingProtocols,

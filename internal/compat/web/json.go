@@ -59,7 +59,7 @@ func (d *decoder) Read(p []byte) (int, error) {
 		return 0, tooLarge(d.limit)
 	}
 	if d.taken == 0 {
-		if err := d.skipMark(); err != nil {
+		if err := d.skipByteOrderMark(); err != nil {
 			return 0, err
 		}
 	}
@@ -68,8 +68,8 @@ func (d *decoder) Read(p []byte) (int, error) {
 	return n, err
 }
 
-// skipMark waits for more than one byte only if that could not begin JSON.
-func (d *decoder) skipMark() error {
+// skipByteOrderMark waits for more than one byte only if that could not begin JSON.
+func (d *decoder) skipByteOrderMark() error {
 	start, err := d.source.Peek(1)
 	if err == nil && start[0] == byteOrderMark[0] {
 		if start, _ = d.source.Peek(len(byteOrderMark)); string(start) == byteOrderMark {

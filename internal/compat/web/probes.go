@@ -25,20 +25,20 @@ type Member interface {
 }
 
 // check is one part of /livez or /readyz.
-type check struct {
+type probeCheck struct {
 	name string
 	run  func(context.Context) error
 }
 
 func (s *Site) handleProbes(mux *http.ServeMux) {
 	mux.Handle("/health", getOnly(s.serveHealth))
-	local := check{"serializable_read", func(ctx context.Context) error { return s.Member.Read(ctx, true) }}
+	local := probeCheck{"serializable_read", func(ctx context.Context) error { return s.Member.Read(ctx, true) }}
 	s.handleProbe(mux, "livez", local)
 	s.handleProbe(mux, "readyz",
-		check{"data_corruption", s.checkCorruption},
+		probeCheck{"data_corruption", s.checkCorruption},
 		local,
-		check{"linearizable_read", func(ctx context.Context) error { return s.Member.Read(ctx, false) }},
-		check{"non_learner", s.checkVoter},
+		probeCheck{"linearizable_read", func(ctx context.Context) error { return s.Member.Read(ctx, false) }},
+		probeCheck{"non_learner", s.checkVoter},
 	)
 }
 
@@ -56,17 +56,17 @@ func (s *Site) checkVoter(context.Context) error {
 	return nil
 }
 
-func (s *Site) handleProbe(mux *http.ServeMux, probe string, checks ...check) {
+func (s *Site) handleProbe(mux *http.ServeMux, probe string, checks ...probeCheck) {
 	mux.Handle("/"+probe, getOnly(func(w http.ResponseWriter, r *http.Request) {
 		excluded := r.URL.Query()["exclude"]
-		s.serveChecks(w, r, probe, slices.DeleteFunc(slices.Clone(checks), func(c check) bool { return slices.Contains(excluded, c.name) }))
+		s.serveChecks(w, r, probe, slices.DeleteFunc(slices.Clone(checks), func(c probeCheck) bool { return slices.Contains(excluded, c.name) }))
 	}))
 	for _, c := range checks {
-		mux.Handle("/"+probe+"/"+c.name, getOnly(func(w http.ResponseWriter, r *http.Request) { s.serveChecks(w, r, probe, []check{c}) }))
+		mux.Handle("/"+probe+"/"+c.name, getOnly(func(w http.ResponseWriter, r *http.Request) { s.serveChecks(w, r, probe, []probeCheck{c}) }))
 	}
 }
 
-func (s *Site) serveChecks(w http.ResponseWriter, r *http.Request, probe string, checks []check) {
+func (s *Site) serveChecks(w http.ResponseWriter, r *http.Request, probe string, checks []probeCheck) {
 	var report strings.Builder
 	passed := true
 	for _, c := range checks {
@@ -93,7 +93,7 @@ func (s *Site) serveChecks(w http.ResponseWriter, r *http.Request, probe string,
 
 func (s *Site) serveHealth(w http.ResponseWriter, r *http.Request) {
 	query := r.URL.Query()
-	reason := s.ailment(r.Context(), query["exclude"], query.Get("serializable") == "true")
+	reason := s.unhealthyReason(r.Context(), query["exclude"], query.Get("serializable") == "true")
 	s.Metrics.HealthAsked(reason == "")
 	body, _ := json.Marshal(struct {
 		Health string `json:"health"`
@@ -107,7 +107,7 @@ func (s *Site) serveHealth(w http.ResponseWriter, r *http.Request) {
 }
 
 // ailment is the first reason for which the member is not healthy, in etcd's words, or empty.
-func (s *Site) ailment(ctx context.Context, excludedAlarms []string, serializable bool) string {
+func (s *Site) unhealthyReason(ctx context.Context, excludedAlarms []string, serializable bool) string {
 	for _, alarm := range s.Member.Alarms() {
 		if !slices.Contains(excludedAlarms, alarm.String()) {
 			return "ALARM " + alarm.String()

@@ -17,9 +17,9 @@ import (
 // route is a gRPC method that the gateway serves.
 type route struct {
 	// method is as gRPC spells it: /package.Service/Method.
-	method                        string
-	request, response             protoreflect.MessageType
-	manyRequests, streamsResponse bool
+	method                            string
+	request, response                 protoreflect.MessageType
+	streamsRequests, streamsResponses bool
 }
 
 // routes maps each path to its method.
@@ -53,11 +53,11 @@ func methods(files ...protoreflect.FileDescriptor) (all []protoreflect.MethodDes
 
 func routeTo(m protoreflect.MethodDescriptor) route {
 	return route{
-		method:          fmt.Sprintf("/%s/%s", m.Parent().FullName(), m.Name()),
-		request:         messageType(m.Input()),
-		response:        messageType(m.Output()),
-		manyRequests:    m.IsStreamingClient(),
-		streamsResponse: m.IsStreamingServer(),
+		method:           fmt.Sprintf("/%s/%s", m.Parent().FullName(), m.Name()),
+		request:          messageType(m.Input()),
+		response:         messageType(m.Output()),
+		streamsRequests:  m.IsStreamingClient(),
+		streamsResponses: m.IsStreamingServer(),
 	}
 }
 

@@ -20,8 +20,8 @@ const (
 	tokenProtocol = "Bearer"
 	tokenCookie   = "token"
 
-	// farewellTimeout is how long a socket that we close waits for the client's close.
-	farewellTimeout = time.Second
+	// closeTimeout is how long a socket that we close waits for the client's close.
+	closeTimeout = time.Second
 	// wholeMessageBytes is the size above which a message goes in several frames.
 	wholeMessageBytes = 256 << 10
 )
@@ -66,7 +66,7 @@ func serveSocket(w http.ResponseWriter, r *http.Request, origins allowList, post
 
 	body.ignoreRest()
 	_ = response.FlushError()
-	deadline := time.Now().Add(farewellTimeout)
+	deadline := time.Now().Add(closeTimeout)
 	_ = conn.WriteControl(websocket.CloseMessage, websocket.FormatCloseMessage(websocket.CloseNormalClosure, ""), deadline)
 	_ = conn.NetConn().SetReadDeadline(deadline)
 	reading.Wait()

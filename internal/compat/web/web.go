@@ -15,7 +15,6 @@ import (
 	"github.com/hmetcd/hmetcd/internal/compat"
 	"github.com/hmetcd/hmetcd/internal/compat/config"
 	"github.com/hmetcd/hmetcd/internal/compat/relay"
-	"github.com/hmetcd/hmetcd/internal/statuspage"
 )
 
 // Site is what the handlers are made from.
@@ -26,11 +25,11 @@ type Site struct {
 	// API is a connection to the member's gRPC server that carries no identity of its own.
 	API grpc.ClientConnInterface
 	// Lines and Budget are those of the server behind API.
-	Lines   *relay.Lines
+	Relay   *relay.Calls
 	Budget  *admission.Budget
 	Metrics Metrics
 	// Page serves all that is under ui.Prefix.
-	Page http.Handler
+	Extra map[string]http.Handler
 }
 
 // Metrics serves /metrics, and counts the probes.
@@ -39,7 +38,7 @@ type Metrics interface {
 	// HealthAsked is told of each answer to /health.
 	HealthAsked(healthy bool)
 	// Checked is told of each check that /livez or /readyz ran.
-	Checked(probe, check string, passed bool)
+	Checked(probe, probeCheck string, passed bool)
 }
 
 func (s *Site) monitoring() *http.ServeMux {
@@ -53,8 +52,8 @@ func (s *Site) clients() http.Handler {
 	mux := s.monitoring()
 	mux.Handle("/version", getOnly(serveVersion))
 	mux.Handle("/debug/vars", getOnly(s.serveVariables))
-	if s.Config.EnableUI {
-		mux.Handle(statuspage.Prefix, s.Page)
+	for prefix, handler := range s.Extra {
+		mux.Handle(prefix, handler)
 	}
 	if s.Config.EnablePprof {
 		s.handleProfiles(mux)

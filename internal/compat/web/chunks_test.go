@@ -13,7 +13,7 @@ import (
 
 func TestPiecesAreTheMarshalersText(t *testing.T) {
 	header := &pb.ResponseHeader{ClusterId: 1 << 63, Revision: 7}
-	small, large := &mvccpb.KeyValue{Key: []byte("k"), Version: 1}, &mvccpb.KeyValue{Key: []byte("l"), Value: make([]byte, 2*pieceBytes), Lease: -1}
+	small, large := &mvccpb.KeyValue{Key: []byte("k"), Version: 1}, &mvccpb.KeyValue{Key: []byte("l"), Value: make([]byte, 2*chunkBytes), Lease: -1}
 	ranged := &pb.RangeResponse{Header: header, Kvs: []*mvccpb.KeyValue{small, large, {}, small}, More: true, Count: 9}
 	inner := &pb.TxnResponse{Header: &pb.ResponseHeader{}, Responses: []*pb.ResponseOp{{Response: &pb.ResponseOp_ResponseRange{ResponseRange: ranged}}}}
 	for _, response := range []proto.Message{
@@ -24,10 +24,10 @@ func TestPiecesAreTheMarshalersText(t *testing.T) {
 			{Response: &pb.ResponseOp_ResponsePut{ResponsePut: &pb.PutResponse{PrevKv: large}}},
 		}},
 		&pb.WatchResponse{Header: header, WatchId: 3, CancelReason: `a, "b": [c]}`, Fragment: true, Events: []*mvccpb.Event{{Type: mvccpb.Event_DELETE, Kv: small, PrevKv: large}}},
-		&pb.LeaseTimeToLiveResponse{Header: header, ID: 5, GrantedTTL: 6, Keys: slices.Repeat([][]byte{[]byte("key"), nil}, pieceBytes/4)},
+		&pb.LeaseTimeToLiveResponse{Header: header, ID: 5, GrantedTTL: 6, Keys: slices.Repeat([][]byte{[]byte("key"), nil}, chunkBytes/4)},
 	} {
 		var got bytes.Buffer
-		p := pieces{marshaler: newMarshaler(), out: bufio.NewWriter(&got)}
+		p := chunkWriter{marshaler: newMarshaler(), out: bufio.NewWriter(&got)}
 		p.message(response.ProtoReflect())
 		want, err := p.marshaler.Marshal(response)
 		if flushErr := p.out.Flush(); err != nil || p.err != nil || flushErr != nil || !bytes.Equal(got.Bytes(), want) {

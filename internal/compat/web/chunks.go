@@ -13,35 +13,35 @@ import (
 	"github.com/hmetcd/hmetcd/internal/compat/relay"
 )
 
-// pieceBytes is about how much of a large response is turned into JSON at a time.
-const pieceBytes = 32 << 10
+// chunkBytes is about how much of a large response is turned into JSON at a time.
+const chunkBytes = 32 << 10
 
 // emptyJSON is the text of the response that stands for one on a line.
 var emptyJSON = []byte("{}")
 
-// lineWriter writes a response that came by the relay, where grpc-gateway writes the one that stands for it.
-type lineWriter struct {
+// relayWriter writes a response that came by the relay, where grpc-gateway writes the one that stands for it.
+type relayWriter struct {
 	http.ResponseWriter
 	marshaler *marshaler
-	line      *relay.Line
+	call      *relay.Call
 
 	response proto.Message // nil unless it is due in the next Write
-	delivery *admission.Delivery
+	tracker  *admission.SendTracker
 }
 
-func (w *lineWriter) Unwrap() http.ResponseWriter { return w.ResponseWriter }
+func (w *relayWriter) Unwrap() http.ResponseWriter { return w.ResponseWriter }
 
 // expect is told of each response from the pipe before it is written.
-func (w *lineWriter) expect(received proto.Message) { w.response, w.delivery = w.line.Take(received) }
+func (w *relayWriter) expect(received proto.Message) { w.response, w.tracker = w.call.Take(received) }
 
-func (w *lineWriter) Write(text []byte) (int, error) {
+func (w *relayWriter) Write(text []byte) (int, error) {
 	response := w.response
 	if w.response = nil; response == nil {
 		return w.ResponseWriter.Write(text)
 	}
-	defer w.delivery.Finish()
+	defer w.tracker.Finish()
 	before, after, _ := bytes.Cut(text, emptyJSON)
-	p := pieces{marshaler: w.marshaler, out: bufio.NewWriterSize(progressWriter{w}, pieceBytes)}
+	p := chunkWriter{marshaler: w.marshaler, out: bufio.NewWriterSize(progressWriter{w}, chunkBytes)}
 	p.write(before)
 	p.message(response.ProtoReflect())
 	if p.write(after); p.err != nil {
@@ -50,40 +50,40 @@ func (w *lineWriter) Write(text []byte) (int, error) {
 	return len(text), p.out.Flush()
 }
 
-type progressWriter struct{ *lineWriter }
+type progressWriter struct{ *relayWriter }
 
 func (w progressWriter) Write(text []byte) (int, error) {
-	for piece := range slices.Chunk(text, pieceBytes) {
-		if _, err := w.ResponseWriter.Write(piece); err != nil {
+	for chunk := range slices.Chunk(text, chunkBytes) {
+		if _, err := w.ResponseWriter.Write(chunk); err != nil {
 			return 0, err
 		}
-		w.delivery.Progress()
+		w.tracker.Progress()
 	}
 	return len(text), nil
 }
 
 // pieces writes the marshaler's text for a message without holding all of it.
-type pieces struct {
+type chunkWriter struct {
 	marshaler *marshaler
 	out       *bufio.Writer
 	err       error
 }
 
-func (p *pieces) write(text []byte) {
+func (p *chunkWriter) write(text []byte) {
 	if p.err == nil {
 		_, p.err = p.out.Write(text)
 	}
 }
 
-func (p *pieces) marshal(m protoreflect.Message) (text []byte) {
+func (p *chunkWriter) marshal(m protoreflect.Message) (text []byte) {
 	if p.err == nil {
 		text, p.err = p.marshaler.Marshal(m.Interface())
 	}
 	return text
 }
 
-func (p *pieces) message(m protoreflect.Message) {
-	if proto.Size(m.Interface()) <= pieceBytes {
+func (p *chunkWriter) message(m protoreflect.Message) {
+	if proto.Size(m.Interface()) <= chunkBytes {
 		p.write(p.marshal(m))
 		return
 	}
@@ -108,7 +108,7 @@ func (p *pieces) message(m protoreflect.Message) {
 	p.write([]byte("}"))
 }
 
-func (p *pieces) list(m protoreflect.Message, field protoreflect.FieldDescriptor) {
+func (p *chunkWriter) list(m protoreflect.Message, field protoreflect.FieldDescriptor) {
 	lead := []byte("[")
 	for i, list := 0, m.Get(field).List(); i < list.Len() && p.err == nil; i++ {
 		p.write(lead)
@@ -124,7 +124,7 @@ func (p *pieces) list(m protoreflect.Message, field protoreflect.FieldDescriptor
 }
 
 // value writes what lies between two marks in the text of a message with one field.
-func (p *pieces) value(alone protoreflect.Message, after, before string) {
+func (p *chunkWriter) value(alone protoreflect.Message, after, before string) {
 	_, text, _ := bytes.Cut(p.marshal(alone), []byte(after))
 	p.write(bytes.TrimSuffix(text, []byte(before)))
 }

@@ -17,14 +17,14 @@ func TestWhichCallsWaitForATurn(t *testing.T) {
 		valueBytes int
 		want       error
 	}{
-		{"the last before a crowd", crowd - 1, 0, nil},
-		{"the first of a crowd", crowd, 0, context.DeadlineExceeded},
-		{"a large request", crowd, maxWaitingBytes, nil},
-		{"the last that may wait", maxCrowd - 1, 0, context.DeadlineExceeded},
-		{"the first that may not", maxCrowd, 0, nil},
+		{"the last before a crowd", queueThreshold - 1, 0, nil},
+		{"the first of a crowd", queueThreshold, 0, context.DeadlineExceeded},
+		{"a large request", queueThreshold, maxWaitingBytes, nil},
+		{"the last that may wait", maxQueuedCalls - 1, 0, context.DeadlineExceeded},
+		{"the first that may not", maxQueuedCalls, 0, nil},
 	} {
 		synctest.Test(t, func(t *testing.T) {
-			busy := &turnstile{turns: make(chan struct{})}
+			busy := &admissionQueue{turns: make(chan struct{})}
 			busy.calls.Store(c.others)
 			ctx, cancel := context.WithTimeout(t.Context(), time.Second)
 			defer cancel()
@@ -41,9 +41,9 @@ func TestWhichCallsWaitForATurn(t *testing.T) {
 
 func TestCallsInProgressKeepNobodyOut(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		entrance, entered := newTurnstile(), make(chan error, 4*crowd)
+		queue, entered := newAdmissionQueue(), make(chan error, 4*queueThreshold)
 		for range cap(entered) {
-			go func() { entered <- entrance.enter(t.Context(), &pb.RangeRequest{}) }()
+			go func() { entered <- queue.enter(t.Context(), &pb.RangeRequest{}) }()
 		}
 		if synctest.Wait(); len(entered) != cap(entered) {
 			t.Errorf("%d of %d calls got in while none had left", len(entered), cap(entered))

@@ -10,12 +10,12 @@ import (
 
 const (
 	// crowd is the number of calls in progress beyond which new ones take turns.
-	crowd = streamWorkers
+	queueThreshold = streamWorkers
 	// turnsPerCore is how many of those go in for each round of Go's run queue.
 	turnsPerCore = 8
-	// No budget counts a request while it waits here. So those beyond maxCrowd
+	// No budget counts a request while it waits here. So those beyond maxQueuedCalls
 	// or maxWaitingBytes go straight on, to the limits that can refuse them.
-	maxCrowd        = 16384
+	maxQueuedCalls  = 16384
 	maxWaitingBytes = 8 << 10
 )
 
@@ -25,18 +25,18 @@ const (
 //
 // A turn lasts for one round of the run queue and not for the call, so calls
 // that wait for something else keep nobody out.
-type turnstile struct {
+type admissionQueue struct {
 	calls atomic.Int64
 	turns chan struct{}
 }
 
-func newTurnstile() *turnstile {
-	return &turnstile{turns: make(chan struct{}, turnsPerCore*runtime.GOMAXPROCS(0))}
+func newAdmissionQueue() *admissionQueue {
+	return &admissionQueue{turns: make(chan struct{}, turnsPerCore*runtime.GOMAXPROCS(0))}
 }
 
 // enter must be followed by leave, unless it fails.
-func (t *turnstile) enter(ctx context.Context, request proto.Message) error {
-	if n := t.calls.Add(1); n <= crowd || n > maxCrowd || proto.Size(request) > maxWaitingBytes {
+func (t *admissionQueue) enter(ctx context.Context, request proto.Message) error {
+	if n := t.calls.Add(1); n <= queueThreshold || n > maxQueuedCalls || proto.Size(request) > maxWaitingBytes {
 		return nil
 	}
 	select {
@@ -50,4 +50,4 @@ func (t *turnstile) enter(ctx context.Context, request proto.Message) error {
 	}
 }
 
-func (t *turnstile) leave() { t.calls.Add(-1) }
+func (t *admissionQueue) leave() { t.calls.Add(-1) }

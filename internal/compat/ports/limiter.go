@@ -23,9 +23,9 @@ var errTooManyConnections = errors.New("too many connections; raise the limit on
 
 // census counts the connections of clients and monitors. It learns that one
 // has closed by asking it, since a wrapper would hide the socket from gRPC.
-type census struct {
+type connectionLimiter struct {
 	// most is what the memory allows.
-	most int64
+	maxConnections int64
 
 	mu        sync.Mutex
 	admitted  []syscall.RawConn
@@ -34,7 +34,7 @@ type census struct {
 }
 
 // admit reports whether a connection may stay.
-func (c *census) admit(conn net.Conn, who audience) bool {
+func (c *connectionLimiter) admit(conn net.Conn, who audience) bool {
 	if who == forPeers {
 		return true
 	}
@@ -44,7 +44,7 @@ func (c *census) admit(conn net.Conn, who audience) bool {
 		return false
 	}
 	files := int64(min(limit.Cur, math.MaxInt32))
-	room := min(max(files/2-peerFiles-monitorFiles, files/8), c.most)
+	room := min(max(files/2-peerFiles-monitorFiles, files/8), c.maxConnections)
 	if who == forMonitors {
 		room += monitorFiles
 	} else if inReserve(sys, files) {

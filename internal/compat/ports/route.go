@@ -29,7 +29,7 @@ const (
 )
 
 // deal finds the server that a connection is for. Nothing stands between the two afterwards.
-func (s *socket) deal(raw net.Conn) (_ net.Conn, to *queue, err error) {
+func (s *socket) route(raw net.Conn) (_ net.Conn, to *queue, err error) {
 	var start string
 	if s.plain && (s.secure || (s.grpc != nil && s.http != nil)) {
 		if start, err = peek(raw); err != nil {
@@ -48,7 +48,7 @@ func (s *socket) deal(raw net.Conn) (_ net.Conn, to *queue, err error) {
 	}
 	to = s.queueFor(conn.ConnectionState().NegotiatedProtocol == http2)
 	if to == s.grpc {
-		err = limitUnacknowledged(raw, s.patience)
+		err = limitUnacknowledged(raw, s.userTimeout)
 	}
 	return conn, to, err
 }

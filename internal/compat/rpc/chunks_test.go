@@ -31,16 +31,16 @@ func TestPiecesAreSmallAndDecodeToTheResponse(t *testing.T) {
 		r := rand.New(rand.NewPCG(seed, 0))
 		response, limit := randomResponse(r, 3), 1+r.IntN(1000)
 		want, got := proto.Clone(response), new(pb.TxnResponse)
-		pieces, err := encodeInPieces(response, limit)
+		chunks, err := encodeInChunks(response, limit)
 		if err == nil {
-			err = proto.Unmarshal(bytes.Join(pieces, nil), got)
+			err = proto.Unmarshal(bytes.Join(chunks, nil), got)
 		}
 		if err != nil || !proto.Equal(got, want) || !proto.Equal(response, want) {
 			t.Fatalf("seed %d: %v became %v, with the error %v", seed, want, got, err)
 		}
-		for _, piece := range pieces {
-			if len(piece) > max(limit, 200)+16 {
-				t.Fatalf("seed %d: a piece has %d bytes, with a limit of %d", seed, len(piece), limit)
+		for _, chunk := range chunks {
+			if len(chunk) > max(limit, 200)+16 {
+				t.Fatalf("seed %d: a piece has %d bytes, with a limit of %d", seed, len(chunk), limit)
 			}
 		}
 	}

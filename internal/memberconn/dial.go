@@ -1,4 +1,4 @@
-package regionclient
+package memberconn
 
 import (
 	"context"

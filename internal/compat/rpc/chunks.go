@@ -6,14 +6,14 @@ import (
 	"google.golang.org/protobuf/reflect/protoreflect"
 )
 
-const pieceBytes = 4 << 20
+const chunkBytes = 4 << 20
 
-// encodeInPieces encodes a response in pieces of about limit bytes. The
+// encodeInChunks encodes a response in pieces of about limit bytes. The
 // collector cannot make room ahead of one huge allocation, so that would take
 // the process past its memory limit. The response is not changed: its
 // parts may be shared with other responses.
-func encodeInPieces(response proto.Message, limit int) ([][]byte, error) {
-	c := cutter{limit: limit}
+func encodeInChunks(response proto.Message, limit int) ([][]byte, error) {
+	c := chunkEncoder{limit: limit}
 	if size := proto.Size(response); size <= limit {
 		whole, err := sized.MarshalAppend(make([]byte, 0, size), response)
 		return [][]byte{whole}, err
@@ -25,14 +25,14 @@ func encodeInPieces(response proto.Message, limit int) ([][]byte, error) {
 // sized is for messages within one that proto.Size has just measured.
 var sized = proto.MarshalOptions{UseCachedSize: true}
 
-type cutter struct {
+type chunkEncoder struct {
 	limit int
 	done  [][]byte
 	open  []byte
 }
 
 // fields writes the nested messages one by one, and then all else. A decoder takes fields in any order.
-func (c *cutter) fields(m protoreflect.Message) (err error) {
+func (c *chunkEncoder) fields(m protoreflect.Message) (err error) {
 	rest := m.New()
 	m.Range(func(field protoreflect.FieldDescriptor, value protoreflect.Value) bool {
 		switch {
@@ -54,7 +54,7 @@ func (c *cutter) fields(m protoreflect.Message) (err error) {
 	return err
 }
 
-func (c *cutter) nested(field protowire.Number, m protoreflect.Message) (err error) {
+func (c *chunkEncoder) nested(field protowire.Number, m protoreflect.Message) (err error) {
 	size := sized.Size(m.Interface())
 	c.makeRoom(protowire.SizeTag(field) + protowire.SizeBytes(min(size, c.limit)))
 	c.open = protowire.AppendVarint(protowire.AppendTag(c.open, field, protowire.BytesType), uint64(size))
@@ -65,7 +65,7 @@ func (c *cutter) nested(field protowire.Number, m protoreflect.Message) (err err
 	return err
 }
 
-func (c *cutter) makeRoom(bytes int) {
+func (c *chunkEncoder) makeRoom(bytes int) {
 	if len(c.open)+bytes <= cap(c.open) {
 		return
 	}

@@ -7,7 +7,7 @@ import (
 	"weak"
 )
 
-func TestADeliveryKeepsNothingOfItsCall(t *testing.T) {
+func TestASendTrackerKeepsNothingOfItsCall(t *testing.T) {
 	type connectionKey struct{}
 	connection := new([1 << 10]byte)
 	left := weak.Make(connection)
@@ -15,9 +15,9 @@ func TestADeliveryKeepsNothingOfItsCall(t *testing.T) {
 	if err := reservation.Run(ctx, func() error { return reservation.Use(0, 2*Small) }); err != nil {
 		t.Fatal(err)
 	}
-	delivery := reservation.Deliver(func() {}, reservation.Release)
+	tracker := reservation.TrackSend(func() {}, reservation.Release)
 	if runtime.GC(); left.Value() != nil {
 		t.Error("the connection, and so the message, can be reached from the delivery")
 	}
-	delivery.Finish()
+	tracker.Finish()
 }
