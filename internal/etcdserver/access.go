@@ -10,8 +10,8 @@ import (
 
 	"github.com/hmetcd/hmetcd/internal/admission"
 	"github.com/hmetcd/hmetcd/internal/etcdserver/auth"
+	"github.com/hmetcd/hmetcd/internal/etcdserver/forwarder"
 	"github.com/hmetcd/hmetcd/internal/etcdserver/journal"
-	"github.com/hmetcd/hmetcd/internal/etcdserver/sequencer"
 	"github.com/hmetcd/hmetcd/internal/multiregion"
 	"github.com/hmetcd/hmetcd/internal/mvcc"
 )
@@ -52,13 +52,13 @@ func (a access) write(ctx context.Context, body proto.Message) (journal.Outcome,
 			return journal.Outcome{}, nil, err
 		}
 		// A member that lagged may have known neither that auth is on nor the token. With the refusal it has caught up.
-		if outcome, view, err := a.submit(ctx, sequencer.Write{Body: body, Caller: caller, Retry: retry}); !errors.Is(err, auth.ErrInvalidToken) {
+		if outcome, view, err := a.submit(ctx, forwarder.Write{Body: body, Caller: caller, Retry: retry}); !errors.Is(err, auth.ErrInvalidToken) {
 			return outcome, view, err
 		}
 	}
 }
 
-func (a access) submit(ctx context.Context, w sequencer.Write) (journal.Outcome, *journal.View, error) {
+func (a access) submit(ctx context.Context, w forwarder.Write) (journal.Outcome, *journal.View, error) {
 	// The loop outlasts a failure for a moment.
 	select {
 	case <-a.stopped:
@@ -80,7 +80,7 @@ func (a access) submit(ctx context.Context, w sequencer.Write) (journal.Outcome,
 }
 
 type writeCall struct {
-	sequencer.Write
+	forwarder.Write
 	outcome journal.Outcome
 	view    *journal.View
 	done    chan struct{}

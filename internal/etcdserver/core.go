@@ -13,7 +13,9 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/hmetcd/hmetcd/internal/etcdserver/auth"
+	"github.com/hmetcd/hmetcd/internal/etcdserver/forwarder"
 	"github.com/hmetcd/hmetcd/internal/etcdserver/journal"
+	"github.com/hmetcd/hmetcd/internal/etcdserver/leader"
 	"github.com/hmetcd/hmetcd/internal/etcdserver/lease"
 	"github.com/hmetcd/hmetcd/internal/etcdserver/sequencer"
 	"github.com/hmetcd/hmetcd/internal/etcdserver/watch"
@@ -52,8 +54,8 @@ type core struct {
 	regions   *multiregion.Node
 	journal   *journal.Journal
 	timers    *lease.Timers
-	intake    *sequencer.Intake
-	forwarder *sequencer.Forwarder
+	leader    *leader.Supervisor
+	forwarder *forwarder.Forwarder
 	gate      *readGate
 	watches   *watch.Hub
 	tally     Tally
@@ -86,21 +88,36 @@ func openCore(stopping context.Context, env multiregion.Env, config coreConfig) 
 	if c.regions, err = multiregion.OpenNode(env, founders, c.roster.takePoll); err != nil {
 		return nil, err
 	}
-	if c.journal, err = journal.Open(env, c.regions, config.journal); err != nil {
+	if c.journal, err = openJournal(env, c.regions, config.journal); err != nil {
 		return nil, err
 	}
-	c.intake = sequencer.NewIntake(sequencer.Config{
-		Env:         env,
-		Stopping:    stopping,
-		Journal:     c.journal,
-		Regions:     c.regions,
-		Router:      multiregion.NewRouter(c.regions),
-		Timers:      c.timers,
-		QuotaBytes:  config.quotaBytes,
-		MaxLearners: config.maxLearners,
-		Placement:   config.placement,
+	c.leader = leader.NewSupervisor(leader.Config{
+		Self:            env.Self,
+		Loop:            env.Loop,
+		Network:         env.Network,
+		Nodes:           env.Host,
+		ElectionTimeout: env.ElectionTimeout,
+		Rand:            env.Rand,
+		Logger:          env.Logger,
+		Trace:           env.Trace,
+		Fail:            env.Fail,
+		Journal:         c.journal,
+		LeaseTimers:     c.timers,
+		Readers: sequencer.Readers{
+			Local:   func(v *journal.View) mvcc.Reader { return c.regions.LocalReader(v.Ledger, v.Revision) },
+			AnyNode: func(v *journal.View) mvcc.Reader { return c.regions.Reader(stopping, v.Ledger, v.Revision) },
+		},
+		Limits:    sequencer.Limits{QuotaBytes: config.quotaBytes, MaxLearners: config.maxLearners},
+		Router:    multiregion.NewRouter(c.regions),
+		Placement: config.placement,
 	})
-	c.forwarder = sequencer.NewForwarder(env, config.boot, c.intake)
+	c.forwarder = forwarder.New(forwarder.Config{
+		Sender:          journal.Sender{Member: env.Self, Boot: config.boot},
+		Loop:            env.Loop,
+		Network:         env.Network,
+		ElectionTimeout: env.ElectionTimeout,
+		Local:           c.leader.Receive,
+	})
 	c.gate = newReadGate(env, c.journal)
 	c.watches = watch.NewHub(watch.Config{History: watch.Replay{Latest: c.latestHistory}, Header: c.header})
 	c.regions.Shortage().Busy = c.awaitsJournal
@@ -117,6 +134,19 @@ func openCore(stopping context.Context, env multiregion.Env, config coreConfig) 
 func (c *core) latestHistory(ctx context.Context) (mvcc.Snapshot, *mvcc.ChangeIndex) {
 	v := c.journal.View()
 	return mvcc.Snapshot{Reader: c.regions.Reader(ctx, v.Ledger, v.Revision), Revision: v.Revision, Compacted: v.Compacted}, v.Index
+}
+
+// openJournal opens a member's journal beside its regions. It then erases from
+// the store whatever belongs neither to a replica nor to the journal's change index.
+func openJournal(env multiregion.Env, regions *multiregion.Node, c journal.Config) (*journal.Journal, error) {
+	c.Loop, c.Host, c.Store, c.FlushTracker = env.Loop, env.Host, env.Store, env.FlushTracker
+	c.Logger, c.Trace, c.Fail = env.Logger, env.Trace, env.Fail
+	c.Trimmer = multiregion.NewTrimmer(regions)
+	j, err := journal.Open(c)
+	if err != nil {
+		return nil, err
+	}
+	return j, regions.EraseOrphans(j.View().Index.Generation())
 }
 
 func (c *core) header(rev mvcc.Revision) *pb.ResponseHeader {
@@ -161,7 +191,7 @@ func (c *core) Applied(v *journal.View, records []journal.Record) {
 	// Watchers come first, so that a watch made after a write's response starts after that write.
 	c.watches.Publish(changes)
 	c.roster.follow(v)
-	c.intake.Applied()
+	c.leader.Applied()
 	c.forwarder.Applied(v, records)
 	c.gate.applied()
 }
@@ -172,7 +202,7 @@ func (c *core) Loaded(v *journal.View) {
 	c.timers.Reset(c.env.Loop.Now(), v.Leases)
 	c.monitor.Load(v.Auth) // before watchers can read what the snapshot brought
 	c.watches.Reset(v.Revision, v.Compacted)
-	c.forwarder.Loaded(v, &c.journal.State().History)
+	c.forwarder.Loaded(v, &c.journal.State().Dedup)
 	c.gate.applied()
 }
 
@@ -186,8 +216,8 @@ func (c *core) StatusChanged(s host.Status) {
 		c.env.Trace.Emit(trace.Event{Kind: trace.LeaderChanged})
 	}
 	c.advanceLeaseClock()
-	c.intake.StatusChanged(s)
-	c.forwarder.StatusChanged(s)
+	c.leader.StatusChanged(s)
+	c.forwarder.SetLeader(s.Term, s.Leader)
 	c.gate.applied()
 }
 
@@ -215,7 +245,7 @@ func (c *core) advanceLeaseClock() {
 func (c *core) publish(self *pb.Member, ready func()) {
 	// A member that starts short must not pause before that, or it would never open its ports.
 	release := c.regions.Shortage().CatchUp()
-	c.forwarder.Submit(&sequencer.Write{
+	c.forwarder.Submit(&forwarder.Write{
 		Body:     self,
 		Size:     proto.Size(self),
 		Deadline: c.env.Loop.Now().Add(longestWrite),

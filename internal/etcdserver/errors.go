@@ -3,8 +3,8 @@ package etcdserver
 import (
 	"errors"
 
+	"github.com/hmetcd/hmetcd/internal/etcdserver/forwarder"
 	"github.com/hmetcd/hmetcd/internal/etcdserver/journal"
-	"github.com/hmetcd/hmetcd/internal/etcdserver/sequencer"
 	"github.com/hmetcd/hmetcd/internal/multiregion"
 	"github.com/hmetcd/hmetcd/internal/mvcc"
 )
@@ -12,7 +12,7 @@ import (
 // The errors of a member's services, besides mvcc's and those of a context.
 // After ErrTimeout and ErrStopped a write may still take effect.
 var (
-	ErrTimeout = sequencer.ErrTimeout
+	ErrTimeout = forwarder.ErrTimeout
 	ErrStopped = errors.New("the member is stopping")
 
 	ErrPaused           = multiregion.ErrPaused

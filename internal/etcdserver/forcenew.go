@@ -150,7 +150,7 @@ func (s *survivor) rebuild(ctx context.Context, to *datadir.Rebuild, keys *multi
 	if err := keys.CopyTo(ctx, store); err != nil {
 		return err
 	}
-	seed, err := s.journal.Secede(store, self, keys.SafePoint)
+	seed, err := journal.ForceNewCluster(s.journal, store, self, keys.SafePoint)
 	if err != nil {
 		return err
 	}

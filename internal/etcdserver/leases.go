@@ -87,7 +87,7 @@ func (l *Leases) TimeToLive(ctx context.Context, req *pb.LeaseTimeToLiveRequest)
 
 func keysOfLease(ctx context.Context, table *lease.Table, l lease.Lease) (keys [][]byte, err error) {
 	reservation := admission.From(ctx)
-	size := l.Revocation + int64(l.Keys)*(listedKeyBytes-mvcc.DeletionMemory(nil))
+	size := l.RevocationMemory + int64(l.Keys)*(listedKeyBytes-mvcc.DeletionMemory(nil))
 	err = reservation.Run(ctx, func() error {
 		if err := reservation.Use(size, size); err != nil {
 			return err

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/hmetcd/hmetcd/internal/channel"
-	"github.com/hmetcd/hmetcd/internal/etcdserver/sequencer"
+	"github.com/hmetcd/hmetcd/internal/etcdserver/leader"
 	"github.com/hmetcd/hmetcd/internal/mvcc"
 	"github.com/hmetcd/hmetcd/internal/raftimpl"
 	"github.com/hmetcd/hmetcd/internal/wire"
@@ -35,7 +35,7 @@ func (a access) holdSafePoint(safePoint mvcc.Revision) (release func()) {
 }
 
 func (c *core) announceSafePoint(unused mvcc.Revision) {
-	c.intake.Announce(sequencer.SafePointNotice{Held: slices.Min(append(c.heldSafePoints, sequencer.Unheld)), Unused: unused})
+	c.leader.AnnounceSafePoint(leader.SafePointNotice{Held: slices.Min(append(c.heldSafePoints, leader.Unheld)), Unused: unused})
 }
 
 func (c *core) repeatHolds() {

@@ -6,6 +6,7 @@ import (
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 
+	"github.com/hmetcd/hmetcd/internal/etcdserver/journal"
 	"github.com/hmetcd/hmetcd/internal/multiregion"
 	"github.com/hmetcd/hmetcd/internal/mvcc"
 	"github.com/hmetcd/hmetcd/internal/sim/simengine"
@@ -50,7 +51,7 @@ func (s *script) secede(n *simNode) multiregion.Watermark {
 	keys := n.salvage()
 	copied := s.copyOf(keys)
 	self, _ := n.core.journal.View().Member(n.id)
-	seed, err := n.core.journal.Secede(copied.store, self, keys.SafePoint)
+	seed, err := journal.ForceNewCluster(n.core.journal, copied.store, self, keys.SafePoint)
 	s.expect(err == nil, "seceding: %v", err)
 	mark := seed.Watermark()
 	for at := max(mark.SafePoint, mvcc.FirstRevision); at <= mark.Through; at++ {

@@ -226,7 +226,7 @@ func TestAMemberThatStartsShortTakesOnlyTheJournalUntilItCanServe(t *testing.T) 
 	ready := false
 	n.submitted++
 	self := &pb.Member{Name: n.id.String()}
-	s.model.sent[journal.RequestID{Client: journal.Client{Member: n.id, Boot: n.boot}, Sequence: n.submitted}] = &request{body: self}
+	s.model.sent[journal.RequestID{Sender: journal.Sender{Member: n.id, Boot: n.boot}, Sequence: n.submitted}] = &request{body: self}
 	n.core.publish(self, func() { ready = true })
 	s.pass(3 * simElection)
 	s.expect(n.env.Host.Space(n.id) == raftimpl.SpaceCatchingUp, "it is not catching up")

@@ -10,8 +10,8 @@ import (
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/hmetcd/hmetcd/internal/etcdserver/forwarder"
 	"github.com/hmetcd/hmetcd/internal/etcdserver/journal"
-	"github.com/hmetcd/hmetcd/internal/etcdserver/sequencer"
 	"github.com/hmetcd/hmetcd/internal/etcdserver/watch"
 	"github.com/hmetcd/hmetcd/internal/multiregion"
 	"github.com/hmetcd/hmetcd/internal/mvcc"
@@ -51,11 +51,11 @@ type waitingRead struct {
 func (n *simNode) submit(req *request) *request {
 	w := n.w
 	n.submitted++
-	w.model.sent[journal.RequestID{Client: journal.Client{Member: n.id, Boot: n.boot}, Sequence: n.submitted}] = req
-	n.core.forwarder.Submit(&sequencer.Write{
+	w.model.sent[journal.RequestID{Sender: journal.Sender{Member: n.id, Boot: n.boot}, Sequence: n.submitted}] = req
+	n.core.forwarder.Submit(&forwarder.Write{
 		Body: req.body, Size: proto.Size(req.body), Retry: req.retry, Deadline: w.sim.Now().Add(2 * requestTimeout(n.env)),
 		Done: func(o journal.Outcome, v *journal.View) {
-			if errors.Is(o.Err, sequencer.ErrTimeout) || errors.Is(o.Err, journal.ErrTooManyRequests) ||
+			if errors.Is(o.Err, forwarder.ErrTimeout) || errors.Is(o.Err, journal.ErrTooManyRequests) ||
 				errors.Is(o.Err, journal.ErrRetryTooOld) || errors.Is(o.Err, journal.ErrRetryFromFuture) {
 				req.refusal = o.Err
 				return

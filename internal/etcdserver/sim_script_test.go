@@ -118,7 +118,7 @@ func (s *script) order(give func(*multiregion.Driver, func(error))) (o *outcome)
 	s.awaitNoError(func() error {
 		s.regions()
 		o = &outcome{}
-		give(s.leader().core.intake.Driver(), func(err error) { *o = outcome{true, err} })
+		give(s.leader().core.leader.Driver(), func(err error) { *o = outcome{true, err} })
 		if errors.Is(o.err, multiregion.ErrBusy) {
 			return o.err
 		}

@@ -112,7 +112,7 @@ func (m *model) take(rec *journal.Record) {
 		}
 	case journal.RaiseShortage:
 		m.takeAlarm(journal.Alarm{Member: e.Node, Type: pb.AlarmType_NOSPACE}, true, false)
-	case journal.Discard:
+	case journal.AdvanceSafePoint:
 		m.w.reached["safe point moved"]++
 	}
 	var got []mvcc.KeyValue

@@ -138,7 +138,7 @@ func (w *world) watchSome() {
 // steer gives an order whatever the state of the cluster. It may well be refused.
 func (w *world) steer(order func(*multiregion.Driver, []multiregion.RegionInfo)) {
 	if regions := w.listedRegions(); len(regions) > 0 {
-		order(w.leader().core.intake.Driver(), regions)
+		order(w.leader().core.leader.Driver(), regions)
 	}
 }
 
@@ -165,12 +165,12 @@ func (w *world) moveSome() {
 func (w *world) addSomeStore() {
 	if nodes := w.listedNodes(); len(nodes) > 0 && len(nodes) < w.members+maxStores {
 		name := fmt.Sprint("store-", w.rand.Uint32())
-		w.leader().core.intake.Driver().AddStore(name, []string{name}, func(raftimpl.NodeID, error) {})
+		w.leader().core.leader.Driver().AddStore(name, []string{name}, func(raftimpl.NodeID, error) {})
 	}
 }
 
 func (w *world) drainSomeStore() {
 	if stores := slices.DeleteFunc(w.listedNodes(), func(n multiregion.NodeInfo) bool { return !n.Store }); len(stores) > 0 {
-		w.leader().core.intake.Driver().RemoveStore(pick(w.rand, stores...).ID, ignore)
+		w.leader().core.leader.Driver().RemoveStore(pick(w.rand, stores...).ID, ignore)
 	}
 }

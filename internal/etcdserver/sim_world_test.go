@@ -136,7 +136,7 @@ func (w *world) runningMembers() []*simNode {
 func (w *world) leader() (leader *simNode) {
 	term := func(n *simNode) raftimpl.Term { return n.core.journal.Group().Status().Term }
 	for _, n := range w.nodes {
-		if n.run != nil && !n.isStore && n.core.intake.Driver() != nil && (leader == nil || term(n) > term(leader)) {
+		if n.run != nil && !n.isStore && n.core.leader.Driver() != nil && (leader == nil || term(n) > term(leader)) {
 			leader = n
 		}
 	}
@@ -146,14 +146,14 @@ func (w *world) leader() (leader *simNode) {
 // listedRegions returns nothing while there is no driver, or it is busy.
 func (w *world) listedRegions() (regions []multiregion.RegionInfo) {
 	if leader := w.leader(); leader != nil {
-		regions, _ = leader.core.intake.Driver().Regions()
+		regions, _ = leader.core.leader.Driver().Regions()
 	}
 	return regions
 }
 
 func (w *world) listedNodes() (nodes []multiregion.NodeInfo) {
 	if leader := w.leader(); leader != nil {
-		nodes, _ = leader.core.intake.Driver().Nodes()
+		nodes, _ = leader.core.leader.Driver().Nodes()
 	}
 	return nodes
 }

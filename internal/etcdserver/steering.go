@@ -52,7 +52,7 @@ type Survey struct {
 
 // run is a step.
 func (call steering) run(c *core, reply func(steered)) {
-	driver := c.intake.Driver()
+	driver := c.leader.Driver()
 	var answer steered
 	finished := func(err error) {
 		answer.Busy, answer.Interrupted = errors.Is(err, multiregion.ErrBusy), errors.Is(err, multiregion.ErrInterrupted)

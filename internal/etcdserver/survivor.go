@@ -89,7 +89,7 @@ func (s *survivor) open(dir *datadir.Dir, scratch string, c Config) error {
 	if s.regions, err = multiregion.OpenNode(s.env, founders, func([]multiregion.Address) {}); err != nil {
 		return err
 	}
-	if s.journal, err = journal.Open(s.env, s.regions, config); err == nil {
+	if s.journal, err = openJournal(s.env, s.regions, config); err == nil {
 		s.journal.Start(unobserved{})
 		s.checkpointed = s.journal.View()
 	}

@@ -7,7 +7,7 @@ import (
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 
 	"github.com/hmetcd/hmetcd/internal/etcdserver/auth"
-	"github.com/hmetcd/hmetcd/internal/etcdserver/sequencer"
+	"github.com/hmetcd/hmetcd/internal/etcdserver/forwarder"
 )
 
 // Auth is etcd's Auth service.
@@ -82,7 +82,7 @@ func (a *Auth) Authenticate(ctx context.Context, req *pb.AuthenticateRequest) (*
 	}
 	token, login, err := a.access.tokens.Issue(req.Name, view.Auth.Revision(), a.access.env.Loop.Wall())
 	if err == nil && login != nil {
-		_, _, err = a.access.submit(ctx, sequencer.Write{Body: sequencer.LoginBody(*login)})
+		_, _, err = a.access.submit(ctx, forwarder.Write{Body: forwarder.LoginBody(*login)})
 	}
 	if err != nil {
 		return nil, err

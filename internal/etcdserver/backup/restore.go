@@ -81,7 +81,7 @@ func plant(ctx context.Context, cut Source, id datadir.Identity, store *mvcc.Sto
 		founders, nodes = append(founders, journal.Member{ID: p.ID, Name: p.Name, PeerURLs: p.URLs}), append(nodes, p.ID)
 	}
 	slices.Sort(nodes)
-	seed, err := journal.NewSeed(store, founders, c.Compacted, c.effects(), auth.Load(c.Auth))
+	seed, err := journal.NewBootstrap(store, founders, c.Compacted, c.effects(), auth.Load(c.Auth))
 	if err != nil {
 		return 0, err
 	}

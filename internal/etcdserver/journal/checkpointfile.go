@@ -27,7 +27,7 @@ func writeCheckpoint(dir disk.Dir, index mvcc.Generation, chunks [][]byte) error
 }
 
 // readCheckpoint returns generation zero if there is none.
-func readCheckpoint(dir disk.Dir) (img image, index mvcc.Generation, err error) {
+func readCheckpoint(dir disk.Dir) (img contents, index mvcc.Generation, err error) {
 	// A killed process may have renamed the file and not synced that.
 	if err := dir.Sync(); err != nil {
 		return img, 0, err
@@ -43,7 +43,7 @@ func readCheckpoint(dir disk.Dir) (img image, index mvcc.Generation, err error) 
 	if !intact {
 		return img, 0, fmt.Errorf("%s has a wrong checksum: %w", dir.Path(checkpointName), mvcc.ErrDamaged)
 	}
-	img, index = newImage(nil), mvcc.Generation(r.Uint())
+	img, index = newContents(nil), mvcc.Generation(r.Uint())
 	for r.More() && err == nil {
 		err = img.decode(r.Bytes())
 	}

@@ -14,9 +14,9 @@ import (
 func TestAPowerCutLeavesTheOldCheckpointOrTheNew(t *testing.T) {
 	r := rand.New(rand.NewPCG(1, 0))
 	// An image's place here is its generation, and zero is no checkpoint.
-	images := []image{{}}
+	images := []contents{{}}
 	for range 6 {
-		images = append(images, applyAll(foundedImage(), randomRecords(r, 5+r.IntN(30), 100)))
+		images = append(images, applyAll(foundedContents(), randomRecords(r, 5+r.IntN(30), 100)))
 	}
 	for range 100 {
 		dir, durable := simdisk.New(), mvcc.Generation(0)
@@ -32,7 +32,7 @@ func TestAPowerCutLeavesTheOldCheckpointOrTheNew(t *testing.T) {
 				t.Fatalf("found checkpoint %d, want %d or %d", found, durable, next)
 			}
 			if durable = found; found != 0 {
-				sameImage(t, img, images[found])
+				sameContents(t, img, images[found])
 			}
 		}
 	}
@@ -47,7 +47,7 @@ func TestACheckpointThatWasReadSurvivesAPowerCut(t *testing.T) {
 	r := rand.New(rand.NewPCG(1, 0))
 	for range 20 {
 		dir := simdisk.New()
-		check(t, writeCheckpoint(unsyncedDir{dir}, 2, foundedImage().encode()))
+		check(t, writeCheckpoint(unsyncedDir{dir}, 2, foundedContents().encode()))
 		for range 2 {
 			if _, found, err := readCheckpoint(dir); err != nil || found != 2 {
 				t.Fatalf("found checkpoint %d, %v", found, err)
@@ -59,7 +59,7 @@ func TestACheckpointThatWasReadSurvivesAPowerCut(t *testing.T) {
 
 func TestADamagedCheckpointIsRefusedByName(t *testing.T) {
 	dir := simdisk.New()
-	img := applyAll(foundedImage(), randomRecords(rand.New(rand.NewPCG(1, 0)), 10, 3))
+	img := applyAll(foundedContents(), randomRecords(rand.New(rand.NewPCG(1, 0)), 10, 3))
 	check(t, writeCheckpoint(dir, 2, img.encode()))
 	whole, err := disk.ReadFile(dir, checkpointName)
 	check(t, err)

@@ -32,9 +32,9 @@ func randomEffect(r *rand.Rand) Effect {
 		Renew{mvcc.LeaseID(r.IntN(3) + 1), r.Int64N(99)},
 		Revoke{4},
 		Compact{mvcc.Revision(r.IntN(99)), r.Int64N(99), r.IntN(2) == 0},
-		Discard{mvcc.Revision(r.IntN(99))},
-		Forget{Until: r.Int64N(50)},
-		Forget{100_000 * r.Int64N(9), 100_000*r.Int64N(9) + 1},
+		AdvanceSafePoint{mvcc.Revision(r.IntN(99))},
+		ForgetRetries{Until: r.Int64N(50)},
+		ForgetRetries{100_000 * r.Int64N(9), 100_000*r.Int64N(9) + 1},
 		SetAlarm{Alarm{node, pb.AlarmType(1 + r.IntN(2))}, r.IntN(3) > 0},
 		Member{node, fmt.Sprint(r.Int()), []string{"http://peer"}, []string{"http://a", "http://b"}, r.IntN(2) == 0, multiregion.Stage(r.IntN(4))},
 		RemoveMember{node + 100},
@@ -56,8 +56,8 @@ func randomRecords(r *rand.Rand, n, valueBytes int) []Record {
 	for i := 1; i < n; i++ {
 		rec := Record{Effect: randomEffect(r), Writes: []mvcc.Write{}}
 		if r.IntN(4) > 0 {
-			rec.Request = RequestID{Client{raftimpl.NodeID(1 + r.IntN(3)), Boot(1 + i/20)}, Sequence(i)}
-			rec.Settled = Sequence(max(1, i-r.IntN(12)))
+			rec.Request = RequestID{Sender{raftimpl.NodeID(1 + r.IntN(3)), Boot(1 + i/20)}, Sequence(i)}
+			rec.OldestPending = Sequence(max(1, i-r.IntN(12)))
 			rec.Outcome = Outcome{
 				Err: failures[r.IntN(len(failures))], Revision: rev, Changed: r.IntN(2) == 0,
 				Branches: mvcc.Branches{true, false, true}[r.IntN(4):], Lease: mvcc.LeaseID(r.Uint64()), TTL: r.Int64(),
@@ -85,7 +85,7 @@ func encodeRecords(records []Record) (entry wire.Writer) {
 	return entry
 }
 
-func applyAll(img image, records []Record) image {
+func applyAll(img contents, records []Record) contents {
 	for i := range records {
 		img.state.Apply(&records[i])
 		for j := range records[i].Writes {
@@ -96,10 +96,10 @@ func applyAll(img image, records []Record) image {
 	return img
 }
 
-func foundedImage() image { return newImage([]Member{{ID: 2, Name: "b"}, {ID: 1, Name: "a"}}) }
+func foundedContents() contents { return newContents([]Member{{ID: 2, Name: "b"}, {ID: 1, Name: "a"}}) }
 
 // describe spells out an image without using its encoder.
-func describe(img image) string {
+func describe(img contents) string {
 	s := img.state
 	summary := s.Summary
 	summary.Auth = nil
@@ -108,7 +108,7 @@ func describe(img image) string {
 		out = fmt.Appendln(out, l.ID, l.TTL, l.Keys, slices.Collect(s.Leases.Keys(l.ID)))
 	}
 	for member := range raftimpl.NodeID(4) {
-		out = fmt.Appendln(out, s.History.sessions[member])
+		out = fmt.Appendln(out, s.Dedup.sessions[member])
 	}
 	for r := range s.Retries.known.Scan {
 		out = fmt.Appendln(out, *r)
@@ -119,7 +119,7 @@ func describe(img image) string {
 	return string(out)
 }
 
-func sameImage(t *testing.T, got, want image) {
+func sameContents(t *testing.T, got, want contents) {
 	t.Helper()
 	if got, want := describe(got), describe(want); got != want {
 		t.Fatalf("got\n%s\nwant\n%s", got, want)
@@ -162,7 +162,7 @@ func TestUnknownKindsAreRefused(t *testing.T) {
 			t.Errorf("an unknown %s decoded", name)
 		}
 	}
-	if img := newImage(nil); img.decode([]byte{0x7f}) == nil {
+	if img := newContents(nil); img.decode([]byte{0x7f}) == nil {
 		t.Error("an unknown part of an image decoded")
 	}
 }
@@ -176,7 +176,7 @@ func TestDamagedBytesNeverPanic(t *testing.T) {
 		decode func([]byte) error
 	}{
 		"entry": {encodeRecords(records), func(data []byte) error { _, err := appendRecords(nil, data); return err }},
-		"image": {applyAll(foundedImage(), records).encode()[0], func(data []byte) error { return new(newImage(nil)).decode(data) }},
+		"image": {applyAll(foundedContents(), records).encode()[0], func(data []byte) error { return new(newContents(nil)).decode(data) }},
 	} {
 		refused := 0
 		for i := range c.data {
@@ -199,21 +199,21 @@ func TestADecodedImageGoesOnAsTheOriginalDoes(t *testing.T) {
 			valueBytes = chunkBytes / 10
 		}
 		records, half := randomRecords(r, 100, valueBytes), 40+r.IntN(20)
-		original := applyAll(foundedImage(), records[:half])
+		original := applyAll(foundedContents(), records[:half])
 		frozen := original.clone()
 		original = applyAll(original, records[half:])
 
-		chunks, decoded := frozen.encode(), newImage(nil)
+		chunks, decoded := frozen.encode(), newContents(nil)
 		if seed == 0 && len(chunks) < 2 {
 			t.Fatal("a large image is one chunk")
 		}
 		for _, chunk := range chunks {
 			check(t, decoded.decode(chunk))
 		}
-		sameImage(t, decoded, applyAll(foundedImage(), records[:half]))
+		sameContents(t, decoded, applyAll(foundedContents(), records[:half]))
 		if !slices.EqualFunc(decoded.encode(), chunks, bytes.Equal) {
 			t.Fatalf("seed %d: the decoded image encodes differently", seed)
 		}
-		sameImage(t, applyAll(decoded, records[half:]), original)
+		sameContents(t, applyAll(decoded, records[half:]), original)
 	}
 }

@@ -21,7 +21,7 @@ const (
 	effectRenew byte = iota
 	effectRevoke
 	effectCompact
-	effectDiscard
+	effectSafePoint
 	effectForget
 	effectAlarm
 	effectMember
@@ -44,12 +44,12 @@ func decodeEffect(r *wire.Reader) Effect {
 		return Revoke{mvcc.LeaseID(r.Int())}
 	case effectCompact:
 		return Compact{mvcc.DecodeRevision(r), r.Int(), r.Bool()}
-	case effectDiscard:
-		return Discard{mvcc.DecodeRevision(r)}
+	case effectSafePoint:
+		return AdvanceSafePoint{mvcc.DecodeRevision(r)}
 	case effectForget:
-		return Forget{Until: r.Int()}
+		return ForgetRetries{Until: r.Int()}
 	case effectForgetSpan:
-		return Forget{r.Int(), r.Int()}
+		return ForgetRetries{r.Int(), r.Int()}
 	case effectAlarm:
 		return SetAlarm{Alarm{raftimpl.NodeID(r.Uint()), pb.AlarmType(r.Int())}, r.Bool()}
 	case effectMember:
@@ -100,26 +100,28 @@ func (e Revoke) encode(w *wire.Writer) {
 type Compact struct {
 	Revision mvcc.Revision
 	Freed    int64
-	// Bulky says that the change at Revision replaced too much to keep for the sake of its prev_kv.
-	Bulky bool
+	// DropPrevKV says that the change at Revision replaced too much to keep for the sake of its prev_kv.
+	DropPrevKV bool
 }
 
-func (e Compact) apply(s *State) { s.Compacted, s.freed, s.bulky = e.Revision, e.Freed, e.Bulky }
+func (e Compact) apply(s *State) {
+	s.Compacted, s.freed, s.dropPrevKV = e.Revision, e.Freed, e.DropPrevKV
+}
 
 func (e Compact) encode(w *wire.Writer) {
 	w.Byte(effectCompact)
 	e.Revision.Encode(w)
 	w.Int(e.Freed)
-	w.Bool(e.Bulky)
+	w.Bool(e.DropPrevKV)
 }
 
-// Discard gives up the versions that only a read below SafePoint could see.
-type Discard struct{ SafePoint mvcc.Revision }
+// AdvanceSafePoint gives up the versions that only a read below SafePoint could see.
+type AdvanceSafePoint struct{ SafePoint mvcc.Revision }
 
-func (e Discard) apply(s *State) { s.SafePoint = max(s.SafePoint, e.SafePoint) }
+func (e AdvanceSafePoint) apply(s *State) { s.SafePoint = max(s.SafePoint, e.SafePoint) }
 
-func (e Discard) encode(w *wire.Writer) {
-	w.Byte(effectDiscard)
+func (e AdvanceSafePoint) encode(w *wire.Writer) {
+	w.Byte(effectSafePoint)
 	e.SafePoint.Encode(w)
 }
 

@@ -20,6 +20,6 @@ func FuzzEntry(f *testing.F) {
 }
 
 func FuzzImage(f *testing.F) {
-	img := applyAll(foundedImage(), randomRecords(rand.New(rand.NewPCG(1, 0)), 40, 8))
-	wiretest.Fuzz(f, func(data []byte) error { return new(newImage(nil)).decode(data) }, img.encode()...)
+	img := applyAll(foundedContents(), randomRecords(rand.New(rand.NewPCG(1, 0)), 40, 8))
+	wiretest.Fuzz(f, func(data []byte) error { return new(newContents(nil)).decode(data) }, img.encode()...)
 }

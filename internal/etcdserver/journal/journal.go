@@ -4,6 +4,7 @@
 package journal
 
 import (
+	"log/slog"
 	"slices"
 	"sync/atomic"
 
@@ -14,6 +15,7 @@ import (
 	"github.com/hmetcd/hmetcd/internal/mvcc"
 	"github.com/hmetcd/hmetcd/internal/raftimpl"
 	"github.com/hmetcd/hmetcd/internal/raftimpl/host"
+	"github.com/hmetcd/hmetcd/internal/trace"
 )
 
 // GroupID is the journal's among a host's groups.
@@ -43,8 +45,31 @@ type Observer interface {
 	StatusChanged(host.Status)
 }
 
-// Config is what a Journal needs besides its node.
+// TailTrimmer drops from the tail the changes that the regions have committed,
+// and that this member's own replicas hold. It is called on the loop.
+type TailTrimmer interface {
+	// Loaded is given a ledger that came from a checkpoint or a snapshot.
+	Loaded(*multiregion.Ledger)
+	// Applied is given each update after the ledger has taken it.
+	Applied(multiregion.Update)
+	// Trim drops what it can from the ledger's tail, and reports whether it changed the ledger.
+	Trim(*multiregion.Ledger) bool
+}
+
+// Config is what a Journal uses.
 type Config struct {
+	Loop loop.Loop
+	Host *host.Host
+	// Store holds the change index, and FlushTracker says when writes to it are durable.
+	Store        *mvcc.Store
+	FlushTracker *mvcc.FlushTracker
+	Trimmer      TailTrimmer
+	Logger       *slog.Logger
+	Trace        trace.Tracer
+	// Fail stops the member, which cannot go on safely.
+	Fail func(error)
+
+	// Dir holds the checkpoint file.
 	Dir disk.Dir
 	// Founders is empty for a member that joins later, and starts from a snapshot.
 	Founders []Member
@@ -54,13 +79,12 @@ type Config struct {
 
 // Journal is this member's replica. But for View, it lives on the loop.
 type Journal struct {
-	env      multiregion.Env
-	group    *host.Group
-	observer Observer
-	archive  *archive
-	trimmer  *multiregion.Trimmer
+	config       Config
+	group        *host.Group
+	observer     Observer
+	checkpointer *checkpointer
 
-	image    image
+	contents contents
 	applying bool // a job is building the next image
 	view     atomic.Pointer[View]
 	// loggedAtOpen is at least what the last run had applied. It never changes.
@@ -68,24 +92,24 @@ type Journal struct {
 }
 
 // Open reads the last checkpoint and starts the group. Start must follow before the loop runs.
-func Open(env multiregion.Env, node *multiregion.Node, c Config) (*Journal, error) {
-	a, img, err := openArchive(env, c)
+func Open(c Config) (*Journal, error) {
+	a, img, err := openCheckpointer(c)
 	if err != nil {
 		return nil, err
 	}
-	j := &Journal{env: env, archive: a, trimmer: multiregion.NewTrimmer(node), image: img}
+	j := &Journal{config: c, checkpointer: a, contents: img}
 	j.publish()
-	j.group = env.Host.Start(host.Options{ID: GroupID, Machine: j, From: j.progress()})
+	j.group = c.Host.Start(host.Options{ID: GroupID, Machine: j, From: j.progress()})
 	j.loggedAtOpen = j.group.LastIndex()
-	return j, node.EraseOrphans(a.index.Generation())
+	return j, nil
 }
 
 // Start names the observer, and shows it the state that was read.
 func (j *Journal) Start(o Observer) {
 	j.observer = o
 	j.loaded()
-	loop.Every(j.env.Loop, trimTick, func() {
-		if !j.applying && j.trimmer.Trim(j.image.ledger) {
+	loop.Every(j.config.Loop, trimTick, func() {
+		if !j.applying && j.config.Trimmer.Trim(j.contents.ledger) {
 			j.publish()
 		}
 	})
@@ -98,24 +122,24 @@ func (j *Journal) Group() *host.Group { return j.group }
 func (j *Journal) View() *View { return j.view.Load() }
 
 // State returns the committed state, which only the journal changes.
-func (j *Journal) State() *State { return j.image.state }
+func (j *Journal) State() *State { return j.contents.state }
 
 func (j *Journal) progress() host.Progress {
-	if len(j.image.state.Members) == 0 {
+	if len(j.contents.state.Members) == 0 {
 		return host.Progress{}
 	}
-	return host.Progress{Position: j.image.applied, Members: j.image.state.membership()}
+	return host.Progress{Position: j.contents.applied, Members: j.contents.state.membership()}
 }
 
 func (j *Journal) publish() *View {
-	s := j.image.state
-	v := &View{s.Summary, j.image.applied, s.Leases.Clone(), j.image.ledger.Clone(), j.archive.index}
+	s := j.contents.state
+	v := &View{s.Summary, j.contents.applied, s.Leases.Clone(), j.contents.ledger.Clone(), j.checkpointer.index}
 	j.view.Store(v)
 	return v
 }
 
 func (j *Journal) loaded() {
-	j.trimmer.Loaded(j.image.ledger)
+	j.config.Trimmer.Loaded(j.contents.ledger)
 	j.observer.Loaded(j.publish())
 }
 
@@ -124,40 +148,40 @@ func (j *Journal) StatusChanged(s host.Status) { j.observer.StatusChanged(s) }
 
 // Apply implements host.Machine.
 func (j *Journal) Apply(entries []raftimpl.Entry) {
-	b := application{entries: entries, image: j.image, index: j.archive.index}
+	b := applyBatch{entries: entries, contents: j.contents, index: j.checkpointer.index}
 	if !slices.ContainsFunc(entries, func(e raftimpl.Entry) bool { return len(e.Data) > largeEntry }) {
 		if err := b.run(); err != nil {
-			j.env.Fail(err)
+			j.config.Fail(err)
 			return
 		}
 		j.applied(&b)
 		return
 	}
-	j.applying, b.image = true, j.image.clone()
-	j.env.FlushTracker.Run("applying the journal", b.run, func() {
+	j.applying, b.contents = true, j.contents.clone()
+	j.config.FlushTracker.Run("applying the journal", b.run, func() {
 		j.applying = false
 		j.applied(&b)
 	})
 }
 
 // application is one batch of entries going into an image.
-type application struct {
-	entries []raftimpl.Entry
-	image   image
-	index   *mvcc.ChangeIndex
+type applyBatch struct {
+	entries  []raftimpl.Entry
+	contents contents
+	index    *mvcc.ChangeIndex
 
 	records      []Record
 	pagesAreFull bool
 }
 
-func (b *application) run() (err error) {
+func (b *applyBatch) run() (err error) {
 	for _, e := range b.entries {
 		if b.records, err = appendRecords(b.records, e.Data); err != nil {
 			return err
 		}
-		b.image.applied = e.Position
+		b.contents.applied = e.Position
 	}
-	state, ledger := b.image.state, b.image.ledger
+	state, ledger := b.contents.state, b.contents.ledger
 	for i := range b.records {
 		rec := &b.records[i]
 		state.Apply(rec)
@@ -175,19 +199,19 @@ func (b *application) run() (err error) {
 	return nil
 }
 
-func (j *Journal) applied(b *application) {
-	j.image = b.image
+func (j *Journal) applied(b *applyBatch) {
+	j.contents = b.contents
 	for i := range b.records {
 		if e, ok := b.records[i].Effect.(UpdateRegions); ok {
-			j.trimmer.Applied(e.Update)
+			j.config.Trimmer.Applied(e.Update)
 		}
 	}
 	view := j.publish()
 	j.group.Applied(j.progress())
 	j.observer.Applied(view, b.records)
 
-	j.archive.keepIndex(b.pagesAreFull, view.SafePoint)
-	if j.archive.wantsCheckpoint(b.entries) {
+	j.checkpointer.keepIndex(b.pagesAreFull, view.SafePoint)
+	if j.checkpointer.wantsCheckpoint(b.entries) {
 		j.checkpoint(func() {})
 	}
 }

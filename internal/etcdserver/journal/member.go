@@ -54,7 +54,7 @@ type RemoveMember struct{ ID raftimpl.NodeID }
 
 func (e RemoveMember) apply(s *State) {
 	s.Members, s.Removed = s.without(e.ID), append(slices.Clip(s.Removed), e.ID)
-	delete(s.History.sessions, e.ID)
+	delete(s.Dedup.sessions, e.ID)
 }
 
 func (e RemoveMember) encode(w *wire.Writer) {

@@ -13,8 +13,8 @@ import (
 type Record struct {
 	// Request is zero for the leader's own decisions, which have no Outcome.
 	Request RequestID
-	// Settled is the number below which Request's sender waits for nothing.
-	Settled Sequence
+	// OldestPending is the number below which Request's sender waits for nothing.
+	OldestPending Sequence
 	// Retry is set the first time that a client's own ID is decided.
 	Retry   *Retry
 	Outcome Outcome
@@ -39,7 +39,7 @@ func (rec *Record) Encode(w *wire.Writer) {
 	if rec.Request != (RequestID{}) {
 		(*w)[partsAt] |= hasRequest
 		rec.Request.Encode(w)
-		w.Uint(uint64(rec.Request.Sequence - rec.Settled))
+		w.Uint(uint64(rec.Request.Sequence - rec.OldestPending))
 		rec.Outcome.encode(w)
 	}
 	if rec.Retry != nil {
@@ -64,7 +64,7 @@ func appendRecords(records []Record, entry []byte) ([]Record, error) {
 		}
 		if parts&hasRequest != 0 {
 			rec.Request = DecodeRequestID(r)
-			rec.Settled = rec.Request.Sequence - Sequence(r.Uint())
+			rec.OldestPending = rec.Request.Sequence - Sequence(r.Uint())
 			rec.Outcome = decodeOutcome(r)
 		}
 		if parts&hasRetry != 0 {

@@ -47,10 +47,10 @@ func DecodeRetry(r *wire.Reader) *Retry {
 // good, whatever any clock says later. So it keeps the spans of creation times
 // that it has forgotten, and not one horizon, which a clock that had once been a
 // year ahead would leave there.
-type Retries struct {
+type RetryTable struct {
 	known *btree.BTreeG[*retried] // oldest first
 	// forgotten are in order, and more than a DedupWindow apart. The slice is replaced, never changed.
-	forgotten []Forget
+	forgotten []ForgetRetries
 }
 
 type retried struct {
@@ -58,33 +58,33 @@ type retried struct {
 	outcome Outcome
 }
 
-func newRetries() Retries {
+func newRetryTable() RetryTable {
 	less := func(a, b *retried) bool {
 		return cmp.Or(cmp.Compare(a.Created, b.Created), bytes.Compare(a.ID[:], b.ID[:])) < 0
 	}
-	return Retries{known: btree.NewBTreeGOptions(less, btree.Options{NoLocks: true})}
+	return RetryTable{known: btree.NewBTreeGOptions(less, btree.Options{NoLocks: true})}
 }
 
-func (rs *Retries) clone() Retries { return Retries{rs.known.Copy(), rs.forgotten} }
+func (rs *RetryTable) clone() RetryTable { return RetryTable{rs.known.Copy(), rs.forgotten} }
 
 // Len is how many requests are remembered.
-func (rs *Retries) Len() int { return rs.known.Len() }
+func (rs *RetryTable) Len() int { return rs.known.Len() }
 
-// Repeat returns the answer to an application's request if it must not be evaluated.
-func (rs *Retries) Repeat(id *Retry) (Outcome, bool) {
+// Lookup returns the answer to an application's request if it must not be evaluated.
+func (rs *RetryTable) Lookup(id *Retry) (Outcome, bool) {
 	switch first, found := rs.known.Get(&retried{Retry: *id}); {
 	case found && first.Digest == id.Digest:
 		return first.outcome, true
 	case found:
 		return Outcome{Err: ErrRetryDiffers}, true
 	default:
-		next, _ := slices.BinarySearchFunc(rs.forgotten, id.Created, func(f Forget, t int64) int { return cmp.Compare(f.Until-1, t) })
+		next, _ := slices.BinarySearchFunc(rs.forgotten, id.Created, func(f ForgetRetries, t int64) int { return cmp.Compare(f.Until-1, t) })
 		return Outcome{Err: ErrRetryTooOld}, next < len(rs.forgotten) && rs.forgotten[next].From <= id.Created
 	}
 }
 
 // firstFrom returns the earliest request that was created at a time or later, or nil.
-func (rs *Retries) firstFrom(created int64) (first *retried) {
+func (rs *RetryTable) firstFrom(created int64) (first *retried) {
 	rs.known.Ascend(&retried{Retry: Retry{Created: created}}, func(r *retried) bool {
 		first = r
 		return false
@@ -92,9 +92,17 @@ func (rs *Retries) firstFrom(created int64) (first *retried) {
 	return first
 }
 
-// FirstRun returns the narrowest Forget of the earliest requests that were created
+// OldestCreated returns the creation time of the oldest request that is remembered.
+func (rs *RetryTable) OldestCreated() (created int64, found bool) {
+	if first := rs.firstFrom(0); first != nil {
+		return first.Created, true
+	}
+	return 0, false
+}
+
+// FirstSpan returns the narrowest ForgetRetries of the earliest requests that were created
 // in [from, until). It ends at a long gap, which may be where a clock was set.
-func (rs *Retries) FirstRun(from, until int64) (run Forget, found bool) {
+func (rs *RetryTable) FirstSpan(from, until int64) (run ForgetRetries, found bool) {
 	rs.known.Ascend(&retried{Retry: Retry{Created: from}}, func(r *retried) bool {
 		if r.Created >= until || found && r.Created-run.Until > DedupWindow.Milliseconds() {
 			return false
@@ -107,11 +115,11 @@ func (rs *Retries) FirstRun(from, until int64) (run Forget, found bool) {
 	return run, found
 }
 
-// Forget drops the requests that were created in [From, Until), in Unix milliseconds.
+// ForgetRetries drops the requests that were created in [From, Until), in Unix milliseconds.
 // Under wire.Format1, From must be zero.
-type Forget struct{ From, Until int64 }
+type ForgetRetries struct{ From, Until int64 }
 
-func (e Forget) apply(s *State) {
+func (e ForgetRetries) apply(s *State) {
 	rs := &s.Retries
 	for r := rs.firstFrom(e.From); r != nil && r.Created < e.Until; r = rs.firstFrom(e.From) {
 		rs.known.Delete(r)
@@ -120,7 +128,7 @@ func (e Forget) apply(s *State) {
 		return
 	}
 	all := append(slices.Clone(rs.forgotten), e)
-	slices.SortFunc(all, func(a, b Forget) int { return cmp.Compare(a.From, b.From) })
+	slices.SortFunc(all, func(a, b ForgetRetries) int { return cmp.Compare(a.From, b.From) })
 	joined := all[:1]
 	for _, f := range all[1:] {
 		if last := &joined[len(joined)-1]; f.From-last.Until <= DedupWindow.Milliseconds() {
@@ -135,7 +143,7 @@ func (e Forget) apply(s *State) {
 	rs.forgotten = joined
 }
 
-func (e Forget) encode(w *wire.Writer) {
+func (e ForgetRetries) encode(w *wire.Writer) {
 	if e.From == 0 {
 		w.Byte(effectForget)
 	} else {

@@ -13,8 +13,8 @@ func TestARepeatGetsItsFirstOutcomeUntilItIsForgotten(t *testing.T) {
 	for created := range int64(3) {
 		s.Apply(&Record{Retry: &Retry{10 + created, Hash{1}, Hash{2}}, Outcome: Outcome{Revision: mvcc.Revision(created)}})
 	}
-	s.Apply(&Record{Effect: Forget{Until: 11}})
-	s.Apply(&Record{Effect: Forget{Until: 5}})
+	s.Apply(&Record{Effect: ForgetRetries{Until: 11}})
+	s.Apply(&Record{Effect: ForgetRetries{Until: 5}})
 	for name, c := range map[string]struct {
 		id       Retry
 		answered bool
@@ -27,7 +27,7 @@ func TestARepeatGetsItsFirstOutcomeUntilItIsForgotten(t *testing.T) {
 		"with another body":  {Retry{12, Hash{1}, Hash{3}}, true, Outcome{Err: ErrRetryDiffers}},
 		"new at the horizon": {id: Retry{11, Hash{9}, Hash{2}}},
 	} {
-		got, answered := s.Retries.Repeat(&c.id)
+		got, answered := s.Retries.Lookup(&c.id)
 		if answered != c.answered || answered && (!errors.Is(got.Err, c.want.Err) || got.Revision != c.want.Revision) {
 			t.Errorf("%s: got %+v, %v", name, got, answered)
 		}
@@ -42,11 +42,11 @@ func TestNoForgottenRequestIsEverNewAgain(t *testing.T) {
 	var taken []Retry
 	for i := range 3000 {
 		id := Retry{Created: 1 + r.Int64N(1<<32), ID: Hash{byte(i), byte(i >> 8)}}
-		if _, settled := s.Retries.Repeat(&id); !settled {
+		if _, oldestPending := s.Retries.Lookup(&id); !oldestPending {
 			s.Apply(&Record{Retry: &id})
 			taken = append(taken, id)
 		}
-		if run, found := s.Retries.FirstRun(r.Int64N(1<<32), 1<<32); found && r.IntN(2) == 0 {
+		if run, found := s.Retries.FirstSpan(r.Int64N(1<<32), 1<<32); found && r.IntN(2) == 0 {
 			s.Apply(&Record{Effect: run})
 		}
 		if n := len(s.Retries.forgotten); n > maxForgotten {
@@ -57,7 +57,7 @@ func TestNoForgottenRequestIsEverNewAgain(t *testing.T) {
 		t.Fatalf("only %d requests were forgotten, so no spans were joined", forgotten)
 	}
 	for _, id := range taken {
-		if _, settled := s.Retries.Repeat(&id); !settled {
+		if _, oldestPending := s.Retries.Lookup(&id); !oldestPending {
 			t.Fatalf("%+v would be applied twice", id)
 		}
 	}

@@ -32,13 +32,13 @@ type Summary struct {
 	// a compaction at Revision would free, and of those that one has freed.
 	written, garbage, freed int64
 	// bulky is that of the last Compact.
-	bulky bool
+	dropPrevKV bool
 }
 
 // Discardable is where the safe point is going. As a rule that is one below the
 // compaction point, where an event at that point finds its previous value.
 func (s *Summary) Discardable() mvcc.Revision {
-	if s.bulky {
+	if s.dropPrevKV {
 		return s.Compacted
 	}
 	return s.Compacted - 1
@@ -52,8 +52,8 @@ func (s *Summary) Size() int64 { return s.written - s.freed }
 type State struct {
 	Summary
 	Leases  *lease.Table
-	History History
-	Retries Retries
+	Dedup   DedupTable
+	Retries RetryTable
 }
 
 // NewState is that of a cluster with no members, before any write.
@@ -61,20 +61,20 @@ func NewState() *State {
 	return &State{
 		Summary: Summary{Format: wire.Format1, Revision: mvcc.FirstRevision, Compacted: mvcc.NeverCompacted},
 		Leases:  lease.NewTable(),
-		History: newHistory(),
-		Retries: newRetries(),
+		Dedup:   newDedupTable(),
+		Retries: newRetryTable(),
 	}
 }
 
 // Clone returns an independent copy.
 func (s *State) Clone() *State {
-	return &State{s.Summary, s.Leases.Clone(), s.History.clone(), s.Retries.clone()}
+	return &State{s.Summary, s.Leases.Clone(), s.Dedup.clone(), s.Retries.clone()}
 }
 
 // Apply takes the next record.
 func (s *State) Apply(rec *Record) {
 	if rec.Request != (RequestID{}) {
-		s.History.add(rec.Request, rec.Settled, rec.Outcome)
+		s.Dedup.add(rec.Request, rec.OldestPending, rec.Outcome)
 	}
 	if rec.Retry != nil {
 		s.Retries.known.Set(&retried{*rec.Retry, rec.Outcome})
@@ -92,7 +92,7 @@ func (s *State) Apply(rec *Record) {
 		s.written += w.Size()
 		s.garbage += w.Garbage()
 		if !revokes {
-			s.Leases.Note(w)
+			s.Leases.ApplyWrite(w)
 		}
 	}
 	if rec.Effect != nil {

@@ -20,15 +20,15 @@ type Lease struct {
 	ID   mvcc.LeaseID
 	TTL  int64 // seconds
 	Keys int
-	// Revocation is the tail memory that deleting the keys would take.
-	Revocation int64
-	// Stamp changes with each grant and renewal, so that an expiry can tell
+	// RevocationMemory is the tail memory that deleting the keys would take.
+	RevocationMemory int64
+	// Renewal changes with each grant and renewal, so that an expiry can tell
 	// whether it is still due. It means something only among clones of one table.
-	Stamp Stamp
+	Renewal RenewalID
 }
 
-// Stamp identifies a grant or a renewal.
-type Stamp uint64
+// Renewal identifies a grant or a renewal.
+type RenewalID uint64
 
 // Key is a key that is attached to a lease. Knowing its size, a revocation
 // needs to read no region.
@@ -41,9 +41,9 @@ type Key struct {
 // Table is the leases that exist. Only its owner may change or clone it; any
 // goroutine may read a clone that nobody changes.
 type Table struct {
-	leases    *btree.BTreeG[Lease]
-	keys      *btree.BTreeG[Key]
-	lastStamp Stamp
+	leases      *btree.BTreeG[Lease]
+	keys        *btree.BTreeG[Key]
+	lastRenewal RenewalID
 }
 
 // NewTable returns an empty table.
@@ -58,7 +58,7 @@ func NewTable() *Table {
 }
 
 // Clone returns an independent copy in constant time.
-func (t *Table) Clone() *Table { return &Table{t.leases.Copy(), t.keys.Copy(), t.lastStamp} }
+func (t *Table) Clone() *Table { return &Table{t.leases.Copy(), t.keys.Copy(), t.lastRenewal} }
 
 // Get returns a lease if it exists.
 func (t *Table) Get(id mvcc.LeaseID) (Lease, bool) { return t.leases.Get(Lease{ID: id}) }
@@ -94,11 +94,11 @@ func (t *Table) KeyFrom(id mvcc.LeaseID, from []byte) (key []byte, found bool) {
 // Renew starts a lease's TTL anew, and creates the lease if need be.
 func (t *Table) Renew(id mvcc.LeaseID, ttl int64) {
 	old, _ := t.Get(id)
-	t.lastStamp++
-	t.leases.Set(Lease{ID: id, TTL: ttl, Keys: old.Keys, Revocation: old.Revocation, Stamp: t.lastStamp})
+	t.lastRenewal++
+	t.leases.Set(Lease{ID: id, TTL: ttl, Keys: old.Keys, RevocationMemory: old.RevocationMemory, Renewal: t.lastRenewal})
 }
 
-// Revoke removes a lease and all its keys, much faster than a Note of each deletion would.
+// Revoke removes a lease and all its keys, much faster than a ApplyWrite of each deletion would.
 func (t *Table) Revoke(id mvcc.LeaseID) {
 	t.leases.Delete(Lease{ID: id})
 	t.keys.DeleteAscend(Key{Lease: id}, func(k Key) btree.Action {
@@ -109,8 +109,8 @@ func (t *Table) Revoke(id mvcc.LeaseID) {
 	})
 }
 
-// Note moves a key that was written from its old lease to its new one.
-func (t *Table) Note(w *mvcc.Write) {
+// ApplyWrite moves a key that was written from its old lease to its new one.
+func (t *Table) ApplyWrite(w *mvcc.Write) {
 	if w.ReplacedLease != 0 && w.ReplacedLease != w.Lease {
 		if _, attached := t.keys.Delete(Key{Lease: w.ReplacedLease, Key: w.Key}); attached {
 			t.addKeys(w.ReplacedLease, w.Key, -1)
@@ -136,7 +136,7 @@ func (t *Table) Attach(k Key) {
 func (t *Table) addKeys(id mvcc.LeaseID, key []byte, n int) {
 	if l, found := t.Get(id); found {
 		l.Keys += n
-		l.Revocation += int64(n) * mvcc.DeletionMemory(key)
+		l.RevocationMemory += int64(n) * mvcc.DeletionMemory(key)
 		t.leases.Set(l)
 	}
 }

@@ -47,7 +47,7 @@ func (m tableModel) write(table *Table, name string, kv mvcc.KeyValue) {
 	if m.keys[name] = kv; kv.Deleted() {
 		delete(m.keys, name)
 	}
-	table.Note(&mvcc.Write{KeyValue: kv, ReplacedSize: old.Size(), ReplacedLease: old.Lease})
+	table.ApplyWrite(&mvcc.Write{KeyValue: kv, ReplacedSize: old.Size(), ReplacedLease: old.Lease})
 	clear(kv.Key)
 }
 
@@ -82,7 +82,7 @@ func TestRevokingALargeLeaseLeavesOthersAndClonesAlone(t *testing.T) {
 func TestTableFollowsGrantsWritesAndRevocations(t *testing.T) {
 	r := rand.New(rand.NewPCG(1, 0))
 	table, m := NewTable(), tableModel{map[mvcc.LeaseID]int64{}, map[string]mvcc.KeyValue{}}
-	stamps := map[Stamp]bool{}
+	renewals := map[RenewalID]bool{}
 	for range 3000 {
 		old, oldModel := table.Clone(), tableModel{maps.Clone(m.ttls), maps.Clone(m.keys)}
 		id, name := mvcc.LeaseID(r.IntN(5)-2), fmt.Sprint(r.IntN(12))
@@ -92,17 +92,17 @@ func TestTableFollowsGrantsWritesAndRevocations(t *testing.T) {
 			m.ttls[id] = 1 + r.Int64N(9)
 			table.Renew(id, m.ttls[id])
 			l, _ := table.Get(id)
-			if stamps[l.Stamp] {
-				t.Fatalf("stamp %d was used before", l.Stamp)
+			if renewals[l.Renewal] {
+				t.Fatalf("stamp %d was used before", l.Renewal)
 			}
-			stamps[l.Stamp] = true
+			renewals[l.Renewal] = true
 		case action == 2:
 			m.revoke(table, id)
 		case action < 5:
 			m.write(table, name, mvcc.KeyValue{})
 		case exists || id == 0:
 			m.write(table, name, mvcc.KeyValue{Value: make([]byte, r.IntN(9)), Version: 1, Lease: id})
-			if after, _ := table.Get(id); after.Stamp != before.Stamp {
+			if after, _ := table.Get(id); after.Renewal != before.Renewal {
 				t.Fatal("a put renewed its lease")
 			}
 		}

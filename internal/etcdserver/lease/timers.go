@@ -39,8 +39,8 @@ type timer struct {
 
 // Expiry says that a lease ran out, unless its stamp has changed since.
 type Expiry struct {
-	ID    mvcc.LeaseID
-	Stamp Stamp
+	ID      mvcc.LeaseID
+	Renewal RenewalID
 }
 
 // NewTimers returns timers for no lease.
@@ -102,7 +102,7 @@ func (t *Timers) Reset(now time.Time, table *Table) {
 func (t *Timers) start(now time.Time, l Lease) {
 	// MaxTTL is within a few years of the longest Duration.
 	from := t.reading(now)
-	started := timer{from + min(time.Duration(l.TTL)*time.Second, math.MaxInt64-from), Expiry{l.ID, l.Stamp}}
+	started := timer{from + min(time.Duration(l.TTL)*time.Second, math.MaxInt64-from), Expiry{l.ID, l.Renewal}}
 	t.byLease[l.ID] = started
 	t.byDeadline.Set(started)
 }

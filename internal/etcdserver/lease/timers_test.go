@@ -138,7 +138,7 @@ func TestLeasesEndNeitherEarlyNorMuchLate(t *testing.T) {
 
 			due := m.Due(9)
 			for l := range m.table.All() {
-				i := slices.Index(due, Expiry{l.ID, l.Stamp})
+				i := slices.Index(due, Expiry{l.ID, l.Renewal})
 				if i >= 0 && m.led < earliest[l.ID] || i < 0 && m.led-m.now.Sub(m.contact) >= latest[l.ID] {
 					t.Fatalf("seed %d: at %v, due is %v for a lease that ends in [%v, %v]", seed, m.led, i >= 0, earliest[l.ID], latest[l.ID])
 				}

@@ -22,7 +22,7 @@ func holderOf(t *testing.T, name string) auth.Caller {
 
 func (g *rig) fetchFor(user string, body proto.Message) *task {
 	t := g.fetch(body)
-	t.caller = holderOf(g.t, user)
+	t.Caller = holderOf(g.t, user)
 	return t
 }
 
@@ -60,7 +60,7 @@ func TestARetryOutlivesADenialAndADenialHidesNoSuccess(t *testing.T) {
 	attempt := func(want error) {
 		t.Helper()
 		write := g.fetchFor("ann", put("a", "", 0))
-		write.retry = &journal.Retry{Created: g.now.UnixMilli()}
+		write.Retry = &journal.Retry{Created: g.now.UnixMilli()}
 		g.finish(write, want)
 	}
 	g.do(revokeAnn, nil)
@@ -76,20 +76,19 @@ func TestADeniedWriteReadsNothingAndIsNotDecidedUnread(t *testing.T) {
 	g := rigWithAnn(t)
 	g.do(put("a", "", 0), nil)
 	g.do(revokeAnn, nil)
-	s := &sequencer{decider: g.decider}
 	fetch := func(txn *pb.TxnRequest) *task {
 		write := g.fetchFor("ann", txn)
-		write.fetch = fetch{}
-		check(t, write.read(&journal.View{Summary: g.state.Summary, Leases: g.state.Leases}, g.keys(), true, maxChange))
+		write.fetched = fetched{}
+		check(t, write.read(&journal.View{Summary: g.state.Summary, Leases: g.state.Leases}, g.keys(), byScan, maxChange))
 		return write
 	}
 	everything, own := fetch(remove("\x00", "\x00")), fetch(put("a", "", 0))
 	expect(t, "the keys read", g.keysOf(everything), 0)
 
 	g.do(grantAnn, nil)
-	expect(t, "admitting what is still denied", s.admits(everything), true)
+	expect(t, "what is still denied is fetched again", g.needsRefetch(everything), false)
 	g.finish(everything, auth.ErrPermissionDenied)
-	expect(t, "admitting what has been allowed since", s.admits(own), false)
+	expect(t, "what has been allowed since is fetched again", g.needsRefetch(own), true)
 	g.finish(fetch(put("a", "", 0)), nil)
 	expect(t, "the key's version", g.version("a"), 2)
 }

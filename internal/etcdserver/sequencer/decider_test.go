@@ -20,13 +20,13 @@ func TestAMembersResendIsDecidedOnce(t *testing.T) {
 	first, abandoned, last := g.fetch(put("k", "", 0)), g.fetch(put("k", "", 0)), g.fetch(put("k", "", 0))
 	g.finish(first, nil)
 	expect(t, "a resend is logged", g.run(first), false)
-	last.settled = last.id.Sequence
+	last.OldestPending = last.ID.Sequence
 	g.finish(last, nil)
 	expect(t, "a resend of what is settled is logged", g.run(first), false)
 	expect(t, "a request that its sender gave up is logged", g.run(abandoned), false)
 
 	late, rebooted := g.fetch(put("k", "", 0)), g.fetch(put("k", "", 0))
-	rebooted.id.Boot, rebooted.id.Sequence = 2, 1
+	rebooted.ID.Boot, rebooted.ID.Sequence = 2, 1
 	g.finish(rebooted, nil)
 	expect(t, "a request of an earlier boot is logged", g.run(late), false)
 	expect(t, "puts", g.version("k"), 3)
@@ -37,8 +37,8 @@ func TestAnApplicationsRetryGetsTheFirstOutcomeFromAnyMember(t *testing.T) {
 	start := g.now
 	retry := func(id, digest byte, age time.Duration, body proto.Message) *task {
 		task := g.fetch(body)
-		task.id.Member += 1 << (g.sequence % 3)
-		task.retry = &journal.Retry{Created: start.Add(-age).UnixMilli(), ID: journal.Hash{id}, Digest: journal.Hash{digest}}
+		task.ID.Member += 1 << (g.sequence % 3)
+		task.Retry = &journal.Retry{Created: start.Add(-age).UnixMilli(), ID: journal.Hash{id}, Digest: journal.Hash{digest}}
 		return task
 	}
 	first := g.finish(retry(1, 1, 0, put("k", "", 0)), nil)
@@ -61,7 +61,7 @@ func TestAnApplicationsRetryGetsTheFirstOutcomeFromAnyMember(t *testing.T) {
 	g.finish(retry(4, 1, 0, put("k", "", 0)), nil)
 
 	// The horizon, not the clock, refuses this: a new leader's clock may be behind.
-	g.run(&task{own: always(journal.Forget{Until: start.UnixMilli() + 1})})
+	g.run(&task{own: Always(journal.ForgetRetries{Until: start.UnixMilli() + 1})})
 	g.finish(retry(1, 1, 0, put("k", "", 0)), journal.ErrRetryTooOld)
 	expect(t, "puts", g.version("k"), 2)
 }
@@ -134,27 +134,15 @@ func TestALeaseTakesTheKeysItStillHasInOneRevision(t *testing.T) {
 	g.do(&pb.LeaseRevokeRequest{ID: id}, mvcc.ErrLeaseNotFound)
 }
 
-func TestAnExpiryYieldsToARenewalThatCameFirst(t *testing.T) {
+func TestALateRenewalDoesNotReviveALease(t *testing.T) {
 	g := newRig(t)
-	expiry := func() *task {
-		l, _ := g.state.Leases.Get(1)
-		return &task{own: expire(lease.Expiry{ID: 1, Stamp: l.Stamp}), lease: 1}
-	}
 	g.do(&pb.LeaseGrantRequest{ID: 1, TTL: 5}, nil)
-	overtaken := expiry()
 	expect(t, "the TTL of a renewal in time", g.do(&pb.LeaseKeepAliveRequest{ID: 1}, nil).TTL, 5)
-	expect(t, "an overtaken expiry is logged", g.run(overtaken), false)
-
-	due := expiry()
 	g.do(put("k", "", 1), nil)
-	expect(t, "a due expiry is logged", g.run(due), true)
+	g.run(&task{own: func(s *journal.State) (journal.Record, bool) { return RevokeLease(s, 1), true }, lease: 1})
 	expect(t, "the key's version", g.version("k"), 0)
 	expect(t, "the TTL of a late renewal", g.do(&pb.LeaseKeepAliveRequest{ID: 1}, nil).TTL, 0)
 	expect(t, "a late renewal revives the lease", g.state.Leases.Exists(1), false)
-	expect(t, "a second expiry is logged", g.run(due), false)
-
-	g.do(&pb.LeaseGrantRequest{ID: 1, TTL: 5}, nil)
-	expect(t, "an expiry of an earlier lease with this ID is logged", g.run(overtaken) || g.run(due), false)
 }
 
 func TestCompactionStaysBetweenTheLastOneAndTheRevision(t *testing.T) {
@@ -164,8 +152,9 @@ func TestCompactionStaysBetweenTheLastOneAndTheRevision(t *testing.T) {
 	g.do(&pb.CompactionRequest{Revision: 0}, mvcc.ErrCompacted)
 	g.do(&pb.CompactionRequest{Revision: 2}, mvcc.ErrFutureRevision)
 	early := g.fetch(&pb.CompactionRequest{Revision: 2})
-	expect(t, "a future revision is fetched again", early.compactsUnfetched(1), false)
-	expect(t, "a revision made since is fetched again", early.compactsUnfetched(2), true)
+	expect(t, "a future revision is fetched again", g.needsRefetch(early), false)
+	g.do(put("k", "", 0), nil)
+	expect(t, "a revision made since is fetched again", g.needsRefetch(early), true)
 }
 
 // keptBytes adds up what a read at the compaction point or later could see, and the deletions after it.
@@ -200,16 +189,16 @@ func TestSizeIsTheUncompactedBytesHoweverStaleTheFetches(t *testing.T) {
 		next, before := waiting[i], g.state.Revision
 		waiting = append(waiting[:i], waiting[i+1:]...)
 		g.run(next)
-		o, _ := g.state.History.Outcome(next.id)
+		o, _ := g.state.Dedup.Outcome(next.ID)
 		expect(t, "the outcome's revision", o.Revision, before)
 		expect(t, "the outcome says that it made a revision", o.Changed, g.state.Revision == before+1)
 		expect(t, "size", g.state.Size(), keptBytes(g.region, g.state.Compacted))
 
 		oldest := g.state.Revision
 		for _, task := range waiting {
-			oldest = min(oldest, task.at)
+			oldest = min(oldest, task.readAt)
 		}
-		g.forget(oldest)
+		g.dropRecent(oldest)
 	}
 	expect(t, "compactions happened", g.state.Compacted > 100, true)
 }

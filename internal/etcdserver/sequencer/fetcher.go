@@ -15,242 +15,272 @@ import (
 )
 
 const (
-	// maxBatchJobs is how many batches of single keys are read at once.
+	// maxBatchJobs is how many batches are read at once.
 	maxBatchJobs = 2
-	// maxScanJobs is few, since scans keep cores busy.
+	// maxScanJobs is low, because a scan keeps a core busy.
 	maxScanJobs = 4
-	// maxSlowJobs bounds the fetches that wait for another node.
-	maxSlowJobs = 256
-	// A fetch of more than lightBytes is bulky. Those go one at a time, each until its record is applied.
-	lightBytes    = 1 << 20
-	bulkyPatience = 20 * time.Second
-	// A batch leaves its other tasks to jobs of their own once it holds batchBytes, and so does one with more than batchReads.
-	batchBytes = 16 << 20
-	batchReads = 1024
-	// maxReadyBytes is the most that may be fetched and wait for a decision, before only batches go on.
+	// maxRemoteJobs is high, because those jobs mostly wait for another node.
+	maxRemoteJobs = 256
+
+	// Once a batch has fetched maxBatchBytes, its remaining tasks get jobs of their own.
+	maxBatchBytes = 16 << 20
+	// A task with more than maxBatchReads reads gets a job of its own.
+	maxBatchReads = 1024
+
+	// A fetch of more than maxSmallFetch bytes is large. Large fetches take turns, and
+	// one that has not got its turn largeFetchTimeout after its arrival is refused.
+	maxSmallFetch     = 1 << 20
+	largeFetchTimeout = 20 * time.Second
+
+	// While the ready queue holds maxReadyBytes of fetched keys, no scan or remote fetch starts.
 	maxReadyBytes = 64 << 20
-	// maxSteps bounds the work of one decision, during which nothing else is decided.
+	// maxSteps bounds the work of one Txn, because nothing else is decided while it is evaluated.
 	maxSteps = 1 << 24
 )
 
-// fetch is what a task read before the serial step.
-type fetch struct {
+// fetched is what the fetcher found out for a task, so that the serial step need not read anything.
+type fetched struct {
+	// readAt is the committed revision at which a Txn or a compaction was fetched.
+	readAt mvcc.Revision
+
+	// reads are the keys and ranges that a Txn may touch, and keys is what they held at readAt.
 	reads mvcc.ReadSet
-	at    mvcc.Revision
 	keys  *mvcc.Fetched
-	// steps estimates the work of deciding a Txn.
+	// steps estimates the work of evaluating the Txn.
 	steps int
-	// freed is the change index's Garbage at a compaction's revision, and freedBelow at the one before.
-	freed, freedBelow int64
-	// storeURLs are the peer URLs that no member may take.
-	storeURLs []string
-	// caughtUp says that the learner to be promoted has nearly all of the journal.
-	caughtUp bool
-	// denied says that nothing was read, since the caller had no right to the keys then.
+	// denied says that the Txn's keys were not read, because the caller had no right to them at the time.
 	denied bool
-	// refusal decides the task without evaluating it.
+
+	// For a compaction, freed is the change index's Garbage at the requested revision,
+	// and freedBefore is its Garbage at the revision before.
+	freed, freedBefore int64
+	// storeURLs are the stores' peer URLs, which an added or updated member may not take.
+	storeURLs []string
+	// caughtUp says that the learner to be promoted has nearly all of the journal's log.
+	caughtUp bool
+
+	// refusal, if it is not nil, is the task's outcome. The request is then not evaluated.
 	refusal error
 }
 
-func (f *fetch) memory() int64 {
+// memory returns the bytes that the fetched keys take.
+func (f *fetched) memory() int64 {
 	if f.keys == nil {
 		return 0
 	}
 	return f.keys.Memory()
 }
 
-// compactsUnfetched reports whether the task compacts at a revision that was
-// not committed when it was fetched, but exists by now.
-func (t *task) compactsUnfetched(head mvcc.Revision) bool {
-	req, ok := t.body.(*pb.CompactionRequest)
-	return ok && t.at < mvcc.Revision(req.Revision) && mvcc.Revision(req.Revision) <= head
-}
-
-// way is how tasks are fetched. A task goes from one to the next as it turns out to need more.
-type way int
+// fetchMode is how a job reads. A task starts in a batch, and moves to a later
+// mode if it turns out to need one.
+type fetchMode int
 
 const (
-	inBatch way = iota
+	// inBatch reads single keys from local replicas, for many tasks in one job.
+	inBatch fetchMode = iota
+	// byScan reads keys and ranges from local replicas, for one task.
 	byScan
+	// fromAnyNode is like byScan, but may wait for another node's replica.
 	fromAnyNode
-	ways
+	fetchModes
 )
 
+// errNeedsOwnJob sends a task from a batch to a job of its own.
+var errNeedsOwnJob = errors.New("the fetch may take long")
+
 // fetcher reads what tasks need, in jobs, so that the serial step waits for no
-// disk and a slow region delays only the tasks that touch it.
+// disk and a slow region delays only the tasks that touch it. It reads at the
+// committed revision. The decider later adds the writes that were decided since.
 type fetcher struct {
-	s *sequencer
+	loop        loop.Loop
+	view        func() *journal.View
+	readers     Readers
+	hasCaughtUp func(learner raftimpl.NodeID) bool
+	fail        func(error)
+	// A task leaves the fetcher for the ready queue, or through park if it cannot be read for now.
+	ready *readyQueue
+	park  func(*task)
 
-	quick, scans, slow, bulky []*task
-	// bulkiest is the bulky task whose turn it is.
-	bulkiest *task
-	jobs     [ways]int
-	// pins counts the jobs by the revision they read at. The decider keeps its writes above the lowest.
-	pins      map[mvcc.Revision]int
+	// These tasks wait for a job: in the next batch, for a scan, for a read from any node, or for the turn of large fetches.
+	batch, scans, remote, large []*task
+	// turn is the one task that may hold a large fetch, or nil. It keeps the turn until its record is applied, or it is parked.
+	turn *task
+	// jobs counts the running jobs of each mode.
+	jobs [fetchModes]int
+	// pins counts the running jobs by the revision at which they read. The decider keeps its writes above the lowest.
+	pins map[mvcc.Revision]int
+
+	// startSoon posts start, unless it is posted already. Tasks that arrive meanwhile share a batch.
 	startSoon func()
+	stopped   bool
 }
 
-func newFetcher(s *sequencer) *fetcher {
-	f := &fetcher{s: s, pins: map[mvcc.Revision]int{}}
-	f.startSoon = loop.Coalesce(s.Env.Loop, f.start)
-	return f
-}
-
-// oldest is the lowest revision at which a task that is still to be decided has read.
-func (f *fetcher) oldest() mvcc.Revision {
-	oldest := mvcc.Revision(math.MaxInt64)
-	for at := range f.pins {
-		oldest = min(oldest, at)
-	}
-	for _, t := range f.s.ready {
-		if t.keys != nil {
-			oldest = min(oldest, t.at)
-		}
-	}
-	return oldest
-}
-
+// add takes a request. Only a Txn and a compaction need a job; any other is ready at once.
 func (f *fetcher) add(t *task) {
-	switch body := t.body.(type) {
+	switch body := t.Body.(type) {
 	case *pb.TxnRequest, *pb.CompactionRequest:
-		f.quick = append(f.quick, t)
+		f.batch = append(f.batch, t)
 		f.startSoon()
 		return
 	case *pb.LeaseRevokeRequest:
 		t.lease = mvcc.LeaseID(body.ID)
 	case *pb.MemberAddRequest, *pb.MemberUpdateRequest:
-		t.storeURLs = f.s.Journal.View().Ledger.StoreURLs()
+		t.storeURLs = f.view().Ledger.StoreURLs()
 	case *pb.MemberPromoteRequest:
-		t.caughtUp = f.s.hasCaughtUp(raftimpl.NodeID(body.ID))
+		t.caughtUp = f.hasCaughtUp(raftimpl.NodeID(body.ID))
 	}
-	f.s.enqueue(t)
+	f.ready.push(t)
 }
 
+// start begins as many jobs for the waiting tasks as the bounds allow.
 func (f *fetcher) start() {
-	if len(f.quick) > 0 && f.jobs[inBatch] < maxBatchJobs {
-		f.run(f.quick, inBatch)
-		f.quick = nil
+	if len(f.batch) > 0 && f.jobs[inBatch] < maxBatchJobs {
+		f.run(f.batch, inBatch)
+		f.batch = nil
 	}
-	for len(f.bulky) > 0 && f.s.Env.Loop.Now().Sub(f.bulky[0].arrived) > bulkyPatience {
-		f.s.refuse(f.bulky[0], journal.ErrTooManyRequests)
-		f.bulky[0], f.bulky = nil, f.bulky[1:]
+	for len(f.large) > 0 && f.loop.Now().Sub(f.large[0].arrived) > largeFetchTimeout {
+		f.ready.pushRefused(popFront(&f.large), journal.ErrTooManyRequests)
 	}
-	if len(f.bulky) > 0 && f.bulkiest == nil {
-		f.bulkiest, f.bulky[0], f.bulky = f.bulky[0], nil, f.bulky[1:]
-		f.run([]*task{f.bulkiest}, fromAnyNode)
+	if len(f.large) > 0 && f.turn == nil {
+		f.turn = popFront(&f.large)
+		f.run([]*task{f.turn}, fromAnyNode)
 	}
-	f.scans = f.startEach(f.scans, byScan, maxScanJobs)
-	f.slow = f.startEach(f.slow, fromAnyNode, maxSlowJobs)
+	f.startEach(&f.scans, byScan, maxScanJobs)
+	f.startEach(&f.remote, fromAnyNode, maxRemoteJobs)
 }
 
-// startEach gives tasks a job each, and returns those that must wait.
-func (f *fetcher) startEach(tasks []*task, w way, maxJobs int) []*task {
-	for len(tasks) > 0 && f.jobs[w] < maxJobs && f.s.readyBytes < maxReadyBytes {
-		f.run([]*task{tasks[0]}, w)
-		tasks[0], tasks = nil, tasks[1:]
-	}
-	return tasks
-}
-
-// release ends a task's turn, if it has one.
-func (f *fetcher) release(t *task) {
-	if f.bulkiest == t {
-		f.bulkiest = nil
-		f.startSoon()
+// startEach gives the first of some waiting tasks a job each, and leaves the rest in the list.
+func (f *fetcher) startEach(waiting *[]*task, mode fetchMode, maxJobs int) {
+	for len(*waiting) > 0 && f.jobs[mode] < maxJobs && f.ready.bytes < maxReadyBytes {
+		f.run([]*task{popFront(waiting)}, mode)
 	}
 }
 
-// errSlow sends a task from a batch to a job of its own.
-var errSlow = errors.New("the fetch may take long")
-
-func (f *fetcher) run(tasks []*task, w way) {
-	s, view := f.s, f.s.Journal.View()
-	if s.stopped {
+// run reads for some tasks in one job, at the revision of the present view.
+func (f *fetcher) run(tasks []*task, mode fetchMode) {
+	if f.stopped {
 		return
 	}
-	reader := s.Regions.LocalReader(view.Ledger, view.Revision)
-	if w == fromAnyNode {
-		reader = s.Regions.Reader(s.Stopping, view.Ledger, view.Revision)
+	view := f.view()
+	open := f.readers.Local
+	if mode == fromAnyNode {
+		open = f.readers.AnyNode
 	}
-	f.jobs[w]++
-	f.pins[view.Revision]++
-	errs := make([]error, len(tasks))
-	limit := int64(lightBytes)
-	if tasks[0] == f.bulkiest {
+	reader := open(view)
+	limit := int64(maxSmallFetch)
+	if f.hasTurn(tasks[0]) {
 		limit = maxChange
 	}
-	s.Env.Loop.Go(func() {
+	f.jobs[mode]++
+	f.pins[view.Revision]++
+	errs := make([]error, len(tasks))
+	f.loop.Go(func() {
 		var held int64
 		for i, t := range tasks {
-			if errs[i] = errSlow; held < batchBytes {
-				errs[i] = t.read(view, reader, w != inBatch, limit)
-				held += t.memory()
+			if held >= maxBatchBytes {
+				errs[i] = errNeedsOwnJob
+				continue
 			}
+			errs[i] = t.read(view, reader, mode, limit)
+			held += t.memory()
 		}
 	}, func() {
-		f.jobs[w]--
-		// The pin may go: a task that is ready holds the revision itself.
-		if f.pins[view.Revision]--; f.pins[view.Revision] == 0 {
+		f.jobs[mode]--
+		// From here on the ready queue accounts for the revision that these tasks read at.
+		f.pins[view.Revision]--
+		if f.pins[view.Revision] == 0 {
 			delete(f.pins, view.Revision)
 		}
 		for i, t := range tasks {
-			f.finish(t, errs[i], w)
+			f.finish(t, errs[i], mode)
 		}
 		f.start()
 	})
 }
 
-func (f *fetcher) finish(t *task, err error, w way) {
-	passing := errors.Is(err, multiregion.ErrUnavailable) || errors.Is(err, mvcc.ErrCompacted)
-	_, compacts := t.body.(*pb.CompactionRequest)
-	switch {
-	case err == nil:
-		f.s.enqueue(t)
-	case errors.Is(err, mvcc.ErrFetchTooLarge) && t != f.bulkiest:
-		f.bulky = append(f.bulky, t)
-	case errors.Is(err, mvcc.ErrFetchTooLarge):
-		f.s.refuse(t, journal.ErrTooLarge)
-	case errors.Is(err, errSlow):
-		f.scans = append(f.scans, t)
-	case passing && w != fromAnyNode:
-		f.slow = append(f.slow, t)
-	case errors.Is(err, mvcc.ErrDamaged) && !compacts:
-		t.refusal = journal.ErrCorrupt
-		f.s.enqueue(t)
-	case passing, errors.Is(err, mvcc.ErrDamaged):
-		// A compaction waits for a leader whose change index is whole.
-		f.s.park(t)
-	default:
-		f.s.Env.Fail(err)
-	}
-}
-
-// read runs in a job.
-func (t *task) read(view *journal.View, reader mvcc.Reader, alone bool, limit int64) (err error) {
-	t.at = view.Revision
-	switch body := t.body.(type) {
+// read fills in t.fetched for a Txn or a compaction, with at most limit bytes of keys. It runs in a job.
+func (t *task) read(view *journal.View, reader mvcc.Reader, mode fetchMode, limit int64) (err error) {
+	t.readAt = view.Revision
+	switch body := t.Body.(type) {
 	case *pb.TxnRequest:
-		// A caller that may touch no key could otherwise have the whole store read into memory.
-		if t.denied = view.Auth.Rights(t.caller, view.Leases).Request(body) != nil; t.denied {
+		// The decider checks the rights again. This check keeps a caller that may touch
+		// no key from having the whole store read into memory.
+		t.denied = view.Auth.Rights(t.Caller, view.Leases).Request(body) != nil
+		if t.denied {
 			t.reads = nil
 			return nil
 		}
-		if t.reads = mvcc.ReadSetOf(body); !alone && (len(t.reads) > batchReads || !t.reads.Points()) {
-			return errSlow
+		t.reads = mvcc.ReadSetOf(body)
+		if mode == inBatch && (len(t.reads) > maxBatchReads || !t.reads.Points()) {
+			return errNeedsOwnJob
 		}
-		if t.keys, err = t.reads.Fetch(reader, t.at, limit); err != nil {
+		if t.keys, err = t.reads.Fetch(reader, t.readAt, limit); err != nil {
 			return err
 		}
-		if t.steps = t.keys.Steps(body); t.steps > maxSteps {
-			t.fetch = fetch{refusal: journal.ErrTooLarge}
+		t.steps = t.keys.Steps(body)
+		if t.steps > maxSteps {
+			t.fetched = fetched{refusal: journal.ErrTooLarge}
 		}
 	case *pb.CompactionRequest:
-		if rev := mvcc.Revision(body.Revision); rev > max(view.Compacted, mvcc.FirstRevision) && rev <= t.at {
+		if rev := mvcc.Revision(body.Revision); rev > max(view.Compacted, mvcc.FirstRevision) && rev <= t.readAt {
 			err = view.Index.Read(rev-1, func(c mvcc.IndexedChange) bool {
-				t.freedBelow, t.freed = t.freed, c.Garbage
+				t.freedBefore, t.freed = t.freed, c.Garbage
 				return c.Revision < rev
 			})
 		}
 	}
 	return err
+}
+
+// finish passes a task on according to how its read ended.
+func (f *fetcher) finish(t *task, err error, mode fetchMode) {
+	transient := errors.Is(err, multiregion.ErrUnavailable) || errors.Is(err, mvcc.ErrCompacted)
+	_, isCompaction := t.Body.(*pb.CompactionRequest)
+	switch {
+	case err == nil:
+		f.ready.push(t)
+	case errors.Is(err, mvcc.ErrFetchTooLarge) && !f.hasTurn(t):
+		f.large = append(f.large, t)
+	case errors.Is(err, mvcc.ErrFetchTooLarge):
+		f.ready.pushRefused(t, journal.ErrTooLarge)
+	case errors.Is(err, errNeedsOwnJob):
+		f.scans = append(f.scans, t)
+	case transient && mode != fromAnyNode:
+		f.remote = append(f.remote, t)
+	case errors.Is(err, mvcc.ErrDamaged) && !isCompaction:
+		t.refusal = journal.ErrCorrupt
+		f.ready.push(t)
+	case transient, errors.Is(err, mvcc.ErrDamaged):
+		// A compaction reads only this member's change index. If that is damaged, it waits for another leader.
+		f.park(t)
+	default:
+		f.fail(err)
+	}
+}
+
+// resume starts the scans and remote fetches that may have waited for the ready queue to shrink.
+func (f *fetcher) resume() {
+	if len(f.scans)+len(f.remote) > 0 {
+		f.startSoon()
+	}
+}
+
+func (f *fetcher) hasTurn(t *task) bool { return f.turn == t }
+
+// endTurn lets the next large fetch start, if this task has the turn.
+func (f *fetcher) endTurn(t *task) {
+	if f.hasTurn(t) {
+		f.turn = nil
+		f.startSoon()
+	}
+}
+
+// oldestRead returns the lowest revision at which a running job reads, or the
+// highest possible revision if no job runs.
+func (f *fetcher) oldestRead() mvcc.Revision {
+	oldest := mvcc.Revision(math.MaxInt64)
+	for at := range f.pins {
+		oldest = min(oldest, at)
+	}
+	return oldest
 }

@@ -18,7 +18,7 @@ func (g *rig) stage(id raftimpl.NodeID) multiregion.Stage {
 
 func (g *rig) publishAs(id raftimpl.NodeID) {
 	t := g.fetch(&pb.Member{Name: "name"})
-	t.id.Member = id
+	t.ID.Member = id
 	g.finish(t, nil)
 }
 
@@ -37,11 +37,11 @@ func TestALearnerIsPromotedOnlyWithTheJournalAndItsRegions(t *testing.T) {
 	expect(t, "the stage after the first start", g.stage(id), multiregion.Joining)
 	promote(true, journal.ErrLearnerNotReady)
 
-	asLearner := joined(multiregion.Member{Address: multiregion.Address{ID: id}, Learner: true})
-	g.run(&task{own: asLearner})
+	settled, _ := g.state.Member(id)
+	settled.Stage = multiregion.Settled
+	g.run(&task{own: Always(settled)})
 	promote(false, journal.ErrLearnerNotReady)
 	promote(true, nil)
-	expect(t, "whether the driver's stale word was logged", g.run(&task{own: asLearner}), false)
 	expect(t, "the stage after the promotion", g.stage(id), multiregion.Joining)
 }
 
@@ -63,7 +63,7 @@ func TestARemovedMembersResendIsNotAppliedAgain(t *testing.T) {
 	write := g.fetch(put("key", "value", 0))
 	g.finish(write, nil)
 	var entry wire.Writer
-	expect(t, "whether a removal changes the group", g.decide(&task{own: always(journal.RemoveMember{ID: 1})}, g.now, &entry), true)
+	expect(t, "whether a removal changes the group", g.decide(&task{own: Always(journal.RemoveMember{ID: 1})}, g.now, &entry), true)
 	expect(t, "whether the resend was logged", g.run(write), false)
 	expect(t, "the key's version", g.version("key"), 1)
 }

@@ -9,6 +9,7 @@ import (
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/hmetcd/hmetcd/internal/etcdserver/forwarder"
 	"github.com/hmetcd/hmetcd/internal/etcdserver/journal"
 	"github.com/hmetcd/hmetcd/internal/mvcc"
 	"github.com/hmetcd/hmetcd/internal/wire"
@@ -51,16 +52,16 @@ func (g *rig) keys() mvcc.Reader { return &mvcc.Overlay{Tail: g.region, Base: &m
 // fetch makes a task as the fetcher would now.
 func (g *rig) fetch(body proto.Message) *task {
 	g.sequence++
-	id := journal.RequestID{Client: journal.Client{Member: 1, Boot: 1}, Sequence: g.sequence}
-	t := &task{request: request{id: id, settled: 1, body: body}}
-	t.at = g.state.Revision
+	id := journal.RequestID{Sender: journal.Sender{Member: 1, Boot: 1}, Sequence: g.sequence}
+	t := &task{Request: forwarder.Request{ID: id, OldestPending: 1, Body: body}}
+	t.readAt = g.state.Revision
 	switch body := body.(type) {
 	case *pb.TxnRequest:
-		check(g.t, t.read(&journal.View{Summary: g.state.Summary}, g.keys(), true, maxChange))
+		check(g.t, t.read(&journal.View{Summary: g.state.Summary}, g.keys(), byScan, maxChange))
 	case *pb.LeaseRevokeRequest:
 		t.lease = mvcc.LeaseID(body.ID)
 	case *pb.CompactionRequest:
-		t.freed = g.garbage[max(0, min(mvcc.Revision(body.Revision), t.at))]
+		t.freed = g.garbage[max(0, min(mvcc.Revision(body.Revision), t.readAt))]
 	}
 	return t
 }
@@ -86,9 +87,9 @@ func (g *rig) run(t *task) bool {
 func (g *rig) finish(t *task, want error) journal.Outcome {
 	g.t.Helper()
 	before, logged := g.state.Revision, g.run(t)
-	o, decided := g.state.History.Outcome(t.id)
+	o, decided := g.state.Dedup.Outcome(t.ID)
 	if !logged || !decided || !errors.Is(o.Err, want) {
-		g.t.Fatalf("%v: logged %v with the outcome %+v, want the error %v", t.body, logged, o, want)
+		g.t.Fatalf("%v: logged %v with the outcome %+v, want the error %v", t.Body, logged, o, want)
 	}
 	if want != nil {
 		expect(g.t, "the revision after a refusal", g.state.Revision, before)

@@ -5,7 +5,6 @@ import (
 	"fmt"
 
 	"github.com/hmetcd/hmetcd/internal/disk"
-	"github.com/hmetcd/hmetcd/internal/multiregion"
 	"github.com/hmetcd/hmetcd/internal/mvcc"
 	"github.com/hmetcd/hmetcd/internal/mvcc/engine"
 	"github.com/hmetcd/hmetcd/internal/raftimpl"
@@ -19,14 +18,15 @@ const (
 	coveredRecord = "j"
 )
 
-// archive keeps the journal on disk, so that its log can be cut: the change
+// checkpointer keeps the journal on disk, so that its log can be cut: the change
 // index in the store, and the rest in a checkpoint file. It lives on the loop,
 // and runs its jobs one at a time.
-type archive struct {
-	env   multiregion.Env
-	dir   disk.Dir
-	index *mvcc.ChangeIndex
-	jobs  []archiveJob // the first is running
+type checkpointer struct {
+	store   *mvcc.Store
+	flushes *mvcc.FlushTracker
+	dir     disk.Dir
+	index   *mvcc.ChangeIndex
+	jobs    []checkpointerJob // the first is running
 
 	storing       bool // a job that stores the index's pages is queued
 	trimmed       mvcc.Revision
@@ -36,27 +36,27 @@ type archive struct {
 
 	everyEntries     int
 	entries, logSize int // since the last checkpoint
-	imageSize        int
+	lastSize         int
 }
 
-type archiveJob struct {
+type checkpointerJob struct {
 	what string
 	work func() error
 	done func()
 }
 
-// openArchive returns the last checkpoint, or else the start of the cluster.
-func openArchive(env multiregion.Env, c Config) (*archive, image, error) {
+// openCheckpointer returns the last checkpoint, or else the start of the cluster.
+func openCheckpointer(c Config) (*checkpointer, contents, error) {
 	img, generation, err := readCheckpoint(c.Dir)
 	if err != nil {
 		return nil, img, err
 	}
-	a := &archive{env: env, dir: c.Dir, everyEntries: c.CheckpointEntries}
+	a := &checkpointer{store: c.Store, flushes: c.FlushTracker, dir: c.Dir, everyEntries: c.CheckpointEntries}
 	if generation == 0 {
-		img = newImage(c.Founders)
-		a.index, err = env.Store.NewChangeIndex()
-	} else if err = checkCovered(env.Store, img.applied.Index); err == nil {
-		a.index, err = env.Store.OpenChangeIndex(generation, img.state.Revision)
+		img = newContents(c.Founders)
+		a.index, err = c.Store.NewChangeIndex()
+	} else if err = checkCovered(c.Store, img.applied.Index); err == nil {
+		a.index, err = c.Store.OpenChangeIndex(generation, img.state.Revision)
 	}
 	return a, img, err
 }
@@ -75,15 +75,15 @@ func checkCovered(store *mvcc.Store, index raftimpl.Index) error {
 	return err
 }
 
-func (a *archive) run(what string, work func() error, done func()) {
-	if a.jobs = append(a.jobs, archiveJob{what, work, done}); len(a.jobs) == 1 {
+func (a *checkpointer) run(what string, work func() error, done func()) {
+	if a.jobs = append(a.jobs, checkpointerJob{what, work, done}); len(a.jobs) == 1 {
 		a.runFirst()
 	}
 }
 
-func (a *archive) runFirst() {
+func (a *checkpointer) runFirst() {
 	job := a.jobs[0]
-	a.env.FlushTracker.Run(job.what, job.work, func() {
+	a.flushes.Run(job.what, job.work, func() {
 		if a.jobs = a.jobs[1:]; len(a.jobs) > 0 {
 			a.runFirst()
 		}
@@ -92,7 +92,7 @@ func (a *archive) runFirst() {
 }
 
 // keepIndex stores the index's full pages, and trims it below safe point.
-func (a *archive) keepIndex(pagesAreFull bool, safePoint mvcc.Revision) {
+func (a *checkpointer) keepIndex(pagesAreFull bool, safePoint mvcc.Revision) {
 	if pagesAreFull && !a.storing {
 		a.storing = true
 		a.run("storing the change index", a.index.Store, func() { a.storing = false })
@@ -111,45 +111,45 @@ func (a *archive) keepIndex(pagesAreFull bool, safePoint mvcc.Revision) {
 
 // wantsCheckpoint waits for as much log as the last image had bytes, so that a
 // large state is not written over and over.
-func (a *archive) wantsCheckpoint(applied []raftimpl.Entry) bool {
+func (a *checkpointer) wantsCheckpoint(applied []raftimpl.Entry) bool {
 	for _, e := range applied {
 		a.entries++
 		a.logSize += len(e.Data)
 	}
-	return !a.checkpointing && a.logSize >= a.imageSize && (a.entries >= a.everyEntries || a.logSize >= checkpointBytes)
+	return !a.checkpointing && a.logSize >= a.lastSize && (a.entries >= a.everyEntries || a.logSize >= checkpointBytes)
 }
 
 // checkpoint saves a clone of the present image. The file is written only
 // after the change index has been flushed that far.
-func (a *archive) checkpoint(img image, saved func()) {
+func (a *checkpointer) checkpoint(img contents, saved func()) {
 	a.checkpointing, a.entries, a.logSize = true, 0, 0
 	index := a.index
 	index.Seal()
 	var ticket engine.Ticket
 	a.run("storing the change index", func() (err error) {
 		if err = index.Store(); err == nil {
-			ticket, err = cover(a.env.Store, img.applied.Index)
+			ticket, err = cover(a.store, img.applied.Index)
 		}
 		return err
 	}, func() {
-		a.env.FlushTracker.AfterFlush(ticket, func() {
+		a.flushes.AfterFlush(ticket, func() {
 			if a.installing || a.index != index {
 				a.checkpointing = false
 				return
 			}
-			a.writeImage(img, index.Generation(), saved)
+			a.write(img, index.Generation(), saved)
 		})
 	})
 }
 
-func (a *archive) writeImage(img image, index mvcc.Generation, saved func()) {
+func (a *checkpointer) write(img contents, index mvcc.Generation, saved func()) {
 	size := 0
 	a.run("writing the journal's checkpoint", func() error {
 		chunks := img.encode()
 		size = sizeOf(chunks)
 		return writeCheckpoint(a.dir, index, chunks)
 	}, func() {
-		a.checkpointing, a.imageSize = false, size
+		a.checkpointing, a.lastSize = false, size
 		saved()
 	})
 }

@@ -1,4 +1,4 @@
-package sequencer
+package forwarder
 
 import (
 	"errors"
@@ -17,14 +17,14 @@ func FuzzRequest(f *testing.F) {
 	var seeds [][]byte
 	for _, body := range []proto.Message{put("key", "value", 7), &pb.MemberAddRequest{PeerURLs: []string{"a"}}, LoginBody(auth.Login{})} {
 		var w wire.Writer
-		req := request{id: journal.RequestID{Sequence: 9}, settled: 7, retry: &journal.Retry{Created: 1}, body: body}
+		req := Request{ID: journal.RequestID{Sequence: 9}, OldestPending: 7, Retry: &journal.Retry{Created: 1}, Body: body}
 		if err := req.encode(&w, proto.Size(body)); err != nil {
 			f.Fatal(err)
 		}
 		seeds = append(seeds, w)
 	}
 	wiretest.Fuzz(f, func(data []byte) error {
-		if _, ok := decodeRequest(wire.NewReader(data), new(sequencer).hasTaken); !ok {
+		if _, ok := DecodeRequest(wire.NewReader(data), noneKnown); !ok {
 			return errors.New("refused")
 		}
 		return nil

@@ -9,20 +9,20 @@ import (
 	"github.com/hmetcd/hmetcd/internal/mvcc"
 )
 
-// Seed builds the first checkpoint of a cluster that starts with another's history.
-type Seed struct {
+// Bootstrap builds the first checkpoint of a cluster that starts with another's history.
+type Bootstrap struct {
 	store     *mvcc.Store
-	image     image
+	contents  contents
 	index     *mvcc.ChangeIndex
 	compacted mvcc.Revision
 }
 
-// NewSeed starts in a new store. The effects are the cluster's leases and alarms.
-func NewSeed(store *mvcc.Store, founders []Member, compacted mvcc.Revision, effects []Effect, users *auth.Store) (*Seed, error) {
-	s := &Seed{store: store, image: newImage(founders), compacted: compacted}
-	s.image.state.Auth = users
+// NewBootstrap starts in a new store. The effects are the cluster's leases and alarms.
+func NewBootstrap(store *mvcc.Store, founders []Member, compacted mvcc.Revision, effects []Effect, users *auth.Store) (*Bootstrap, error) {
+	s := &Bootstrap{store: store, contents: newContents(founders), compacted: compacted}
+	s.contents.state.Auth = users
 	for _, e := range effects {
-		e.apply(s.image.state)
+		e.apply(s.contents.state)
 	}
 	var err error
 	s.index, err = store.NewChangeIndex()
@@ -30,8 +30,8 @@ func NewSeed(store *mvcc.Store, founders []Member, compacted mvcc.Revision, effe
 }
 
 // Add takes a later change. Above the compaction point it must be the very next.
-func (s *Seed) Add(c mvcc.Change) error {
-	state := s.image.state
+func (s *Bootstrap) Add(c mvcc.Change) error {
+	state := s.contents.state
 	if c.Revision > s.compacted {
 		s.compact()
 	}
@@ -48,8 +48,8 @@ func (s *Seed) Add(c mvcc.Change) error {
 
 // compact follows the last change at or below the compaction point. A watch
 // may start at that point though its change is gone, so the index lists it anyway.
-func (s *Seed) compact() {
-	state := s.image.state
+func (s *Bootstrap) compact() {
+	state := s.contents.state
 	if state.Compacted == s.compacted {
 		return
 	}
@@ -58,28 +58,28 @@ func (s *Seed) compact() {
 		s.index.Append(mvcc.Change{Revision: s.compacted}, state.garbage)
 	}
 	Compact{Revision: s.compacted, Freed: state.garbage}.apply(state)
-	Discard{s.compacted - 1}.apply(state)
+	AdvanceSafePoint{s.compacted - 1}.apply(state)
 }
 
 // Watermark follows the last change, and says how far the regions have come.
-func (s *Seed) Watermark() multiregion.Watermark {
+func (s *Bootstrap) Watermark() multiregion.Watermark {
 	s.compact()
-	state := s.image.state
+	state := s.contents.state
 	return multiregion.Watermark{Through: state.Revision, Compacted: state.Compacted, SafePoint: state.SafePoint}
 }
 
 // Save flushes the store and then writes the checkpoint, with the ledger of regions that are at Mark.
-func (s *Seed) Save(dir disk.Dir, ledger *multiregion.Ledger) error {
-	s.image.ledger = ledger
+func (s *Bootstrap) Save(dir disk.Dir, ledger *multiregion.Ledger) error {
+	s.contents.ledger = ledger
 	s.index.Seal()
 	if err := s.index.Store(); err != nil {
 		return err
 	}
-	if _, err := cover(s.store, s.image.applied.Index); err != nil {
+	if _, err := cover(s.store, s.contents.applied.Index); err != nil {
 		return err
 	}
 	if err := s.store.Flush(); err != nil {
 		return err
 	}
-	return writeCheckpoint(dir, s.index.Generation(), s.image.encode())
+	return writeCheckpoint(dir, s.index.Generation(), s.contents.encode())
 }

@@ -5,17 +5,17 @@ import (
 	"github.com/hmetcd/hmetcd/internal/raftimpl"
 )
 
-// Secede returns a Seed, in a new store, with all that this journal has applied,
+// ForceNewCluster returns a Bootstrap, in a new store, with all that this journal has applied,
 // but with self as the only node and no history below safe point. The loop must have
 // stopped. The index and the term go on rising, as clients expect of one cluster.
-func (j *Journal) Secede(store *mvcc.Store, self Member, safePoint mvcc.Revision) (*Seed, error) {
-	state, from := j.image.state.Clone(), j.archive.index
+func ForceNewCluster(j *Journal, store *mvcc.Store, self Member, safePoint mvcc.Revision) (*Bootstrap, error) {
+	state, from := j.contents.state.Clone(), j.checkpointer.index
 	for _, m := range state.Members {
 		if m.ID != self.ID {
 			RemoveMember{m.ID}.apply(state)
 		}
 	}
-	for _, id := range j.image.ledger.StoreIDs() {
+	for _, id := range j.contents.ledger.StoreIDs() {
 		RemoveMember{id}.apply(state)
 	}
 	self.apply(state)
@@ -28,14 +28,14 @@ func (j *Journal) Secede(store *mvcc.Store, self Member, safePoint mvcc.Revision
 			return nil, err
 		}
 	}
-	Discard{safePoint}.apply(state)
+	AdvanceSafePoint{safePoint}.apply(state)
 
-	after := raftimpl.Position{Index: max(j.group.LastIndex(), j.image.applied.Index) + 1, Term: j.group.Status().Term + 1}
+	after := raftimpl.Position{Index: max(j.group.LastIndex(), j.contents.applied.Index) + 1, Term: j.group.Status().Term + 1}
 	index, err := store.NewChangeIndex()
 	if err != nil {
 		return nil, err
 	}
-	s := &Seed{store: store, image: image{applied: after, state: state}, index: index, compacted: state.Compacted}
+	s := &Bootstrap{store: store, contents: contents{applied: after, state: state}, index: index, compacted: state.Compacted}
 	return s, copyIndex(from, s.index, state.Compacted, state.Revision)
 }
 

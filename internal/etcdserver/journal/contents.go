@@ -16,14 +16,14 @@ const chunkBytes = 1 << 20
 
 // image is the journal after some entry, but for the change index. It is what
 // a checkpoint and a snapshot hold.
-type image struct {
+type contents struct {
 	applied raftimpl.Position
 	state   *State
 	ledger  *multiregion.Ledger
 }
 
-func newImage(founders []Member) image {
-	img := image{applied: multiregion.Origin, state: NewState()}
+func newContents(founders []Member) contents {
+	img := contents{applied: multiregion.Origin, state: NewState()}
 	var nodes []raftimpl.NodeID
 	for _, m := range founders {
 		m.apply(img.state)
@@ -35,7 +35,9 @@ func newImage(founders []Member) image {
 	return img
 }
 
-func (img image) clone() image { return image{img.applied, img.state.Clone(), img.ledger.Clone()} }
+func (img contents) clone() contents {
+	return contents{img.applied, img.state.Clone(), img.ledger.Clone()}
+}
 
 // An encoded image is a series of parts, none of which spans two chunks. The values are stored.
 const (
@@ -50,7 +52,7 @@ const (
 )
 
 // encode may run in a job, on a clone.
-func (img image) encode() (chunks [][]byte) {
+func (img contents) encode() (chunks [][]byte) {
 	var w wire.Writer
 	part := func(kind byte) *wire.Writer {
 		if len(w) >= chunkBytes {
@@ -68,7 +70,7 @@ func (img image) encode() (chunks [][]byte) {
 	if s.Format > wire.Format1 {
 		Upgrade{s.Format}.encode(part(partEffect))
 	}
-	for _, e := range []Effect{Compact{s.Compacted, s.freed, s.bulky}, Discard{s.SafePoint}, ChangeAuth{s.Auth.Whole()}} {
+	for _, e := range []Effect{Compact{s.Compacted, s.freed, s.dropPrevKV}, AdvanceSafePoint{s.SafePoint}, ChangeAuth{s.Auth.Whole()}} {
 		e.encode(part(partEffect))
 	}
 	for _, e := range s.Retries.forgotten {
@@ -96,11 +98,11 @@ func (img image) encode() (chunks [][]byte) {
 		}
 	}
 	// A session always has an outcome: that of its last record.
-	for _, member := range slices.Sorted(maps.Keys(s.History.sessions)) {
-		session := s.History.sessions[member]
+	for _, member := range slices.Sorted(maps.Keys(s.Dedup.sessions)) {
+		session := s.Dedup.sessions[member]
 		for _, n := range slices.Sorted(maps.Keys(session.outcomes)) {
-			RequestID{Client{member, session.boot}, n}.Encode(part(partOutcome))
-			w.Uint(uint64(session.settled))
+			RequestID{Sender{member, session.boot}, n}.Encode(part(partOutcome))
+			w.Uint(uint64(session.oldestPending))
 			new(session.outcomes[n]).encode(&w)
 		}
 	}
@@ -120,7 +122,7 @@ func sizeOf(chunks [][]byte) (size int) {
 }
 
 // decode adds a chunk to an image that began with no founders, and keeps the chunk.
-func (img *image) decode(chunk []byte) error {
+func (img *contents) decode(chunk []byte) error {
 	s, r := img.state, wire.NewReader(chunk)
 	for r.More() {
 		switch r.Byte() {
@@ -134,7 +136,7 @@ func (img *image) decode(chunk []byte) error {
 		case partLeaseKey:
 			s.Leases.Attach(lease.Key{Lease: mvcc.LeaseID(r.Int()), Key: r.Bytes(), Size: r.Int()})
 		case partOutcome:
-			s.History.add(DecodeRequestID(r), Sequence(r.Uint()), decodeOutcome(r))
+			s.Dedup.add(DecodeRequestID(r), Sequence(r.Uint()), decodeOutcome(r))
 		case partRetry:
 			s.Retries.known.Set(&retried{*DecodeRetry(r), decodeOutcome(r)})
 		case partLedger:

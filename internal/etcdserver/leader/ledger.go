@@ -1,0 +1,24 @@
+package leader
+
+import (
+	"github.com/hmetcd/hmetcd/internal/etcdserver/journal"
+	"github.com/hmetcd/hmetcd/internal/etcdserver/sequencer"
+	"github.com/hmetcd/hmetcd/internal/multiregion"
+)
+
+// ledgerLog lets the shipper and the placement driver read the ledger, and log updates to it.
+type ledgerLog struct {
+	view   func() *journal.View
+	submit func(sequencer.Decision)
+}
+
+// Ledger returns the committed ledger, and the applied watermark that a region with nothing left to take would have.
+func (l *ledgerLog) Ledger() (*multiregion.Ledger, multiregion.Watermark) {
+	v := l.view()
+	return v.Ledger, multiregion.Watermark{Through: v.Revision, Compacted: v.Compacted, SafePoint: v.SafePoint}
+}
+
+// Log logs an update. applied, which may be nil, runs once Ledger shows the update.
+func (l *ledgerLog) Log(u multiregion.Update, applied func()) {
+	l.submit(sequencer.Decision{Decide: sequencer.Always(journal.UpdateRegions{Update: u}), Applied: applied})
+}

@@ -1,0 +1,84 @@
+package sequencer
+
+import (
+	"time"
+
+	"github.com/hmetcd/hmetcd/internal/etcdserver/forwarder"
+	"github.com/hmetcd/hmetcd/internal/etcdserver/journal"
+	"github.com/hmetcd/hmetcd/internal/loop"
+	"github.com/hmetcd/hmetcd/internal/mvcc"
+)
+
+// task is a request on its way through the sequencer, or one of the leader's own decisions.
+type task struct {
+	// Request is zero for the leader's own decisions.
+	forwarder.Request
+	// arrived is when the request was first received, and lastReceived when its latest resend was.
+	arrived, lastReceived time.Time
+	fetched
+
+	// own is the Decide of the leader's own decision. It is nil for a request.
+	own func(*journal.State) (journal.Record, bool)
+	// lease is the lease that the task may revoke, or zero.
+	lease mvcc.LeaseID
+	// applied, if it is not nil, runs once the journal has applied the task's record.
+	applied func()
+}
+
+// inbox knows every request that has been received and not decided, so that a
+// resend makes no second task. A resend that comes after the decision does make
+// one, which the decider then finds in the deduplication table. The inbox also
+// holds the tasks that are parked: they cannot go on now, and will be fetched again.
+type inbox struct {
+	loop    loop.Loop
+	fetcher *fetcher
+	// abandonAfter is how long a request can go without a resend before its sender is taken to have given up.
+	abandonAfter time.Duration
+
+	// open is false until the sequencer starts. Until then every new task is parked.
+	open      bool
+	undecided map[journal.RequestID]*task
+	parked    []*task
+}
+
+func newInbox(l loop.Loop, electionTimeout time.Duration) *inbox {
+	return &inbox{loop: l, abandonAfter: 2 * forwarder.LongestResendPause(electionTimeout), undecided: map[journal.RequestID]*task{}}
+}
+
+func (in *inbox) receive(req forwarder.Request) {
+	now := in.loop.Now()
+	if t := in.undecided[req.ID]; t != nil {
+		t.lastReceived = now
+		return
+	}
+	t := &task{Request: req, arrived: now, lastReceived: now}
+	in.undecided[req.ID] = t
+	if in.open {
+		in.fetcher.add(t)
+	} else {
+		in.parked = append(in.parked, t)
+	}
+}
+
+// park keeps a task that could not be read or admitted for the next tick, and
+// drops what it had fetched. A task whose sender has stopped resending it is
+// dropped altogether, so the forwarders' bounds also bound the parked tasks.
+func (in *inbox) park(t *task) {
+	in.fetcher.endTurn(t)
+	if in.loop.Now().Sub(t.lastReceived) > in.abandonAfter {
+		in.remove(t)
+		return
+	}
+	t.fetched = fetched{}
+	in.parked = append(in.parked, t)
+}
+
+func (in *inbox) refetchParked() {
+	parked := in.parked
+	in.parked = nil
+	for _, t := range parked {
+		in.fetcher.add(t)
+	}
+}
+
+func (in *inbox) remove(t *task) { delete(in.undecided, t.ID) }
