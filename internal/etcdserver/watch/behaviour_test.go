@@ -243,7 +243,7 @@ func TestFragments(t *testing.T) {
 	})
 }
 
-func TestResponsesAreCutBetweenRevisions(t *testing.T) {
+func TestResponsesAreSplitBetweenRevisions(t *testing.T) {
 	scripted(t, func(m *member) {
 		value := strings.Repeat("x", maxResponseBytes/3)
 		m.write("a=" + value)

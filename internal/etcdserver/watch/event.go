@@ -12,9 +12,11 @@ import (
 
 // event is one write, shared by all the synced watchers that want it.
 type event struct {
+	// plain is the event without its previous value.
 	plain mvccpb.Event
 
-	// mu makes the first watcher that wants the previous value fetch it for all.
+	// The first watcher that wants the previous value reads it for all, holding mu.
+	// withPrevious or err is then the result.
 	mu           sync.Mutex
 	withPrevious *mvccpb.Event
 	err          error
@@ -28,8 +30,8 @@ func newEvent(kv mvcc.KeyValue) *event {
 	return e
 }
 
-// detachedEvent copies the bytes, which would otherwise keep their whole
-// journal entry alive for as long as the slowest queue holds them.
+// detachedEvent is newEvent with a copy of the key and value. The originals would
+// keep their whole log entry in memory for as long as the slowest queue held them.
 func detachedEvent(kv mvcc.KeyValue) *event {
 	both := slices.Concat(kv.Key, kv.Value)
 	kv.Key, kv.Value = both[:len(kv.Key):len(kv.Key)], both[len(kv.Key):]
@@ -38,8 +40,9 @@ func detachedEvent(kv mvcc.KeyValue) *event {
 
 func (e *event) revision() mvcc.Revision { return mvcc.Revision(e.plain.Kv.ModRevision) }
 
-// proto returns the event as w asked for it. Nobody may change the result.
-func (e *event) proto(ctx context.Context, store History, w *watcher) (*mvccpb.Event, error) {
+// proto returns the event as w asked for it, which may take a read of the previous
+// value. The result is shared, so nobody may change it.
+func (e *event) proto(ctx context.Context, history History, w *watcher) (*mvccpb.Event, error) {
 	if creates := e.plain.Kv.Version == 1; creates || !w.prevKV || e.revision() <= w.compactedAtStart {
 		return &e.plain, nil
 	}
@@ -48,14 +51,15 @@ func (e *event) proto(ctx context.Context, store History, w *watcher) (*mvccpb.E
 	if e.withPrevious != nil || e.err != nil {
 		return e.withPrevious, e.err
 	}
-	previous, ok, err := store.Previous(ctx, e.plain.Kv.Key, e.revision())
+	previous, ok, err := history.Previous(ctx, e.plain.Kv.Key, e.revision())
 	switch {
 	case err != nil && ctx.Err() != nil:
-		return nil, err // this stream's end says nothing about the others
+		// Only this stream has ended, so the error is not kept for the others.
+		return nil, err
 	case err != nil:
 		e.err = err
 	case !ok:
-		// The write replaced something, so the store has let go of it.
+		// The write did not create the key, so there was a previous version, and it has been discarded.
 		e.err = mvcc.ErrCompacted
 	default:
 		e.withPrevious = &mvccpb.Event{Type: e.plain.Type, Kv: e.plain.Kv, PrevKv: previous.Proto()}

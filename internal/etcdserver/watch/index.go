@@ -6,26 +6,31 @@ import (
 	"github.com/hmetcd/hmetcd/internal/mvcc"
 )
 
-// index finds the subscriptions whose span holds a key, at a cost that depends
-// on those that match and hardly on the rest. The zero index is empty.
+// index finds the subscriptions whose span holds a key. It keeps each in one of three
+// structures, by the shape of its span, so that the cost of a match depends on the
+// subscriptions that match and hardly on the rest. The zero index is empty.
 type index struct {
-	all      map[*subscription]*entry
+	all map[*subscription]*entry
+	// keys has the watches of a single key, prefixes those of a prefix, and ranges all others.
 	keys     map[string]entries
 	prefixes trie
 	ranges   *interval
-	added    uint64
+	// added counts the subscriptions ever added, and gives entries their serial.
+	added uint64
 }
 
 // entry is a subscription's place in the index.
 type entry struct {
 	sub  *subscription
 	span mvcc.Span
-	// serial orders equal starts among intervals, and slot is its position in entries.
+	// serial orders the intervals that have the same start.
 	serial uint64
-	slot   int
+	// slot is the entry's position in the entries that hold it, if it is a key or a prefix.
+	slot int
 }
 
-// entries is a set that is quick to go through.
+// entries is an unordered set. It is a slice, so that it is quick to go through,
+// and each entry knows its slot, so that a removal takes constant time.
 type entries []*entry
 
 func (s entries) with(e *entry) entries {
@@ -64,7 +69,7 @@ func (x *index) add(sub *subscription) {
 	}
 }
 
-// remove does nothing if sub is not there.
+// remove takes sub out of the index, if it is there.
 func (x *index) remove(sub *subscription) {
 	e := x.all[sub]
 	if e == nil {
@@ -85,7 +90,7 @@ func (x *index) remove(sub *subscription) {
 	}
 }
 
-// match's visitor must not change the index.
+// match visits each subscription whose span holds key. visit must not change the index.
 func (x *index) match(key []byte, visit func(*subscription)) {
 	x.keys[string(key)].each(visit)
 	x.prefixes.match(key, visit)

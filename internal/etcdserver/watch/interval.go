@@ -6,38 +6,39 @@ import (
 	"math/rand/v2"
 )
 
-// interval is a node of a treap of spans, ordered by start. Its random
-// priorities keep it shallow whatever clients ask for, and cannot be seen in
-// the order of matches. The nil tree is empty.
+// interval is a node of an interval tree, which is a treap of spans ordered by their
+// start. Its random priorities keep it shallow whatever clients ask for, and have no
+// effect on the order of matches. The nil tree is empty.
 type interval struct {
 	*entry
 	priority    uint64
 	left, right *interval
-	// reach is the highest end in the subtree. Empty means no bound.
-	reach []byte
+	// maxEnd is the highest end of a span in the subtree. Empty means no bound.
+	maxEnd []byte
 }
 
 func newInterval(e *entry) *interval {
-	return &interval{entry: e, priority: rand.Uint64(), reach: e.span.End}
+	return &interval{entry: e, priority: rand.Uint64(), maxEnd: e.span.End}
 }
 
 func (e *entry) before(other *entry) bool {
 	return cmp.Or(bytes.Compare(e.span.Start, other.span.Start), cmp.Compare(e.serial, other.serial)) < 0
 }
 
-// refreshed returns n, with reach brought up to date after a change of children.
+// refreshed returns n, with maxEnd brought up to date after a change of children.
 func (n *interval) refreshed() *interval {
-	n.reach = n.span.End
+	n.maxEnd = n.span.End
 	for _, child := range [...]*interval{n.left, n.right} {
-		if child != nil && len(n.reach) > 0 && child.reaches(n.reach) {
-			n.reach = child.reach
+		if child != nil && len(n.maxEnd) > 0 && child.reaches(n.maxEnd) {
+			n.maxEnd = child.maxEnd
 		}
 	}
 	return n
 }
 
+// reaches reports whether some span in the subtree ends after key.
 func (n *interval) reaches(key []byte) bool {
-	return len(n.reach) == 0 || bytes.Compare(key, n.reach) < 0
+	return len(n.maxEnd) == 0 || bytes.Compare(key, n.maxEnd) < 0
 }
 
 func (n *interval) with(added *interval) *interval {
@@ -45,7 +46,7 @@ func (n *interval) with(added *interval) *interval {
 	return join(join(below, added), above)
 }
 
-// without needs e to be in the tree.
+// without returns the tree without e, which must be in it.
 func (n *interval) without(e *entry) *interval {
 	switch {
 	case n.entry == e:

@@ -11,8 +11,8 @@ func (m *member) queuedEvents() (n int) {
 	m.hub.mu.Lock()
 	defer m.hub.mu.Unlock()
 	for q := range m.hub.queues {
-		for _, b := range []backlog{q.due, q.fresh} {
-			for _, d := range b.deliveries {
+		for _, b := range []itemList{q.draining, q.incoming} {
+			for _, d := range b.items {
 				n += len(d.events)
 			}
 		}
@@ -35,14 +35,14 @@ func (c *client) expectRevisions(first, last int64) {
 	}
 }
 
-func TestOldQueuesAreShedAndLoseNothing(t *testing.T) {
+func TestOldQueuesAreEvictedAndLoseNothing(t *testing.T) {
 	scripted(t, func(m *member) {
 		stuck, busy := m.connect(Options{}), m.connect(Options{})
 		stuck.create(&create{Key: []byte("a")})
 		busy.create(&create{Key: []byte("b")})
 		value := strings.Repeat("x", 1<<20)
 		synctest.Wait()
-		// It begins on three events and is stuck at the first, with a fourth behind those.
+		// The stream takes three events and blocks on sending the first. A fourth is queued after those.
 		for range 3 {
 			m.write("a=" + value[:100<<10])
 		}
@@ -64,7 +64,7 @@ func TestOldQueuesAreShedAndLoseNothing(t *testing.T) {
 	})
 }
 
-func TestAVeryLargeRevisionIsReadFromTheStore(t *testing.T) {
+func TestAVeryLargeRevisionIsReplayed(t *testing.T) {
 	scripted(t, func(m *member) {
 		c := m.connect(Options{})
 		c.create(&create{Key: []byte("k"), RangeEnd: []byte("l")})
@@ -89,7 +89,7 @@ func TestAVeryLargeRevisionIsReadFromTheStore(t *testing.T) {
 func TestWatchersOfAllStreamsShareOneLimit(t *testing.T) {
 	scripted(t, func(m *member) {
 		request := &create{Key: []byte("a")}
-		o := Options{WatcherBytes: 2 * newWatcher(nil, request).memory()}
+		o := Options{WatcherBytes: 2 * newWatcher(nil, nil, request).memory()}
 		first, second := m.connect(o), m.connect(o)
 		first.create(request)
 		first.create(request)

@@ -3,36 +3,30 @@ package watch
 import "time"
 
 const (
-	// restPerRevision keeps a trickle of writes from slowing a replay.
-	restPerRevision = time.Millisecond
-	// roomyCores is the size of a machine on which a replay rests for at most as long as it has worked.
-	roomyCores = 8
+	// yieldPerRevision limits a replay's wait by the revisions that were published
+	// during its batch, so that a trickle of writes hardly slows it.
+	yieldPerRevision = time.Millisecond
+	// evenSplitCores is the number of cores at which a replay waits for at most as
+	// long as it worked. With fewer cores it may wait longer, in proportion.
+	evenSplitCores = 8
 )
 
-// effort is one batch of a replay, and what the member applied meanwhile.
-type effort struct {
+// batchStats describes one batch of a replay, and what was published while it was read.
+type batchStats struct {
 	took time.Duration
-	// covered counts the writes that the batch got past, and written those that were published.
-	covered, written int64
-	revisions        int64 // published
+	// covered estimates the writes that the batch got past.
+	covered int64
+	// written and revisions count the writes and the revisions that were published meanwhile.
+	written, revisions int64
 }
 
-// rest is how long a replay gives way to writers after a batch. It still
-// covers writes at least twice as fast as they come, so it does catch up.
-func (e effort) rest(cores int) time.Duration {
-	if e.written == 0 {
+// yield returns how long the replay should wait before its next batch, to leave the
+// cores to writers. It never waits so long that it would cover writes less than twice
+// as fast as they come, so waiting does not keep it from catching up.
+func (b batchStats) yield(cores int) time.Duration {
+	if b.written == 0 {
 		return 0
 	}
-	spare := time.Duration(float64(e.took) * (float64(e.covered)/float64(2*e.written) - 1))
-	return max(0, min(time.Duration(e.revisions)*restPerRevision, e.took*roomyCores/time.Duration(cores), spare))
-}
-
-// measure begins an effort, which the function that it returns ends.
-func (h *Hub) measure() func(covered int64) effort {
-	began := time.Now()
-	from, before := h.published()
-	return func(covered int64) effort {
-		to, after := h.published()
-		return effort{took: time.Since(began), covered: covered, written: after - before, revisions: int64(to - from)}
-	}
+	spare := time.Duration(float64(b.took) * (float64(b.covered)/float64(2*b.written) - 1))
+	return max(0, min(time.Duration(b.revisions)*yieldPerRevision, b.took*evenSplitCores/time.Duration(cores), spare))
 }

@@ -5,7 +5,7 @@ import (
 	"time"
 )
 
-func TestHowLongAReplayRests(t *testing.T) {
+func TestHowLongAReplayYields(t *testing.T) {
 	const took = 10 * time.Millisecond
 	for name, test := range map[string]struct {
 		covered, written, revisions int64
@@ -19,13 +19,13 @@ func TestHowLongAReplayRests(t *testing.T) {
 		"when it is barely gaining":   {1000, 250, 250, 2, 10 * time.Millisecond},
 		"when it is falling behind":   {1000, 2000, 20, 2, 0},
 	} {
-		if got := (effort{took, test.covered, test.written, test.revisions}).rest(test.cores); got != test.want {
-			t.Errorf("%s: rests %v, want %v", name, got, test.want)
+		if got := (batchStats{took, test.covered, test.written, test.revisions}).yield(test.cores); got != test.want {
+			t.Errorf("%s: yields %v, want %v", name, got, test.want)
 		}
 	}
 }
 
-func TestARestingReplayDelaysNoSyncedWatcherAndMissesNothing(t *testing.T) {
+func TestAYieldingReplayDelaysNoSyncedWatcherAndMissesNothing(t *testing.T) {
 	scripted(t, func(m *member) {
 		for range 300 {
 			m.write("a=1")
@@ -56,7 +56,7 @@ func TestARestingReplayDelaysNoSyncedWatcherAndMissesNothing(t *testing.T) {
 				}
 			}
 		}
-		if got, want := reads[1].Sub(reads[0]), time.Second+restPerRevision; got != want {
+		if got, want := reads[1].Sub(reads[0]), time.Second+yieldPerRevision; got != want {
 			m.t.Errorf("the second read began %v after the first, want %v", got, want)
 		}
 	})

@@ -7,41 +7,57 @@ import (
 	"github.com/hmetcd/hmetcd/internal/mvcc"
 )
 
+// Three limits bound the memory of queued events. A watcher that meets any of them
+// loses nothing: it becomes unsynced, and replays the events instead.
 const (
-	// maxQueueBytes is exceeded by one revision at most.
+	// maxQueueBytes limits what waits in one queue for the next drain. The last
+	// revision that is let in may exceed it.
 	maxQueueBytes = 4 << 20
-	// maxRevisionBytes is the most that one revision adds to all queues. Its watchers read a larger one from the History.
+	// maxRevisionBytes limits what one revision adds to all queues together.
 	maxRevisionBytes = 16 << 20
-	// A queue is shed once windowBytes have been queued, for any stream, after
-	// its oldest event. That bounds all queues together, whatever they share.
+	// windowBytes bounds all queues together, however their events are shared. A
+	// queue is evicted once this much has been queued, for any stream, after its oldest event.
 	windowBytes = 64 << 20
-	// What an event takes beside its keys and values, and what a watcher's reference to it takes.
-	eventOverhead     = 512
+)
+
+const (
+	// eventOverhead is the memory of an event besides its keys and values.
+	eventOverhead = 512
+	// referenceOverhead is the memory of one watcher's reference to an event.
 	referenceOverhead = 48
 )
 
-// delivery is a watcher's events of one revision. With none, it is the notice
-// that the subscription ended just before that revision.
-type delivery struct {
+// queueItem is one watcher's events of one revision. An item without events is the
+// notice that the subscription ended just before that revision.
+type queueItem struct {
 	sub      *subscription
 	revision mvcc.Revision
 	events   []*event
-	bytes    int64 // of the response, about
+	// bytes is about the size of the events in a response.
+	bytes int64
 }
 
-// backlog is deliveries in order, and the Hub's count of queued bytes when the first came.
-type backlog struct {
-	deliveries []delivery
-	since      int64
+// itemList is items in the order they were queued.
+type itemList struct {
+	items []queueItem
+	// since is what Hub.queued was when the first of them came.
+	since int64
 }
 
-// queue is what waits for one stream's goroutine.
+// queue holds what the Hub has for one stream, until the stream's goroutine takes
+// it. The Hub's lock guards all of it but ready.
+//
+// It has two lists, so that a drain ends even under constant writes: the stream
+// goes through what was there when it began, and later items wait for the next drain.
 type queue struct {
+	// ready holds a signal when the stream has something to drain.
 	ready chan struct{}
-	// due is what the stream is going through, and fresh what has come since it began.
-	due, fresh backlog
-	bytes      int64 // of fresh
-	// charged is the last event paid for, which the stream's watchers share.
+	// draining is what is left of the drain under way, and incoming has come since that began.
+	draining, incoming itemList
+	// bytes is the memory of incoming.
+	bytes int64
+	// charged is the last event that was added to bytes, so that an event counts
+	// once however many of the stream's watchers get it.
 	charged *event
 	// revoked are the watchers that have lost their permission, and whose client has yet to be told.
 	revoked []*watcher
@@ -49,7 +65,7 @@ type queue struct {
 
 func (q *queue) full() bool { return q.bytes >= maxQueueBytes }
 
-// charge accounts for one watcher's reference to e. Size includes the previous
+// charge accounts for one watcher's reference to e. The size includes the previous
 // value, which a faster stream may attach to e while it waits here.
 func (q *queue) charge(e *event, size int64) {
 	q.bytes += referenceOverhead
@@ -59,10 +75,11 @@ func (q *queue) charge(e *event, size int64) {
 	}
 }
 
-func (q *queue) push(d delivery, queued int64) {
-	q.fresh.deliveries = append(q.fresh.deliveries, d)
-	if len(q.fresh.deliveries) == 1 {
-		q.fresh.since = queued
+// push adds an item, and wakes the stream if it is the first. queued is Hub.queued.
+func (q *queue) push(item queueItem, queued int64) {
+	q.incoming.items = append(q.incoming.items, item)
+	if len(q.incoming.items) == 1 {
+		q.incoming.since = queued
 		q.wake()
 	}
 }
@@ -74,44 +91,52 @@ func (q *queue) wake() {
 	}
 }
 
-// begin makes all that has come due. Nothing may be due yet.
-func (q *queue) begin() {
-	q.due, q.fresh, q.bytes, q.charged = q.fresh, backlog{}, 0, nil
+// beginDrain makes the incoming items the ones that next returns. The drain before must be complete.
+func (q *queue) beginDrain() {
+	q.draining, q.incoming = q.incoming, itemList{}
+	q.bytes, q.charged = 0, nil
 }
 
-// next takes only a little of what is due, since what a stream holds cannot be shed.
-func (q *queue) next() (taken []delivery, more bool) {
-	all, n := q.due.deliveries, 0
+// next takes the drain's next items. It takes only a few, because the Hub cannot
+// evict what a stream has taken, and the stream may then block on its client.
+func (q *queue) next() (taken []queueItem, more bool) {
+	all := q.draining.items
+	n := 0
 	for size := int64(0); n < len(all); n++ {
-		if size += all[n].bytes + referenceOverhead; size > admission.Small && n > 0 {
+		size += all[n].bytes + referenceOverhead
+		if size > admission.Small && n > 0 {
 			break
 		}
 	}
 	if n == len(all) {
-		q.due = backlog{}
+		q.draining = itemList{}
 		return all, false
 	}
-	taken, q.due.deliveries = slices.Clone(all[:n]), all[n:]
+	taken = slices.Clone(all[:n])
 	clear(all[:n])
+	q.draining.items = all[n:]
 	return taken, true
 }
 
+// olderThan reports whether an item came before Hub.queued had the given value.
 func (q *queue) olderThan(queued int64) bool {
-	older := func(b backlog) bool { return len(b.deliveries) > 0 && b.since < queued }
-	return older(q.due) || older(q.fresh)
+	older := func(list itemList) bool { return len(list.items) > 0 && list.since < queued }
+	return older(q.draining) || older(q.incoming)
 }
 
-// shed drops every event, and leaves each of their subscriptions one notice.
-func (q *queue) shed(synced *index, queued int64) {
-	for _, b := range []*backlog{&q.due, &q.fresh} {
-		var notices []delivery
-		for _, d := range b.deliveries {
-			if d.events == nil || !d.sub.shed {
-				d.sub.shed, notices = true, append(notices, delivery{sub: d.sub, revision: d.revision})
-				synced.remove(d.sub)
+// evict drops every queued event and ends the subscriptions that they belong to.
+// Each of those is left a notice at the revision of its first dropped event.
+func (q *queue) evict(synced *index, queued int64) {
+	for _, list := range []*itemList{&q.draining, &q.incoming} {
+		var notices []queueItem
+		for _, item := range list.items {
+			if item.events == nil || !item.sub.evicted {
+				item.sub.evicted = true
+				notices = append(notices, queueItem{sub: item.sub, revision: item.revision})
+				synced.remove(item.sub)
 			}
 		}
-		*b = backlog{notices, queued}
+		*list = itemList{notices, queued}
 	}
 	q.bytes, q.charged = 0, nil
 }

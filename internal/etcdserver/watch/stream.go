@@ -15,21 +15,27 @@ import (
 
 	"github.com/hmetcd/hmetcd/internal/admission"
 	"github.com/hmetcd/hmetcd/internal/etcdserver/auth"
+	"github.com/hmetcd/hmetcd/internal/mvcc"
 )
 
-// etcd's values, which clients can see.
+// These values are etcd's, and clients can see them.
 const (
 	defaultProgressInterval = 10 * time.Minute
 	minProgressInterval     = 100 * time.Millisecond
 
+	// automaticID asks the server to choose a watcher's ID.
 	automaticID = 0
-	noID        = -1
+	// noID is in a response that belongs to no one watcher.
+	noID = -1
 
 	reasonEmptyRange  = "mvcc: watcher range is empty"
 	reasonDuplicateID = "mvcc: duplicate watch ID provided on the WatchStream"
 )
 
-const reasonTooLarge = "hmetcd: the events of one revision would take more than a quarter of the member's memory"
+// A synced watcher gets a response for each revision, as in etcd. But if this many
+// of its revisions are adjacent in what the stream took from the queue, the client
+// is lagging, and they share one.
+const backlogRevisions = 8
 
 // Conn is the server's end of a Watch stream. Responses share their events, so Send must not change them.
 type Conn interface {
@@ -39,65 +45,71 @@ type Conn interface {
 
 // Options are a stream's settings.
 type Options struct {
-	// FragmentBytes is the size from which a response is cut up, for a watcher that allows it.
+	// FragmentBytes is the size from which a response is split into fragments, for a watcher that allows them.
 	FragmentBytes int
-	// ProgressInterval is at least 100 ms. Zero means ten minutes.
+	// ProgressInterval is the time between progress notifications. It is raised to
+	// at least 100 ms, and zero means ten minutes.
 	ProgressInterval time.Duration
 	// WatcherBytes, if positive, is the memory that the watchers of all streams may take.
 	WatcherBytes int64
-	// Permit, if not nil, is asked before each watcher is created. A watcher that is revoked gets no revision that is published later.
+	// Permit, if not nil, is asked before each watcher is created. The permission may
+	// be revoked later, and the watcher then gets no revision that is published afterwards.
 	Permit func(context.Context, auth.Call) (auth.Permission, error)
-	// Translate turns a refusal or a revocation into the error that the client knows. Permit needs it.
+	// Translate turns a refusal or a revocation into the error that the client knows.
+	// It must be set if Permit is.
 	Translate func(error) error
-	// EndOnDenial, if not nil, has a revocation end the whole stream, with the error that it returns.
+	// EndOnDenial, if not nil, makes a revocation end the whole stream with the error
+	// that it returns. othersRemain says that some watcher still has its permission.
 	EndOnDenial func(denial error, othersRemain bool) error
 }
 
 // Serve runs one stream until conn fails or ctx ends, and returns the error or
-// the cause. It does not wait for a Send or Recv in progress: the caller must
-// end conn, as returning from a gRPC handler does, which ends the goroutines.
+// the cause. It does not wait for a Send or Recv in progress. The caller must
+// end conn, as returning from a gRPC handler does, and that ends the goroutines.
 func (h *Hub) Serve(ctx context.Context, conn Conn, o Options) error {
 	ctx, fail := context.WithCancelCause(ctx)
 	s := &stream{
-		hub: h, conn: conn, options: o, ctx: ctx, fail: fail, reservation: admission.From(ctx),
+		hub: h, options: o, ctx: ctx, fail: fail, reservation: admission.From(ctx),
 		queue:    queue{ready: make(chan struct{}, 1)},
+		sender:   sender{ctx: ctx, fail: fail, conn: conn, config: h.config, fragmentBytes: o.FragmentBytes},
 		watchers: map[int64]*watcher{},
 	}
+	s.unsynced = unsyncedSet{ctx: ctx, hub: h, sender: &s.sender, reservation: s.reservation}
 	requests := make(chan *pb.WatchRequest)
-	go s.receive(requests)
+	go s.receive(conn, requests)
 	go s.run(requests)
 	<-ctx.Done()
 	return context.Cause(ctx)
 }
 
-// stream is the state of the one goroutine that sends on a Conn. That alone
-// keeps answers in the order of their requests, and fragments together.
+// stream is one client's Watch call, with its watchers. A single goroutine, run,
+// owns it and does all the sending. That is what keeps answers in the order of
+// their requests, and the fragments of a response together.
 type stream struct {
 	hub     *Hub
-	conn    Conn
 	options Options
 	ctx     context.Context
 	fail    context.CancelCauseFunc
-	queue   queue
-	// reservation is the memory of the events that it is sending.
+	// reservation accounts for the memory of the events that are being sent.
 	reservation *admission.Reservation
 
+	queue    queue
+	sender   sender
+	unsynced unsyncedSet
+
 	watchers map[int64]*watcher
-	nextID   int64
-	// behind take turns at the History. Those that it failed are paused until resume fires.
-	behind []*watcher
-	paused []*watcher
-	resume <-chan time.Time
-	// rested, unless nil, holds back the next turn.
-	rested  <-chan time.Time
+	// nextID is where the search for a free automatic ID starts.
+	nextID int64
+	// counted is what the stream has added to the Hub's Totals.
 	counted Totals
 }
 
-func (s *stream) receive(requests chan<- *pb.WatchRequest) {
+// receive passes the client's requests to run. It has a goroutine of its own, since Recv blocks.
+func (s *stream) receive(conn Conn, requests chan<- *pb.WatchRequest) {
 	for {
-		request, err := s.conn.Recv()
+		request, err := conn.Recv()
 		if err != nil {
-			// A client that has no more to say still listens.
+			// A client that has closed its sending side still gets its events.
 			if !errors.Is(err, io.EOF) {
 				s.fail(err)
 			}
@@ -119,12 +131,14 @@ func (s *stream) run(requests <-chan *pb.WatchRequest) {
 	always := make(chan struct{})
 	close(always)
 	defer s.count(Totals{})
-	defer s.hub.open(&s.queue)()
+	s.hub.addQueue(&s.queue)
+	defer s.hub.removeQueue(&s.queue)
 	for s.ctx.Err() == nil {
-		s.count(s.share())
-		var turn <-chan struct{}
-		if len(s.behind) > 0 && s.rested == nil {
-			turn = always
+		s.count(Totals{Streams: 1, Watchers: int64(len(s.watchers)), Unsynced: int64(s.unsynced.len())})
+		// A batch of replay is one case among the others, so it starves none of them.
+		var replay <-chan struct{}
+		if s.unsynced.ready() {
+			replay = always
 		}
 		select {
 		case <-s.ctx.Done():
@@ -134,12 +148,12 @@ func (s *stream) run(requests <-chan *pb.WatchRequest) {
 			s.handle(request)
 		case <-progress.C:
 			s.notifyProgress()
-		case <-s.resume:
-			s.behind, s.paused, s.resume = append(s.behind, s.paused...), nil, nil
-		case <-s.rested:
-			s.rested = nil
-		case <-turn:
-			s.catchUpNext()
+		case <-replay:
+			s.unsynced.replayNext()
+		case <-s.unsynced.retryTimer:
+			s.unsynced.retry()
+		case <-s.unsynced.yieldTimer:
+			s.unsynced.yieldTimer = nil
 		}
 	}
 	for _, w := range s.watchers {
@@ -147,16 +161,69 @@ func (s *stream) run(requests <-chan *pb.WatchRequest) {
 	}
 }
 
-// remove ends w, and frees its ID.
-func (s *stream) remove(w *watcher) {
-	w.release()
-	s.unsubscribe(w)
-	w.ended = true
-	delete(s.watchers, w.id)
-	s.hub.totals.bytes.Add(-w.memory())
+// count makes now the stream's share of the Hub's Totals.
+func (s *stream) count(now Totals) {
+	if now != s.counted {
+		s.hub.recount(s.counted, now)
+		s.counted = now
+	}
 }
 
-// handle ignores a request of a kind that it does not know.
+// drain sends what is queued. Every watcher that still has a subscription
+// afterwards has been sent all of its events through the revision returned.
+func (s *stream) drain() mvcc.Revision {
+	items, more, revoked, current := s.hub.take(&s.queue)
+	s.sendQueued(items)
+	for more {
+		items, more = s.hub.takeMore(&s.queue)
+		s.sendQueued(items)
+	}
+	s.endRevoked(revoked, current)
+	return current
+}
+
+// sendQueued sends items that were taken from the queue. It never waits for memory
+// while it holds them. If there is none free, the watcher replays the events later.
+func (s *stream) sendQueued(items []queueItem) {
+	for len(items) > 0 {
+		item, n := joinBacklog(items)
+		last := items[n-1].revision
+		clear(items[:n])
+		items = items[n:]
+		switch w := item.sub.watcher; {
+		case w.sub != item.sub:
+			// The item is left from a subscription that the stream has ended.
+		case item.events == nil || !s.reservation.Reserve(item.bytes):
+			s.unsynced.add(w, item.revision)
+		default:
+			if unsent, err := s.sender.sendEvents(w, last, item.events); err != nil {
+				s.unsynced.readFailed(w, unsent, err)
+			}
+			s.reservation.Release()
+		}
+	}
+}
+
+// joinBacklog returns the next item to send, which stands for the first n. It joins
+// several only as backlogRevisions says, and the result has the revision of the first.
+func joinBacklog(items []queueItem) (joined queueItem, n int) {
+	joined = items[0]
+	for n < len(items) && items[n].sub == joined.sub && items[n].events != nil {
+		n++
+	}
+	if n < backlogRevisions {
+		return joined, 1
+	}
+	joined.events, joined.bytes = make([]*event, 0, n), 0
+	for _, item := range items[:n] {
+		joined.events = append(joined.events, item.events...)
+		joined.bytes += item.bytes
+	}
+	return joined, n
+}
+
+// handle answers a request, and ignores one of a kind that it does not know. Each
+// answer starts with a drain, so that it follows the events that were queued before it.
 func (s *stream) handle(request *pb.WatchRequest) {
 	switch {
 	case request.GetCreateRequest() != nil:
@@ -169,15 +236,15 @@ func (s *stream) handle(request *pb.WatchRequest) {
 }
 
 func (s *stream) create(request *pb.WatchCreateRequest) {
-	w := newWatcher(s, request)
+	w := newWatcher(s.hub, &s.queue, request)
 	var denial error
 	if s.options.Permit != nil {
 		w.permission, denial = s.options.Permit(s.ctx, w)
 	}
 	current := s.drain()
 	if reason := s.refusal(w, cmp.Or(denial, s.hub.denialOf(w))); reason != "" {
-		w.release()
-		s.send(current, &pb.WatchResponse{WatchId: noID, Created: true, Canceled: true, CancelReason: reason})
+		w.releasePermission()
+		s.sender.send(current, &pb.WatchResponse{WatchId: noID, Created: true, Canceled: true, CancelReason: reason})
 		return
 	}
 	if w.id == automaticID {
@@ -188,15 +255,16 @@ func (s *stream) create(request *pb.WatchCreateRequest) {
 		s.nextID++
 	}
 	s.watchers[w.id] = w
-	s.hub.totals.bytes.Add(w.memory())
+	s.hub.watcherBytes.Add(w.memory())
 	_, w.compactedAtStart = s.hub.position()
-	w.sub, current = s.hub.subscribe(w, &s.queue)
+	current = s.hub.subscribe(w)
 	if w.start != 0 && w.start <= current {
-		s.fallBehind(w, w.start)
+		s.unsynced.add(w, w.start)
 	}
-	s.send(current, &pb.WatchResponse{WatchId: w.id, Created: true})
+	s.sender.send(current, &pb.WatchResponse{WatchId: w.id, Created: true})
 }
 
+// refusal returns the reason why w cannot be created, or "" if it can.
 func (s *stream) refusal(w *watcher, denial error) string {
 	switch {
 	case w.start < 0:
@@ -207,7 +275,7 @@ func (s *stream) refusal(w *watcher, denial error) string {
 		return reasonEmptyRange
 	case w.id != automaticID && s.watchers[w.id] != nil:
 		return reasonDuplicateID
-	case s.options.WatcherBytes > 0 && s.hub.totals.bytes.Load()+w.memory() > s.options.WatcherBytes:
+	case s.options.WatcherBytes > 0 && s.hub.watcherBytes.Load()+w.memory() > s.options.WatcherBytes:
 		return rpctypes.ErrTooManyRequests.Error()
 	}
 	return ""
@@ -218,13 +286,24 @@ func (s *stream) cancel(id int64) {
 		return
 	}
 	current := s.drain()
-	if w := s.watchers[id]; w != nil { // unless the drain found it revoked
+	// The drain has removed the watcher already if it was revoked.
+	if w := s.watchers[id]; w != nil {
 		s.remove(w)
-		s.send(current, &pb.WatchResponse{WatchId: id, Canceled: true})
+		s.sender.send(current, &pb.WatchResponse{WatchId: id, Canceled: true})
 	}
 }
 
-// answerProgress speaks for all of the stream's watchers, or not at all.
+// remove ends w, and frees its ID.
+func (s *stream) remove(w *watcher) {
+	w.releasePermission()
+	s.hub.unsubscribe(w)
+	w.ended = true
+	delete(s.watchers, w.id)
+	s.hub.watcherBytes.Add(-w.memory())
+}
+
+// answerProgress answers a progress request. The client applies the answer to all
+// of the stream's watchers, so there is none unless all have reached the current revision.
 func (s *stream) answerProgress() {
 	current := s.drain()
 	for _, w := range s.watchers {
@@ -233,17 +312,54 @@ func (s *stream) answerProgress() {
 		}
 	}
 	if len(s.watchers) > 0 {
-		s.send(current, &pb.WatchResponse{WatchId: noID})
+		s.sender.send(current, &pb.WatchResponse{WatchId: noID})
 	}
 }
 
+// notifyProgress sends the periodic notification to each watcher that asked for it
+// and has had no events since the last interval.
 func (s *stream) notifyProgress() {
 	current := s.drain()
 	for _, id := range slices.Sorted(maps.Keys(s.watchers)) {
 		w := s.watchers[id]
 		if w.progressNotify && !w.sentEvents && w.reached(current) {
-			s.send(current, &pb.WatchResponse{WatchId: id})
+			s.sender.send(current, &pb.WatchResponse{WatchId: id})
 		}
 		w.sentEvents = false
 	}
+}
+
+// endRevoked ends the watchers that have lost their permission. The queue has been sent through current.
+func (s *stream) endRevoked(revoked []*watcher, current mvcc.Revision) {
+	for _, w := range revoked {
+		// It may have ended already, or be the one that create is about to refuse.
+		if w.ended || s.watchers[w.id] != w {
+			continue
+		}
+		// Releasing the permission waits for the change of users or roles to finish,
+		// so endAfterDenial sees every watcher that this change revokes.
+		s.remove(w)
+		denial := s.options.Translate(s.hub.denialOf(w))
+		if s.options.EndOnDenial != nil {
+			s.endAfterDenial(denial, current)
+			return
+		}
+		s.sender.send(current, &pb.WatchResponse{WatchId: w.id, Canceled: true, CancelReason: denial.Error()})
+	}
+}
+
+// endAfterDenial ends the whole stream. It first tells the watchers that keep their
+// permission how far they have come, so that the client resumes each exactly there.
+func (s *stream) endAfterDenial(denial error, current mvcc.Revision) {
+	othersRemain := false
+	for _, w := range s.watchers {
+		if w.ended || s.hub.denialOf(w) != nil {
+			continue
+		}
+		othersRemain = true
+		if w.reached(current) {
+			s.sender.send(current, &pb.WatchResponse{WatchId: w.id})
+		}
+	}
+	s.fail(s.options.EndOnDenial(denial, othersRemain))
 }

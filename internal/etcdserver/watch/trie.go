@@ -5,12 +5,13 @@ import (
 	"slices"
 )
 
-// trie holds the watchers of prefixes. Every node but the root has watchers or
-// several children, so there are at most two for each prefix however long it is.
+// trie is a radix tree of the watches of prefixes. Every node but the root has entries
+// or several children, so there are at most two nodes for each prefix, however long it is.
 type trie struct {
-	// label leads here from the parent. It is a copy, so that it pins no key that has left.
+	// label is the bytes between the parent and this node. It is a copy, so that it
+	// does not keep the key of a removed watcher in memory.
 	label    []byte
-	children []*trie // by the first byte of their label
+	children []*trie // sorted by the first byte of their label
 	entries  entries
 }
 
@@ -40,7 +41,7 @@ func (t *trie) add(prefix []byte, e *entry) {
 	t.entries = t.entries.with(e)
 }
 
-// remove needs e to have been added under prefix.
+// remove takes out e, which must have been added under prefix.
 func (t *trie) remove(prefix []byte, e *entry) {
 	if len(prefix) == 0 {
 		t.entries = t.entries.without(e)
@@ -65,7 +66,8 @@ func (t *trie) remove(prefix []byte, e *entry) {
 func (t *trie) match(key []byte, visit func(*subscription)) {
 	for bytes.HasPrefix(key, t.label) {
 		t.entries.each(visit)
-		if key = key[len(t.label):]; len(key) == 0 {
+		key = key[len(t.label):]
+		if len(key) == 0 {
 			return
 		}
 		i, ok := t.findChild(key[0])

@@ -147,7 +147,7 @@ func TestCatchingUpIsFair(t *testing.T) {
 	})
 }
 
-func TestFailingStorePausesOnlyItsWatcher(t *testing.T) {
+func TestFailingHistoryPausesOnlyItsWatcher(t *testing.T) {
 	scripted(t, func(m *member) {
 		var healed atomic.Bool
 		m.beforeRead = func(key []byte) error {
@@ -249,7 +249,7 @@ func BenchmarkPublishPastWatchers(b *testing.B) {
 			for i := range watchers {
 				key := fmt.Appendf(nil, "/pods/%05d/", i)
 				end := [][]byte{nil, fmt.Appendf(nil, "/pods/%05d0", i), append(key, 'm')}[i%3]
-				hub.subscribe(newWatcher(nil, &create{Key: key, RangeEnd: end}), &queue{})
+				hub.subscribe(newWatcher(hub, &queue{}, &create{Key: key, RangeEnd: end}))
 			}
 			changes := []mvcc.Change{{Revision: 1, Writes: []mvcc.Write{{KeyValue: mvcc.KeyValue{Key: []byte("/pods/05000-")}}}}}
 			for b.Loop() {
