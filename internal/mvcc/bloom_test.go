@@ -35,7 +35,7 @@ func TestTailsThatShareABloomFilterFindTheirOwnWrites(t *testing.T) {
 		for _, c := range copies {
 			for n := range keys {
 				var got Revision
-				if w := c.tail.get(keyOf(n), endOfTime); w != nil {
+				if w := c.tail.get(keyOf(n), maxRevision); w != nil {
 					got = w.Modified
 				}
 				same(t, "the newest write to "+string(keyOf(n)), got, c.newest[string(keyOf(n))])
@@ -54,7 +54,7 @@ func TestATailsBloomFilterStopsMostAbsentKeysHoweverManyHaveLeft(t *testing.T) {
 	}
 	passed := 0
 	for n := range looks {
-		if tail.keys.mayHave(fmt.Append(nil, "absent", n)) {
+		if tail.filter.mayHave(fmt.Append(nil, "absent", n)) {
 			passed++
 		}
 	}

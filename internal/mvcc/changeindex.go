@@ -11,38 +11,44 @@ import (
 )
 
 const (
+	// pageBytes is the size at which a page is sealed.
 	pageBytes = 32 << 10
-	// pagesPerWrite bounds the deletions that are held in memory at once.
+	// pagesPerWrite bounds the deletions of pages that are held in memory at once.
 	pagesPerWrite = 1024
 )
 
-// ChangeIndex lists the keys that each revision wrote, which the engine, with
-// no order by version, cannot. Revisions are gathered in pages, so that the
-// index costs the engine one write for hundreds of changes. A page is stored
-// under its last revision, in a generation of its own.
+// ChangeIndex lists the keys that each revision wrote. Watches and backups need that, and the
+// engine, which is ordered by key, cannot tell.
 //
-// Append and Seal never block. Any goroutine may read; one at a time may store.
+// Changes are gathered in pages, so that the index costs the engine one write for hundreds of
+// them. A page is open while it grows, sealed once it is complete, and then stored under its
+// last revision. The index has a generation of its own.
+//
+// Append and Seal never block. Any goroutine may read, but only one at a time may call Store.
 type ChangeIndex struct {
 	store      *Store
 	generation Generation
 
-	mu     sync.Mutex
-	stored Revision // the last revision in the engine
-	sealed []page   // full, and not yet in the engine
+	mu sync.Mutex
+	// stored is the last revision in the engine. The sealed pages follow it in order, and the
+	// open one follows those.
+	stored Revision
+	sealed []page
 	open   page
 }
 
+// page is consecutive changes in their encoded form, and the revision of the last.
 type page struct {
 	last    Revision
 	records wire.Writer
 }
 
-// IndexedChange is a change without its values. It has no keys only at the
-// compaction point of a restored cluster.
+// IndexedChange is a change without its values. Every change has keys, except that the one at
+// the compaction point of a restored cluster may have none.
 type IndexedChange struct {
 	Revision Revision
-	// Garbage is the bytes that compacting at Revision frees, counted from the
-	// first revision, so that the store's size after a compaction takes no scan.
+	// Garbage is the logical bytes that a compaction at Revision frees, as a running sum from
+	// the first revision. So the size of the store after a compaction is known without a scan.
 	Garbage int64
 	writes  []byte
 }
@@ -63,7 +69,7 @@ func (s *Store) NewChangeIndex() (*ChangeIndex, error) {
 	return &ChangeIndex{store: s, generation: g, stored: FirstRevision}, nil
 }
 
-// OpenChangeIndex opens the index as it was when sealed at last, and removes
+// OpenChangeIndex opens an index as it was when it was sealed at revision last. It removes
 // later pages, whose changes are about to be appended again.
 func (s *Store) OpenChangeIndex(g Generation, last Revision) (*ChangeIndex, error) {
 	x := &ChangeIndex{store: s, generation: g, stored: last}
@@ -73,7 +79,8 @@ func (s *Store) OpenChangeIndex(g Generation, last Revision) (*ChangeIndex, erro
 // Generation is where the index is stored.
 func (x *ChangeIndex) Generation() Generation { return x.generation }
 
-// Append adds the next change, and reports whether a page awaits Store.
+// Append adds the next change, with its IndexedChange.Garbage. It reports whether a sealed
+// page is waiting for Store.
 func (x *ChangeIndex) Append(c Change, garbage int64) bool {
 	var scratch [128]byte
 	writes := wire.Writer(scratch[:0])
@@ -120,7 +127,8 @@ func (x *ChangeIndex) Seal() {
 
 func (x *ChangeIndex) seal() {
 	if len(x.open.records) > 0 {
-		x.sealed, x.open = append(x.sealed, x.open), page{}
+		x.sealed = append(x.sealed, x.open)
+		x.open = page{}
 	}
 }
 
@@ -142,7 +150,8 @@ func (x *ChangeIndex) Store() error {
 	}
 	x.mu.Lock()
 	defer x.mu.Unlock()
-	x.stored, x.sealed = pages[len(pages)-1].last, slices.Delete(x.sealed, 0, len(pages))
+	x.stored = pages[len(pages)-1].last
+	x.sealed = slices.Delete(x.sealed, 0, len(pages))
 	return nil
 }
 
@@ -167,28 +176,29 @@ func (x *ChangeIndex) deletePages(start, end []byte) error {
 	}
 }
 
-// Read visits the changes from a revision on, until visit returns false; their
-// bytes last for the visit only. If the first has been trimmed, it is ErrCompacted.
+// Read visits the changes from a revision on, until visit returns false. Their bytes are valid
+// only during their visit. It returns ErrCompacted if one of them has been trimmed.
 func (x *ChangeIndex) Read(from Revision, visit func(IndexedChange) bool) error {
 	x.mu.Lock()
 	stored := x.stored
 	x.mu.Unlock()
 
-	next, wanted, trimmed := max(from, FirstRevision+1), true, false
+	next := max(from, FirstRevision+1)
+	wanted, trimmed := true, false
 	err := x.read(next, func(c IndexedChange) bool {
 		trimmed = c.Revision != next
 		next++
 		wanted = !trimmed && visit(c)
 		return wanted
 	})
-	// A trim may have left no later change to show the gap.
+	// If a trim removed the last page too, no later change shows the gap, but the read ends below stored.
 	if err == nil && (trimmed || wanted && next <= stored) {
 		return ErrCompacted
 	}
 	return err
 }
 
-// read visits the changes from a revision on that are still there.
+// read is Read without the check for gaps. It visits the changes that have not been trimmed.
 func (x *ChangeIndex) read(from Revision, visit func(IndexedChange) bool) (err error) {
 	x.mu.Lock()
 	stored, recent := x.stored, append(slices.Clone(x.sealed), x.open)
@@ -217,8 +227,8 @@ func (x *ChangeIndex) read(from Revision, visit func(IndexedChange) bool) (err e
 	return err
 }
 
-// ExportPage returns about a page of the changes in [from, through] that are still
-// there, and the last of them. With none left the page is empty.
+// ExportPage returns about a page of the changes in [from, through] that have not been
+// trimmed, and the revision of the last. If there are none, records is empty.
 func (x *ChangeIndex) ExportPage(from, through Revision) (records []byte, last Revision, err error) {
 	var p page
 	err = x.read(from, func(c IndexedChange) bool {
@@ -234,12 +244,14 @@ func (x *ChangeIndex) ExportPage(from, through Revision) (records []byte, last R
 func (x *ChangeIndex) ImportPage(records []byte) error {
 	x.mu.Lock()
 	defer x.mu.Unlock()
-	p, ascending := page{x.stored, records}, false
+	p := page{x.stored, records}
+	ascending := false
 	if len(x.sealed) > 0 {
 		p.last = x.sealed[len(x.sealed)-1].last
 	}
 	err := p.changes(func(c IndexedChange) bool {
-		ascending, p.last = c.Revision > p.last, c.Revision
+		ascending = c.Revision > p.last
+		p.last = c.Revision
 		return ascending
 	})
 	if err != nil {

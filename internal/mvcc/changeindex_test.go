@@ -121,9 +121,9 @@ func TestReadingAWhollyTrimmedIndexIsCompactedRatherThanEmpty(t *testing.T) {
 	check(t, x.Trim(15))
 	x, err = store.OpenChangeIndex(FirstGeneration, 11)
 	check(t, err)
-	_, err = readIndex(t, x, 5, endOfTime)
+	_, err = readIndex(t, x, 5, maxRevision)
 	same(t, "reading what was trimmed", err, ErrCompacted)
-	_, err = readIndex(t, x, 12, endOfTime)
+	_, err = readIndex(t, x, 12, maxRevision)
 	check(t, err)
 }
 
@@ -144,7 +144,7 @@ func TestImportRefusesPagesThatNoExportMade(t *testing.T) {
 	}
 	check(t, x.ImportPage(next))
 	check(t, x.Store())
-	last, err := readIndex(t, x, 2, endOfTime)
+	last, err := readIndex(t, x, 2, maxRevision)
 	check(t, err)
 	same(t, "the last revision", last, 9)
 }

@@ -6,7 +6,7 @@ import (
 	"github.com/hmetcd/hmetcd/internal/wire"
 )
 
-// The decoders here return bytes that alias their input.
+// The decoders here return keys and values that share the bytes of their input.
 
 // Encode appends the revision to w.
 func (rev Revision) Encode(w *wire.Writer) { w.Int(int64(rev)) }
@@ -59,7 +59,7 @@ func DecodeWrite(r *wire.Reader) Write {
 	return Write{KeyValue: DecodeKeyValue(r), ReplacedSize: r.Int(), ReplacedLease: LeaseID(r.Int())}
 }
 
-// EncodeWrites appends a count and the writes. It makes room first, since there may be millions.
+// EncodeWrites appends a count and the writes. It grows w once beforehand, since there may be millions.
 func EncodeWrites(w *wire.Writer, writes []Write) {
 	const usualNumbersBytes = 24
 	size := 0

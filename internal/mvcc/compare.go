@@ -7,26 +7,11 @@ import (
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 )
 
-// holds reports whether every compare is true of the snapshot.
-func (s Snapshot) holds(compares []*pb.Compare) (bool, error) {
-	for _, c := range compares {
-		// A missing key has zero for its numbers, but no value at all.
-		ok := c.Target != pb.Compare_VALUE && satisfies(&KeyValue{}, c)
-		err := s.visit(SpanOf(c.Key, c.RangeEnd), s.Revision, detailFor(c), func(kv KeyValue) (int64, bool) {
-			ok = satisfies(&kv, c)
-			return 0, ok
-		})
-		if err != nil || !ok {
-			return false, err
-		}
-	}
-	return true, nil
-}
-
+// detailFor says whether a compare needs the values.
 func detailFor(c *pb.Compare) Detail { return c.Target == pb.Compare_VALUE }
 
-// satisfies follows etcd for unknown enum values: such a target compares as
-// equal, and such a result holds.
+// satisfies reports whether a compare is true of one key. It follows etcd for unknown enum
+// values: an unknown target compares as equal, and an unknown result is true.
 func satisfies(kv *KeyValue, c *pb.Compare) bool {
 	var order int
 	switch c.Target {

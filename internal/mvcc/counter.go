@@ -12,46 +12,55 @@ import (
 )
 
 const (
-	// blockKeys is the size of a new block, and so what an edge of a count costs to scan.
+	// blockKeys is the number of keys in a new block, and so about what a count scans at each end of its span.
 	blockKeys = 256
-	// blockSteps is how many creations and deletions a block remembers.
-	blockSteps = 64
+	// blockDeltas is how many creations and deletions a block remembers.
+	blockDeltas = 64
 )
 
-// Counter counts an extent's keys without scanning them all. Kubernetes pages
-// through large ranges at one revision, and each page carries the count of all
-// the rest. The counter caches the counts of blocks of keys as they are first
-// needed, and writes keep them current. Any goroutine may use it.
+// Counter counts the keys of a StoredSpan without scanning them all. Kubernetes pages through
+// large ranges at one revision, and each page carries the count of all the rest.
+//
+// The counter divides the keys into blocks as they are first counted, and caches each block's
+// count. Writes keep those counts current. A count then adds up the blocks that its span
+// covers, and scans only the rest. Any goroutine may use a Counter.
 type Counter struct {
 	store      *Store
 	generation Generation
 
-	mu      sync.Mutex
-	through Revision              // the last revision noted
-	blocks  *btree.BTreeG[*block] // disjoint, with gaps; nil until there is one
+	mu sync.Mutex
+	// through is the last revision that Note was given.
+	through Revision
+	// blocks do not overlap, and may leave gaps. The tree is nil until there is one.
+	blocks *btree.BTreeG[*block]
 }
 
+// block is the cached count of a span of keys. The Counter's lock guards it.
 type block struct {
 	span Span
-	keys int64 // at the counter's through
-	// steps are all creations and deletions after since.
-	since Revision
-	steps []step
-	// older is the count at the last revision before since that was asked for.
+	// keys is the count at the Counter's through.
+	keys int64
+	// deltas are all creations and deletions after since. Undoing them gives the count at any
+	// revision from since on.
+	since  Revision
+	deltas []delta
+	// older is the count at one revision before since: the last that was asked for.
 	older KeyCount
 }
 
-type step struct {
-	at     Revision
-	growth int64
+// delta is the creation or the deletion of one key.
+type delta struct {
+	at       Revision
+	keyDelta int64
 }
 
-// NewCounter counts an extent whose writes up to through are stored.
+// NewCounter returns a counter for keys of a generation whose writes are stored up to through.
 func (s *Store) NewCounter(g Generation, through Revision) *Counter {
 	return &Counter{store: s, generation: g, through: through}
 }
 
-// Note takes all the extent's writes since the last call, once they are stored.
+// Note updates the counts. It must be given all writes to the counted keys since the last
+// call, once they are stored.
 func (c *Counter) Note(writes []Write, through Revision) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -61,32 +70,33 @@ func (c *Counter) Note(writes []Write, through Revision) {
 	}
 	for i := range writes {
 		w := &writes[i]
-		if w.growth() == 0 {
+		if w.keyDelta() == 0 {
 			continue
 		}
 		b := c.blockFrom(w.Key)
 		if b == nil || !b.span.Contains(w.Key) {
 			continue
 		}
-		b.take(step{w.Modified, w.growth()})
+		b.take(delta{w.Modified, w.keyDelta()})
 		if !b.worthKeeping() {
 			c.blocks.Delete(b)
 		}
 	}
 }
 
-// worthKeeping holds of every block. It bounds their number by the keys that
-// exist, and what an edge of a count has to scan.
+// worthKeeping is true of every block in the tree. Its lower bound keeps the number of blocks
+// in proportion to the keys that exist. Its upper bound limits the scan of a block that a
+// count covers in part.
 func (b *block) worthKeeping() bool { return b.keys >= blockKeys/8 && b.keys <= 8*blockKeys }
 
-func (b *block) take(s step) {
-	b.keys += s.growth
-	b.steps = append(b.steps, s)
-	if len(b.steps) > blockSteps {
-		// Writes come in key order, so the steps are not sorted by revision.
-		slices.SortFunc(b.steps, func(x, y step) int { return cmp.Compare(x.at, y.at) })
-		b.since = max(b.since, b.steps[blockSteps/2].at)
-		b.steps = slices.Delete(b.steps, 0, blockSteps/2+1)
+func (b *block) take(d delta) {
+	b.keys += d.keyDelta
+	b.deltas = append(b.deltas, d)
+	if len(b.deltas) > blockDeltas {
+		// Writes come in key order, so the deltas are not sorted by revision.
+		slices.SortFunc(b.deltas, func(x, y delta) int { return cmp.Compare(x.at, y.at) })
+		b.since = max(b.since, b.deltas[blockDeltas/2].at)
+		b.deltas = slices.Delete(b.deltas, 0, blockDeltas/2+1)
 	}
 }
 
@@ -95,9 +105,9 @@ func (b *block) keysAt(at Revision) (keys int64, known bool) {
 		return b.older.Keys, b.older.AsOf == at
 	}
 	keys = b.keys
-	for _, s := range b.steps {
-		if s.at > at {
-			keys -= s.growth
+	for _, d := range b.deltas {
+		if d.at > at {
+			keys -= d.keyDelta
 		}
 	}
 	return keys, true
@@ -126,8 +136,9 @@ func (c *Counter) Count(span Span, at Revision) (total int64, err error) {
 	return total, err
 }
 
-// countSome counts a first part of span: a run of known blocks, or else
-// one block or one stretch without a block, by scanning.
+// countSome counts some first part of span, and returns which. That is a run of blocks whose
+// counts are known, if span starts with one. Otherwise it scans, within one block or within
+// one gap between blocks.
 func (c *Counter) countSome(span Span, at Revision) (keys int64, counted Span, err error) {
 	c.mu.Lock()
 	through, next := c.through, c.blockFrom(span.Start)
@@ -152,6 +163,8 @@ func (c *Counter) countSome(span Span, at Revision) (keys int64, counted Span, e
 	return keys, counted, err
 }
 
+// sumBlocks adds up the adjacent blocks from span's start on, for as long as they lie within
+// span and know their count at the revision. It needs the lock.
 func (c *Counter) sumBlocks(first *block, span Span, at Revision) (total int64, counted Span, some bool) {
 	if first == nil {
 		return 0, counted, false
@@ -162,14 +175,16 @@ func (c *Counter) sumBlocks(first *block, span Span, at Revision) (total int64, 
 		if !known || !bytes.Equal(b.span.Start, counted.End) || !span.covers(b.span) {
 			return false
 		}
-		total, counted.End, some = total+keys, b.span.End, true
+		total += keys
+		counted.End = b.span.End
+		some = true
 		return true
 	})
 	return total, counted, some
 }
 
-// fillGap counts the start of a stretch that has no block, and keeps the count
-// if it has a block's keys, or ends at a block.
+// fillGap counts the start of a gap between blocks, up to blockKeys keys. It offers the result
+// as a new block if it got that many, or if the gap ends at a block.
 func (c *Counter) fillGap(gap Span, endsAtBlock bool, at, through Revision) (keys int64, counted Span, err error) {
 	latest, counted, err := c.scan(gap, through, blockKeys)
 	keys = latest
@@ -182,14 +197,15 @@ func (c *Counter) fillGap(gap Span, endsAtBlock bool, at, through Revision) (key
 
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	// If writes were noted during the scan, the count is already out of date.
 	if c.through == through {
 		c.add(&block{span: counted.Clone(), keys: latest, since: through, older: KeyCount{Keys: keys, AsOf: at}})
 	}
 	return keys, counted, nil
 }
 
-// add keeps a new block, unless another count has been there meanwhile. One
-// that is too small takes in the block after it.
+// add keeps a new block, unless a concurrent count has added one that overlaps it. A block
+// that is too small is joined with the adjacent one after it. It needs the lock.
 func (c *Counter) add(b *block) {
 	next := c.blockFrom(b.span.Start)
 	if next != nil && next.span.Overlaps(b.span) {
@@ -197,9 +213,11 @@ func (c *Counter) add(b *block) {
 	}
 	if !b.worthKeeping() && next != nil && bytes.Equal(next.span.Start, b.span.End) {
 		c.blocks.Delete(next)
-		b.span.End, b.keys = next.span.End, b.keys+next.keys
+		b.span.End = next.span.End
+		b.keys += next.keys
 		older, known := next.keysAt(b.older.AsOf)
-		if b.older.Keys += older; !known {
+		b.older.Keys += older
+		if !known {
 			b.older = KeyCount{}
 		}
 	}
@@ -213,7 +231,7 @@ func (c *Counter) add(b *block) {
 	c.blocks.Set(b)
 }
 
-// scan counts span's keys, but no more than limit if that is not zero.
+// scan counts span's keys, but no more than limit if that is not zero. counted is the part that it covered.
 func (c *Counter) scan(span Span, at Revision, limit int64) (keys int64, counted Span, err error) {
 	counted = span
 	err = c.store.engine.Scan(StoredSpan{span, c.generation}.keys(), engine.Version(at), func(e engine.Entry) bool {

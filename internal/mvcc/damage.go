@@ -11,7 +11,7 @@ import (
 // ErrDamaged is in every error about stored bytes that are missing or fail a check of their integrity.
 var ErrDamaged = engine.ErrDamaged
 
-// Damage is the first that anyone has met in the store, or nil. It never blocks.
+// Damage returns the first damage that any caller has met in the store, or nil. It never blocks.
 func (s *Store) Damage() error {
 	if first := s.engine.damage.Load(); first != nil {
 		return *first
@@ -22,8 +22,9 @@ func (s *Store) Damage() error {
 // NoteDamage tells the store of damage that its engine cannot see, such as a missing record.
 func (s *Store) NoteDamage(err error) { _ = s.engine.note(err) }
 
-// recordDamage comes before each write of records. One that was worked out from
-// damaged data, such as a region's totals, must not pass for sound after a restart.
+// recordDamage writes the damage record, if there is damage, and is called before each write
+// of records. A record may have been worked out from damaged data, as a region's totals are,
+// and must not be trusted after a restart.
 func (s *Store) recordDamage() error {
 	if s.Damage() == nil || s.damageRecorded.Load() {
 		return nil
@@ -33,6 +34,7 @@ func (s *Store) recordDamage() error {
 	return err
 }
 
+// recallDamage notes the damage that an earlier run recorded.
 func (s *Store) recallDamage() error {
 	records, err := s.Records(damageRecord)
 	if len(records) > 0 {
@@ -41,45 +43,46 @@ func (s *Store) recallDamage() error {
 	return err
 }
 
-// Verify is the engine's.
+// Verify checks the next part of the stored bytes, as engine.Engine.Verify does, and notes any damage.
 func (s *Store) Verify(after engine.Part) (engine.Part, int64, error) {
 	part, bytes, err := s.engine.Verify(after)
 	return part, bytes, s.engine.note(err)
 }
 
-// watchedEngine remembers damage, so that it counts whichever caller meets it.
-type watchedEngine struct {
+// damageNotingEngine remembers the first damage that a call meets, so that Damage reports it
+// whichever caller met it, and whatever that caller did with the error.
+type damageNotingEngine struct {
 	engine.Engine
 	damage atomic.Pointer[error]
 }
 
-func watch(e engine.Engine) *watchedEngine {
-	w := &watchedEngine{Engine: e}
+func noteDamageOf(e engine.Engine) *damageNotingEngine {
+	w := &damageNotingEngine{Engine: e}
 	_ = w.note(e.Damage())
 	return w
 }
 
-func (w *watchedEngine) note(err error) error {
+func (w *damageNotingEngine) note(err error) error {
 	if errors.Is(err, ErrDamaged) {
 		w.damage.CompareAndSwap(nil, new(err))
 	}
 	return err
 }
 
-func (w *watchedEngine) Get(space engine.Space, key []byte, at engine.Version) (engine.Entry, bool, error) {
+func (w *damageNotingEngine) Get(space engine.Space, key []byte, at engine.Version) (engine.Entry, bool, error) {
 	e, found, err := w.Engine.Get(space, key, at)
 	return e, found, w.note(err)
 }
 
-func (w *watchedEngine) Scan(r engine.Range, at engine.Version, visit func(engine.Entry) bool) error {
+func (w *damageNotingEngine) Scan(r engine.Range, at engine.Version, visit func(engine.Entry) bool) error {
 	return w.note(w.Engine.Scan(r, at, visit))
 }
 
-func (w *watchedEngine) History(r engine.Range, at engine.Version, visit func(engine.Entry) bool) error {
+func (w *damageNotingEngine) History(r engine.Range, at engine.Version, visit func(engine.Entry) bool) error {
 	return w.note(w.Engine.History(r, at, visit))
 }
 
-func (w *watchedEngine) Erase(r engine.Range, limit int) ([]byte, error) {
+func (w *damageNotingEngine) Erase(r engine.Range, limit int) ([]byte, error) {
 	resume, err := w.Engine.Erase(r, limit)
 	return resume, w.note(err)
 }

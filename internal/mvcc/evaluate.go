@@ -4,11 +4,12 @@ import (
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 )
 
-// Evaluate decides what txn does after the snapshot: the branches it takes and
-// its writes, at the next revision. It does not run the ranges; Respond does.
+// Evaluate decides what txn does if it runs right after the snapshot. It returns the branches
+// taken and the writes, which are at the next revision. It checks the revisions of range
+// operations, but does not run them; Respond does.
 //
-// No put in a branch may overlap another put or a delete. Then no write
-// depends on an earlier one, except that a key is deleted only once.
+// The caller must have checked that no put in a branch overlaps another put or a delete. Then
+// no write depends on an earlier one, except that a key is deleted only once.
 func (s Snapshot) Evaluate(txn *pb.TxnRequest, leaseExists func(LeaseID) bool) (Branches, []Write, error) {
 	e := evaluation{Snapshot: s, leaseExists: leaseExists}
 	if err := e.txn(txn); err != nil {
@@ -17,13 +18,15 @@ func (s Snapshot) Evaluate(txn *pb.TxnRequest, leaseExists func(LeaseID) bool) (
 	return e.branches, e.writes, nil
 }
 
+// evaluation is a Txn that is being evaluated. All its reads see the Snapshot, and none sees its writes.
 type evaluation struct {
 	Snapshot
 	leaseExists func(LeaseID) bool
 
 	branches Branches
 	writes   []Write
-	deleted  *SpanMap[bool] // nil before the first delete
+	// deleted marks the spans that earlier operations have deleted. It is nil before the first delete.
+	deleted *SpanMap[bool]
 }
 
 func (e *evaluation) txn(txn *pb.TxnRequest) error {
@@ -48,6 +51,22 @@ func (e *evaluation) txn(txn *pb.TxnRequest) error {
 		}
 	}
 	return nil
+}
+
+// holds reports whether every compare is true of the snapshot.
+func (e *evaluation) holds(compares []*pb.Compare) (bool, error) {
+	for _, c := range compares {
+		// A missing key has zero for its numbers, but no value at all.
+		ok := c.Target != pb.Compare_VALUE && satisfies(&KeyValue{}, c)
+		err := e.visit(SpanOf(c.Key, c.RangeEnd), e.Revision, detailFor(c), func(kv KeyValue) (int64, bool) {
+			ok = satisfies(&kv, c)
+			return 0, ok
+		})
+		if err != nil || !ok {
+			return false, err
+		}
+	}
+	return true, nil
 }
 
 func (e *evaluation) checkRange(req *pb.RangeRequest) error {

@@ -11,26 +11,38 @@ import (
 )
 
 const (
+	// flushPoll is how often the engine is asked how far it has flushed, while anyone waits for that.
 	flushPoll = 100 * time.Millisecond
-	// flushPatience is how long a write may wait for the memtable to fill by itself.
-	flushPatience   = 3 * time.Second
-	hurriedPatience = 500 * time.Millisecond
-	erasedPerJob    = 4096
+	// flushTimeout is how long a waiter lets the memtable fill and flush by itself, before a flush is forced.
+	flushTimeout = 3 * time.Second
+	// urgentFlushTimeout takes the place of flushTimeout after FlushSoon.
+	urgentFlushTimeout = 500 * time.Millisecond
+	// erasedPerJob is how many versions one job erases.
+	erasedPerJob = 4096
 )
 
-// FlushTracker does a Store's background work on a node's loop: it learns which
-// writes would survive a power cut, and frees the space of what is unneeded.
+// FlushTracker is how code on a node's loop uses the Store without blocking. A write to the
+// store is not durable until the engine flushes it, and a Raft log may be cut only after that,
+// so the tracker tells the loop when it has happened. It also frees space: it lets the engine
+// discard the versions below every GC safe point that is held, and it erases dropped data. All
+// its methods are called on the loop.
 type FlushTracker struct {
 	store *Store
 	loop  loop.Loop
 	fail  func(error)
 
-	waiting []flushWaiter // oldest first; a poll is under way while there are any
-	hurried bool
-	erasing []erasure // the first is under way
+	// waiting is oldest first. A poll is scheduled or running whenever it is not empty.
+	waiting []flushWaiter
+	// urgent is set by FlushSoon, until the next forced flush.
+	urgent bool
+	// erasing is a queue, whose first erasure is under way.
+	erasing []erasure
 
-	safePoints  map[Revision]int
-	discard     Revision // what the engine was last told; never above a safe point
+	// safePoints counts the holds on each safe point.
+	safePoints map[Revision]int
+	// discard is what the engine was last told to discard below. It is never above a safe point that is held.
+	discard Revision
+	// discardSoon runs setDiscard in a later step.
 	discardSoon func()
 }
 
@@ -46,19 +58,21 @@ type erasure struct {
 	whole bool
 }
 
-// NewFlushTracker reports a failure of the engine to fail.
+// NewFlushTracker returns a tracker that calls fail, on the loop, if the engine or a job fails.
 func NewFlushTracker(s *Store, l loop.Loop, fail func(error)) *FlushTracker {
-	k := &FlushTracker{store: s, loop: l, fail: fail, safePoints: map[Revision]int{}}
-	k.discardSoon = loop.Coalesce(l, k.setDiscard)
-	return k
+	t := &FlushTracker{store: s, loop: l, fail: fail, safePoints: map[Revision]int{}}
+	t.discardSoon = loop.Coalesce(l, t.setDiscard)
+	return t
 }
 
-// Run does work in a job and then, unless it failed, which stops the node, runs done.
-func (k *FlushTracker) Run(what string, work func() error, done func()) {
+// Run does work in a job, and then runs done on the loop. If work fails, it calls the
+// tracker's fail function instead, which stops the node. what describes the work in that
+// error.
+func (t *FlushTracker) Run(what string, work func() error, done func()) {
 	var err error
-	k.loop.Go(func() { err = work() }, func() {
+	t.loop.Go(func() { err = work() }, func() {
 		if err != nil {
-			k.fail(fmt.Errorf("%s: %w", what, err))
+			t.fail(fmt.Errorf("%s: %w", what, err))
 			return
 		}
 		done()
@@ -66,39 +80,40 @@ func (k *FlushTracker) Run(what string, work func() error, done func()) {
 }
 
 // AfterFlush runs step once the write with this ticket would survive a power cut.
-func (k *FlushTracker) AfterFlush(ticket engine.Ticket, step func()) {
-	k.waiting = append(k.waiting, flushWaiter{ticket, k.loop.Now(), step})
-	if len(k.waiting) == 1 {
-		k.loop.After(flushPoll, k.poll)
+func (t *FlushTracker) AfterFlush(ticket engine.Ticket, step func()) {
+	t.waiting = append(t.waiting, flushWaiter{ticket, t.loop.Now(), step})
+	if len(t.waiting) == 1 {
+		t.loop.After(flushPoll, t.poll)
 	}
 }
 
-// FlushSoon has the writes that are waited for flushed sooner than usual.
-func (k *FlushTracker) FlushSoon() { k.hurried = true }
+// FlushSoon shortens the wait for the next forced flush, for a caller that is held up until
+// AfterFlush runs a step.
+func (t *FlushTracker) FlushSoon() { t.urgent = true }
 
-func (k *FlushTracker) poll() {
-	waited := k.loop.Now().Sub(k.waiting[0].since)
-	force := waited >= flushPatience || (k.hurried && waited >= hurriedPatience)
-	k.hurried = k.hurried && !force
+func (t *FlushTracker) poll() {
+	waited := t.loop.Now().Sub(t.waiting[0].since)
+	force := waited >= flushTimeout || (t.urgent && waited >= urgentFlushTimeout)
+	t.urgent = t.urgent && !force
 	var flushed engine.Ticket
-	k.Run("flushing the store", func() (err error) {
+	t.Run("flushing the store", func() (err error) {
 		if force {
-			if err := k.store.Flush(); err != nil {
+			if err := t.store.Flush(); err != nil {
 				return err
 			}
 		}
-		flushed, err = k.store.engine.Flushed()
+		flushed, err = t.store.engine.Flushed()
 		return err
 	}, func() {
 		var due []func()
-		k.waiting = slices.DeleteFunc(k.waiting, func(w flushWaiter) bool {
+		t.waiting = slices.DeleteFunc(t.waiting, func(w flushWaiter) bool {
 			if w.ticket <= flushed {
 				due = append(due, w.step)
 			}
 			return w.ticket <= flushed
 		})
-		if len(k.waiting) > 0 {
-			k.loop.After(flushPoll, k.poll)
+		if len(t.waiting) > 0 {
+			t.loop.After(flushPoll, t.poll)
 		}
 		for _, step := range due {
 			step()
@@ -106,66 +121,69 @@ func (k *FlushTracker) poll() {
 	})
 }
 
-// Hold keeps what a read at safe point or later needs, in every generation, until
-// it is released. The engine discards below the lowest safe point that is held.
-// That point rises only in a later step, so the holds of one step, or of a
-// node that is starting, may come in any order.
-func (k *FlushTracker) Hold(safePoint Revision) (release func()) {
-	if k.safePoints[safePoint]++; safePoint < k.discard {
-		k.setDiscard()
-	} else if len(k.safePoints) == 1 {
-		k.discardSoon()
+// Hold keeps every version that a read at safePoint or later needs, in all generations, until
+// release is called. The engine discards only below the lowest safe point that is held. That
+// point rises only in a later step, so the holds of one step, or of a node that is starting,
+// may come in any order.
+func (t *FlushTracker) Hold(safePoint Revision) (release func()) {
+	t.safePoints[safePoint]++
+	if safePoint < t.discard {
+		t.setDiscard()
+	} else if len(t.safePoints) == 1 {
+		t.discardSoon()
 	}
 	return func() {
-		if k.safePoints[safePoint]--; k.safePoints[safePoint] == 0 {
-			delete(k.safePoints, safePoint)
-			k.discardSoon()
+		t.safePoints[safePoint]--
+		if t.safePoints[safePoint] == 0 {
+			delete(t.safePoints, safePoint)
+			t.discardSoon()
 		}
 	}
 }
 
-func (k *FlushTracker) setDiscard() {
-	lowest := endOfTime
-	for safePoint := range k.safePoints {
+func (t *FlushTracker) setDiscard() {
+	lowest := maxRevision
+	for safePoint := range t.safePoints {
 		lowest = min(lowest, safePoint)
 	}
-	if lowest != endOfTime {
-		k.discard = max(lowest, 0)
-		k.store.engine.Discard(engine.Version(k.discard))
+	if lowest != maxRevision {
+		t.discard = max(lowest, 0)
+		t.store.engine.Discard(engine.Version(t.discard))
 	}
 }
 
-// Erase frees an extent that no flushed state names any more. If whole is set,
-// nothing else of its generation is in use either.
-func (k *FlushTracker) Erase(x StoredSpan, whole bool) {
+// Erase frees x in the background. No flushed state may refer to x any more. If whole is set,
+// nothing else in x's generation is in use either, and all of it is freed.
+func (t *FlushTracker) Erase(x StoredSpan, whole bool) {
 	if whole {
 		x.Span = Span{}
 	}
-	k.erasing = append(k.erasing, erasure{x, whole})
-	if len(k.erasing) == 1 {
-		k.eraseSome()
+	t.erasing = append(t.erasing, erasure{x, whole})
+	if len(t.erasing) == 1 {
+		t.eraseSome()
 	}
 }
 
-func (k *FlushTracker) eraseSome() {
-	e := k.erasing[0]
+func (t *FlushTracker) eraseSome() {
+	e := t.erasing[0]
 	var resume []byte
-	k.Run("erasing dropped data", func() (err error) {
-		resume, err = k.store.engine.Erase(e.rest.keys(), erasedPerJob)
+	t.Run("erasing dropped data", func() (err error) {
+		resume, err = t.store.engine.Erase(e.rest.keys(), erasedPerJob)
 		if err == nil && resume == nil && e.whole {
-			err = k.store.retire(e.rest.Generation)
+			err = t.store.retire(e.rest.Generation)
 		}
-		// What cannot be read cannot be erased. It goes when the whole store does.
+		// Versions that cannot be read cannot be erased. Their space comes back when the node is reseeded.
 		if errors.Is(err, ErrDamaged) {
 			return nil
 		}
 		return err
 	}, func() {
-		if k.erasing[0].rest.Span.Start = resume; resume == nil {
-			k.erasing = k.erasing[1:]
+		t.erasing[0].rest.Span.Start = resume
+		if resume == nil {
+			t.erasing = t.erasing[1:]
 		}
-		if len(k.erasing) > 0 {
-			k.eraseSome()
+		if len(t.erasing) > 0 {
+			t.eraseSome()
 		}
 	})
 }

@@ -181,15 +181,15 @@ func (s *storeReader) Scan(span Span, at Revision, detail Detail, visit func(Key
 	return s.store.Scan(StoredSpan{span, FirstGeneration}, at, detail, visit)
 }
 
-func (s *storeReader) Count(span Span, at Revision) (tallies []KeyCount, err error) {
+func (s *storeReader) Count(span Span, at Revision) (counts []KeyCount, err error) {
 	for _, side := range []Span{{End: s.border}, {Start: s.border}} {
-		tally := KeyCount{Span: span.Intersect(side), AsOf: min(at, s.through)}
-		if tally.Keys, err = s.counter.Count(tally.Span, tally.AsOf); err != nil {
+		counted := KeyCount{Span: span.Intersect(side), AsOf: min(at, s.through)}
+		if counted.Keys, err = s.counter.Count(counted.Span, counted.AsOf); err != nil {
 			return nil, err
 		}
-		tallies = append(tallies, tally)
+		counts = append(counts, counted)
 	}
-	return tallies, nil
+	return counts, nil
 }
 
 func byKeyNewestFirst(a, b Write) int {

@@ -9,8 +9,9 @@ import (
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 )
 
-// ReadSet is the keys that evaluating a Txn may read, whichever branches it
-// takes, in ascending spans that do not overlap.
+// ReadSet is the keys that evaluating a Txn may read, whichever branches it takes, as
+// ascending spans that do not overlap. Fetching them beforehand lets the evaluation run from
+// memory, without blocking.
 type ReadSet []readSpan
 
 type readSpan struct {
@@ -45,6 +46,7 @@ func ReadSetOf(txn *pb.TxnRequest) ReadSet {
 	return set.disjoint()
 }
 
+// disjoint sorts the spans and removes their overlaps. A key needs its value if any span with that key did.
 func (set ReadSet) disjoint() ReadSet {
 	slices.SortFunc(set, func(a, b readSpan) int { return bytes.Compare(a.Start, b.Start) })
 	set = slices.CompactFunc(set, func(a, b readSpan) bool { return a.detail == b.detail && a.Equal(b.Span) })
@@ -55,7 +57,7 @@ func (set ReadSet) disjoint() ReadSet {
 	if !overlap {
 		return set
 	}
-	// Values are laid last, so that a compare of one value within a large
+	// Spans with values are set last, so that a compare of one value within a large
 	// delete fetches that value and no other.
 	wanted := NewSpanMap[*Detail](nil)
 	for _, detail := range []Detail{WithoutValues, WithValues} {
@@ -87,21 +89,22 @@ func (set ReadSet) Overlaps(span Span) bool {
 // ErrFetchTooLarge says that a set's keys take more memory than a fetch was allowed.
 var ErrFetchTooLarge = errors.New("the request reads too much")
 
-// Fetch reads the set at a revision, into at most limit bytes.
+// Fetch reads the set at a revision. It returns ErrFetchTooLarge if the keys take more than limit bytes.
 func (set ReadSet) Fetch(r Reader, at Revision, limit int64) (*Fetched, error) {
 	f := &Fetched{}
 	for _, s := range set {
 		err := each(r, s.Span, at, s.detail, func(kv KeyValue) bool {
 			if !s.detail && len(kv.Value) > 0 {
 				kv.omitted, kv.Value = int64(len(kv.Value)), nil
-				// The key shares its memory with the value.
+				// The key shares an allocation with the value, and would keep it in memory.
 				if s.Single() {
 					kv.Key = s.Start
 				} else {
 					kv.Key = bytes.Clone(kv.Key)
 				}
 			}
-			f.kvs, f.memory = append(f.kvs, kv), f.memory+memory(kv.Key, kv.Value)
+			f.kvs = append(f.kvs, kv)
+			f.memory += memory(kv.Key, kv.Value)
 			return f.memory <= limit
 		})
 		if err != nil {
@@ -127,8 +130,8 @@ func (f *Fetched) Len() int { return len(f.kvs) }
 // Memory estimates the bytes that the keys take.
 func (f *Fetched) Memory() int64 { return f.memory }
 
-// Steps is about the most work that evaluating txn on these keys takes: one for
-// each key, operation and compare, and one for each key that a compare visits.
+// Steps estimates the most work that evaluating txn on these keys can take. It counts one for
+// each key, operation and compare, and one for each key that a compare of a range visits.
 func (f *Fetched) Steps(txn *pb.TxnRequest) int {
 	steps := len(f.kvs) + f.compareSteps(txn)
 	for op := range Operations(txn) {
@@ -139,7 +142,8 @@ func (f *Fetched) Steps(txn *pb.TxnRequest) int {
 
 func (f *Fetched) compareSteps(txn *pb.TxnRequest) (steps int) {
 	for _, c := range txn.GetCompare() {
-		if steps++; len(c.RangeEnd) > 0 {
+		steps++
+		if len(c.RangeEnd) > 0 {
 			span := SpanOf(c.Key, c.RangeEnd)
 			first, _ := f.find(span.Start)
 			steps += sort.Search(len(f.kvs)-first, func(i int) bool { return !span.endsAfter(f.kvs[first+i].Key) })
@@ -171,7 +175,7 @@ func (f *Fetched) Scan(span Span, _ Revision, _ Detail, visit func(KeyValue) boo
 
 // Count implements Reader.
 func (f *Fetched) Count(span Span, at Revision) ([]KeyCount, error) {
-	tally := KeyCount{Span: span, AsOf: at}
-	err := f.Scan(span, at, WithoutValues, func(KeyValue) bool { tally.Keys++; return true })
-	return []KeyCount{tally}, err
+	counted := KeyCount{Span: span, AsOf: at}
+	err := f.Scan(span, at, WithoutValues, func(KeyValue) bool { counted.Keys++; return true })
+	return []KeyCount{counted}, err
 }

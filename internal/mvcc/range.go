@@ -9,7 +9,11 @@ import (
 	"go.etcd.io/etcd/api/v3/mvccpb"
 )
 
-// Range answers a request. The header holds only the revision.
+// Range answers etcd's Range request. Of the header it fills in only the revision.
+//
+// As in etcd, Count is that of the whole range, whatever the limit and the filters. In key
+// order the scan stops at the limit and the rest is only counted. In any other order every key
+// has to be read.
 func (s Snapshot) Range(req *pb.RangeRequest) (*pb.RangeResponse, error) {
 	at, err := s.resolve(req.Revision)
 	if err != nil {
@@ -23,7 +27,8 @@ func (s Snapshot) Range(req *pb.RangeRequest) (*pb.RangeResponse, error) {
 	}
 
 	picked := selection{order: sortOrder(req), limit: req.Limit}
-	var rest *Span // what an early stop left uncounted
+	// If the limit stops the scan early, rest is the part of the span that is still to be counted.
+	var rest *Span
 	sortsByValue := req.SortTarget == pb.RangeRequest_VALUE
 	err = s.visit(span, at, Detail(!req.KeysOnly || sortsByValue), func(kv KeyValue) (int64, bool) {
 		resp.Count++
@@ -43,7 +48,7 @@ func (s Snapshot) Range(req *pb.RangeRequest) (*pb.RangeResponse, error) {
 	}
 
 	picked.trim()
-	resp.Kvs, resp.More = picked.kvs, picked.cut
+	resp.Kvs, resp.More = picked.kvs, picked.more
 	if req.KeysOnly {
 		for _, kv := range resp.Kvs {
 			omitValue(kv, sortsByValue)
@@ -52,10 +57,9 @@ func (s Snapshot) Range(req *pb.RangeRequest) (*pb.RangeResponse, error) {
 	return resp, nil
 }
 
-func (s Snapshot) header() *pb.ResponseHeader { return &pb.ResponseHeader{Revision: int64(s.Revision)} }
-
-// omitValue leaves what etcd 3.7 returns for keys_only. Its index has no
-// leases, so it reports them only when sorting made it read the values.
+// omitValue leaves what etcd 3.7 returns for keys_only. etcd answers that from its index,
+// which has no leases, so it reports a lease only if a sort by value made it read the
+// versions.
 func omitValue(kv *mvccpb.KeyValue, keepLease bool) {
 	kv.Value = nil
 	if !keepLease {
@@ -63,6 +67,7 @@ func omitValue(kv *mvccpb.KeyValue, keepLease bool) {
 	}
 }
 
+// passesFilters applies the request's bounds on the create and mod revisions.
 func passesFilters(req *pb.RangeRequest, kv *KeyValue) bool {
 	within := func(rev Revision, lowest, highest int64) bool {
 		return int64(rev) >= lowest && (highest == 0 || int64(rev) <= highest)
@@ -71,7 +76,8 @@ func passesFilters(req *pb.RangeRequest, kv *KeyValue) bool {
 		within(kv.Created, req.MinCreateRevision, req.MaxCreateRevision)
 }
 
-// sortOrder returns nil for ascending keys, the order of a scan.
+// sortOrder returns the comparison that the request sorts by. It returns nil for ascending
+// keys, which is the order of a scan and needs no sort.
 func sortOrder(req *pb.RangeRequest) func(a, b *mvccpb.KeyValue) int {
 	target, descending := req.SortTarget, req.SortOrder == pb.RangeRequest_DESCEND
 	if target == pb.RangeRequest_KEY && !descending {
@@ -105,16 +111,20 @@ func sortOrder(req *pb.RangeRequest) func(a, b *mvccpb.KeyValue) int {
 // selection keeps the first limit versions in some order, in memory that grows
 // with the limit and not with the range. Ties stay in ascending key order.
 type selection struct {
+	// order is from sortOrder, and a limit that is not positive means none.
 	order func(a, b *mvccpb.KeyValue) int
-	limit int64 // none if not positive
+	limit int64
 	kvs   []*mvccpb.KeyValue
-	bytes int64 // of kvs
-	cut   bool
+	// bytes is the memory of kvs.
+	bytes int64
+	// more says that the limit has left out some version.
+	more bool
 }
 
-// offer reports whether a later key could still be selected.
+// offer adds the next key of the scan, and reports whether a later key could still be selected.
 func (s *selection) offer(kv *mvccpb.KeyValue) bool {
-	s.kvs, s.bytes = append(s.kvs, kv), s.bytes+memory(kv.Key, kv.Value)
+	s.kvs = append(s.kvs, kv)
+	s.bytes += memory(kv.Key, kv.Value)
 	held := int64(len(s.kvs))
 	switch {
 	case s.limit <= 0:
@@ -126,6 +136,7 @@ func (s *selection) offer(kv *mvccpb.KeyValue) bool {
 	return true
 }
 
+// trim sorts the versions and drops those beyond the limit.
 func (s *selection) trim() {
 	if s.order != nil {
 		slices.SortFunc(s.kvs, s.order)
@@ -134,6 +145,7 @@ func (s *selection) trim() {
 		for _, kv := range s.kvs[s.limit:] {
 			s.bytes -= memory(kv.Key, kv.Value)
 		}
-		s.kvs, s.cut = slices.Delete(s.kvs, int(s.limit), len(s.kvs)), true
+		s.kvs = slices.Delete(s.kvs, int(s.limit), len(s.kvs))
+		s.more = true
 	}
 }

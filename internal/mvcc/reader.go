@@ -2,10 +2,10 @@ package mvcc
 
 import "bytes"
 
-// Detail says how much of each version a scan needs.
+// Detail says whether a scan needs the values.
 type Detail bool
 
-// A version without its value still knows its Size.
+// A version that is read without its value still knows its Size. A Reader may return the value anyway.
 const (
 	WithValues    Detail = true
 	WithoutValues Detail = false
@@ -14,23 +14,28 @@ const (
 // Reader reads keys as they were at a revision. It never returns a deletion,
 // and the caller may keep what it gets.
 type Reader interface {
+	// Get returns key as it was at a revision, and whether it existed then.
 	Get(key []byte, at Revision) (KeyValue, bool, error)
 	// Scan visits the keys of span in ascending order until visit returns false.
 	Scan(span Span, at Revision, detail Detail, visit func(KeyValue) bool) error
-	// Count returns tallies that tile span.
+	// Count returns counts whose spans together are exactly span.
 	Count(span Span, at Revision) ([]KeyCount, error)
 }
 
-// KeyCount is the number of keys in a span. AsOf is below the revision asked for
-// if the reader does not hold the latest writes.
+// KeyCount is the number of keys in a span as of a revision. AsOf is below the revision that
+// was asked for if the reader does not hold the latest writes. An Overlay adds the difference
+// from its tail.
 type KeyCount struct {
 	Span Span
 	Keys int64
 	AsOf Revision
 }
 
-// Overlay reads Base with Tail laid over it. Base must hold every write up to
-// BaseAt that Tail does not; it is not read above that.
+// Overlay is a Reader that lays Tail over Base. A key's version in the tail, which may be a
+// deletion, hides whatever Base has for that key. This is how a read sees committed writes
+// that have not reached a Store yet.
+//
+// Base must hold every write up to BaseAt that Tail does not. It is never read above BaseAt.
 type Overlay struct {
 	Tail   *Tail
 	Base   Reader
@@ -48,9 +53,11 @@ func (o *Overlay) Get(key []byte, at Revision) (KeyValue, bool, error) {
 	return o.Base.Get(key, min(at, o.BaseAt))
 }
 
-// Scan implements Reader.
+// Scan implements Reader. It merges the tail's keys into the scan of the base.
 func (o *Overlay) Scan(span Span, at Revision, detail Detail, visit func(KeyValue) bool) error {
-	next, wanted := o.Tail.first(span, at), true
+	// next is the tail's lowest key that is not yet merged, and wanted is false once visit has asked to stop.
+	next := o.Tail.first(span, at)
+	wanted := true
 	takeNext := func() {
 		wanted = next.Deleted() || visit(next.KeyValue)
 		next = o.Tail.first(span.After(next.Key), at)
@@ -61,7 +68,9 @@ func (o *Overlay) Scan(span Span, at Revision, detail Detail, visit func(KeyValu
 			if order > 0 {
 				break
 			}
-			if takeNext(); order == 0 {
+			takeNext()
+			if order == 0 {
+				// The tail's version hides the base's.
 				return wanted
 			}
 		}
@@ -74,68 +83,18 @@ func (o *Overlay) Scan(span Span, at Revision, detail Detail, visit func(KeyValu
 	return err
 }
 
-// Count implements Reader. Its tallies are as of at.
+// Count implements Reader. It corrects each of the base's counts by the later creations and
+// deletions in the tail, so all that it returns are as of at.
 func (o *Overlay) Count(span Span, at Revision) ([]KeyCount, error) {
-	tallies, err := o.Base.Count(span, min(at, o.BaseAt))
-	for i := range tallies {
-		tally := &tallies[i]
-		for w := range o.Tail.Writes(tally.Span) {
-			if tally.AsOf < w.Modified && w.Modified <= at {
-				tally.Keys += w.growth()
+	counts, err := o.Base.Count(span, min(at, o.BaseAt))
+	for i := range counts {
+		counted := &counts[i]
+		for w := range o.Tail.Writes(counted.Span) {
+			if counted.AsOf < w.Modified && w.Modified <= at {
+				counted.Keys += w.keyDelta()
 			}
 		}
-		tally.AsOf = at
+		counted.AsOf = at
 	}
-	return tallies, err
-}
-
-// each is Scan, with the much cheaper Get for a span of one key.
-func each(r Reader, span Span, at Revision, detail Detail, visit func(KeyValue) bool) error {
-	if span.Empty() {
-		return nil
-	}
-	if !span.Single() {
-		return r.Scan(span, at, detail, visit)
-	}
-	kv, found, err := r.Get(span.Start, at)
-	if found && err == nil {
-		visit(kv)
-	}
-	return err
-}
-
-// count needs a reader that holds every write up to at.
-func count(r Reader, span Span, at Revision) (keys int64, err error) {
-	if span.Empty() || span.Single() {
-		err = each(r, span, at, WithoutValues, func(KeyValue) bool { keys++; return true })
-		return keys, err
-	}
-	tallies, err := r.Count(span, at)
-	for _, tally := range tallies {
-		keys += tally.Keys
-	}
-	return keys, err
-}
-
-// Snapshot is the keys at one revision, with the history before it.
-type Snapshot struct {
-	Reader    Reader
-	Revision  Revision
-	Compacted Revision
-	// Meter, if not nil, is told what reading and answering take.
-	Meter Meter
-}
-
-// resolve turns the revision that a request names into the one to read.
-func (s Snapshot) resolve(requested int64) (Revision, error) {
-	switch at := Revision(requested); {
-	case at <= 0:
-		return s.Revision, nil
-	case at > s.Revision:
-		return 0, ErrFutureRevision
-	case at < s.Compacted:
-		return 0, ErrCompacted
-	default:
-		return at, nil
-	}
+	return counts, err
 }

@@ -4,22 +4,31 @@ import (
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 )
 
-// Respond builds the response of a Txn that was evaluated against this
-// snapshot and took these branches. It reads only what the response shows, so
-// a plain put reads nothing. Headers hold only a revision.
+// The Meter is charged this much for each operation of a Txn, however few keys it finds.
+const (
+	operationScanned = 4 << 10
+	operationHeld    = 256
+)
+
+// Respond builds the response of a Txn that was evaluated against this snapshot and took these
+// branches. It reads only what the response shows, so a plain put reads nothing. Of each
+// header it fills in only the revision.
 func (s Snapshot) Respond(txn *pb.TxnRequest, branches Branches) (*pb.TxnResponse, error) {
 	return response{Snapshot: s, branches: branches}.build(txn)
 }
 
-// RespondUnchanged is Respond for a Txn that is known to have changed nothing.
-// Its deletes read nothing, where they might have stepped over countless deleted keys.
+// RespondUnchanged is Respond for a Txn that is known to have changed nothing. Its deletes are
+// answered without a read, which could have to step over a great many deleted keys to find
+// that none exists.
 func (s Snapshot) RespondUnchanged(txn *pb.TxnRequest, branches Branches) (*pb.TxnResponse, error) {
 	return response{Snapshot: s, branches: branches, unchanged: true}.build(txn)
 }
 
 func (r response) build(txn *pb.TxnRequest) (*pb.TxnResponse, error) {
-	// Evaluation has checked the ranges, against the compaction point of its time.
-	r.Compacted, r.next = NeverCompacted, r.Revision+1
+	// Evaluate has checked the ranges against the compaction point of its time.
+	// A later compaction must not fail a Txn that has taken effect.
+	r.Compacted = NeverCompacted
+	r.next = r.Revision + 1
 	if !r.unchanged && readsOwnWrites(branch(txn, r.branches[0])) {
 		r.own = NewTail()
 		r.Reader = &Overlay{Tail: r.own, Base: r.Reader, BaseAt: r.Revision}
@@ -45,12 +54,14 @@ func readsOwnWrites(ops []*pb.RequestOp) bool {
 	return false
 }
 
-// response is a Txn being answered. Its Snapshot moves to next with the first write.
+// response is a Txn that is being answered. The Revision of its Snapshot becomes next with the first write.
 type response struct {
 	Snapshot
-	next      Revision
-	branches  Branches // those still to take
-	own       *Tail    // the writes so far, if a later operation may see them
+	next Revision
+	// branches are those still to be taken.
+	branches Branches
+	// own has the Txn's writes so far, laid over the Reader. It is nil unless a later operation may see them.
+	own       *Tail
 	unchanged bool
 }
 
@@ -93,7 +104,8 @@ func (r *response) operation(op *pb.RequestOp) (*pb.ResponseOp, error) {
 func (r *response) put(req *pb.PutRequest) (*pb.PutResponse, error) {
 	resp := &pb.PutResponse{}
 	if req.PrevKv || r.own != nil {
-		// No earlier operation wrote this key, and the store may hold this very put at next.
+		// Read below next, because the Reader may already hold this very put there.
+		// That misses nothing, since no earlier operation may have written this key.
 		prev, found, err := r.Reader.Get(req.Key, r.next-1)
 		if err != nil {
 			return nil, err
@@ -114,7 +126,8 @@ func (r *response) put(req *pb.PutRequest) (*pb.PutResponse, error) {
 }
 
 func (r *response) deleteRange(req *pb.DeleteRangeRequest) (resp *pb.DeleteRangeResponse, err error) {
-	if resp = new(pb.DeleteRangeResponse); r.unchanged {
+	resp = new(pb.DeleteRangeResponse)
+	if r.unchanged {
 		resp.Header = r.header()
 		return resp, nil
 	}
@@ -122,11 +135,14 @@ func (r *response) deleteRange(req *pb.DeleteRangeRequest) (resp *pb.DeleteRange
 	var deleted [][]byte
 	if req.PrevKv || r.own != nil {
 		err = r.visit(span, r.Revision, Detail(req.PrevKv), func(kv KeyValue) (held int64, _ bool) {
-			if resp.Deleted++; r.own != nil {
-				deleted, held = append(deleted, kv.Key), DeletionMemory(kv.Key)
+			resp.Deleted++
+			if r.own != nil {
+				deleted = append(deleted, kv.Key)
+				held = DeletionMemory(kv.Key)
 			}
 			if req.PrevKv {
-				resp.PrevKvs, held = append(resp.PrevKvs, kv.Proto()), held+memory(kv.Key, kv.Value)
+				resp.PrevKvs = append(resp.PrevKvs, kv.Proto())
+				held += memory(kv.Key, kv.Value)
 			}
 			return held, true
 		})

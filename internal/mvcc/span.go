@@ -68,5 +68,5 @@ func (s Span) Beyond(other Span) (Span, bool) {
 // Overlaps reports whether a key is in both spans.
 func (s Span) Overlaps(other Span) bool { return !s.Intersect(other).Empty() }
 
-// Clone copies the bounds, so that they pin no larger buffer.
+// Clone copies the bounds, so that they keep no larger buffer in memory.
 func (s Span) Clone() Span { return Span{bytes.Clone(s.Start), bytes.Clone(s.End)} }

@@ -50,8 +50,8 @@ func (m SpanMap[V]) tileAt(key []byte) (found *tile[V]) {
 	return found
 }
 
-// Within yields the spans that overlap span, cut down to it, in order. The
-// caller may Set the span it was just given.
+// Within yields, in order, the map's spans that overlap span, each reduced to that overlap.
+// The caller may Set the span that it was just given.
 func (m SpanMap[V]) Within(span Span) iter.Seq2[Span, V] {
 	return func(yield func(Span, V) bool) {
 		for rest, more := span, !span.Empty(); more; {
@@ -76,7 +76,8 @@ func (m SpanMap[V]) Set(span Span, value V) {
 		if after, ok := t.span.Beyond(span); ok {
 			m.tiles.Set(&tile[V]{after, t.value})
 		}
-		if rest, more = rest.Beyond(t.span); !more {
+		rest, more = rest.Beyond(t.span)
+		if !more {
 			m.tiles.Set(&tile[V]{span, value})
 		}
 	}

@@ -12,15 +12,15 @@ import (
 	"github.com/hmetcd/hmetcd/internal/wire"
 )
 
-// Generation is a key space local to one node. Data that arrives by snapshot
-// takes a fresh one, because writing it beneath the tombstones of data that
-// was dropped would hide some keys and revive others.
+// Generation is a key space local to one node. Data that arrives by snapshot takes a fresh
+// one, because writing it beneath the tombstones of data that was dropped would hide some keys
+// and revive others.
 type Generation uint64
 
 // FirstGeneration holds the keys that a new cluster starts with.
 const FirstGeneration Generation = 1
 
-// The records of the Store itself. Other users choose other first letters.
+// These name the Store's own records. The names of its users' records must start with other letters.
 const (
 	lastGenerationRecord = "G"
 	generationPrefix     = "g"
@@ -28,8 +28,9 @@ const (
 	damageRecord         = "d"
 )
 
-// What has no versions sorts after all keys. In front of them it would share a table with the keys
-// being written, which the engine would take for old, and merge with all that lies between the two.
+// Change indexes and records sort after all generations of keys. If they came first, each
+// flushed table would span everything from them to the keys being written, and the engine
+// would merge it with all the older tables in between.
 const (
 	// indexGenerations is added to the generation of a change index.
 	indexGenerations Generation = 1 << 62
@@ -37,7 +38,7 @@ const (
 	recordSpace engine.Space = math.MaxUint64
 )
 
-// Record is a named value. A nil value deletes the record.
+// Record is a small named value without versions, such as a region's state. A nil value deletes the record.
 type Record struct {
 	Name  string
 	Value []byte
@@ -52,20 +53,22 @@ func NumberedName(prefix string, n uint64) string {
 	return string(binary.BigEndian.AppendUint64([]byte(prefix), n))
 }
 
-// Store is a node's engine, divided into generations and records. Its methods
-// block, and any goroutine may call them.
+// Store is a node's engine, divided into generations, which hold versions of keys, and
+// records, which describe them. All regions on the node and its change index share one Store.
+// Its methods block, and any goroutine may call them.
 type Store struct {
-	engine *watchedEngine
-	// damageRecorded says that a restart would know of the damage before it saw any later record.
+	engine *damageNotingEngine
+	// damageRecorded says that the damage record has been written, and so precedes every later record.
 	damageRecorded atomic.Bool
 
-	mu             sync.Mutex // orders the writes of lastGeneration
+	// mu guards lastGeneration, and is held while its record is written, so that the record only rises.
+	mu             sync.Mutex
 	lastGeneration Generation
 }
 
-// OpenStore finishes any change of several records that a crash cut short.
+// OpenStore returns the store in an engine. It finishes any SetRecords that a crash interrupted.
 func OpenStore(e engine.Engine) (*Store, error) {
-	s := &Store{engine: watch(e), lastGeneration: FirstGeneration}
+	s := &Store{engine: noteDamageOf(e), lastGeneration: FirstGeneration}
 	if err := s.recallDamage(); err != nil {
 		return nil, err
 	}
@@ -97,14 +100,15 @@ func (s *Store) Records(prefix string) (records []Record, err error) {
 	return records, err
 }
 
-// SetRecords writes records so that a crash keeps all of them or none, and
-// none without every write that returned before. The same record must not be
-// in two calls at once.
+// SetRecords writes records atomically: a crash keeps all of them or none. If it keeps them,
+// it also keeps every write that returned before the call. The same record must not be in two
+// calls at once.
 func (s *Store) SetRecords(records ...Record) (engine.Ticket, error) {
 	if len(records) <= 1 {
 		return s.writeRecords(records)
 	}
-	// The engine keeps a prefix of what is written, so an intent goes first.
+	// A crash keeps a prefix of what was written. So an intent that lists all the records
+	// goes first, and is deleted last. If OpenStore finds one, it writes them again.
 	var intent wire.Writer
 	for _, r := range records {
 		intent.Text(r.Name)
@@ -119,7 +123,8 @@ func (s *Store) finishIntent(intent Record) error {
 	var records []Record
 	r := wire.NewReader(intent.Value)
 	for r.More() {
-		record, set := Record{Name: r.Text()}, r.Bool()
+		record := Record{Name: r.Text()}
+		set := r.Bool()
 		if value := r.Bytes(); set {
 			record.Value = append([]byte{}, value...)
 		}
@@ -143,8 +148,8 @@ func (s *Store) writeRecords(records []Record) (engine.Ticket, error) {
 	return s.engine.Write(entries)
 }
 
-// NewGeneration returns a generation that holds nothing. It stays among
-// Generations until retire, so that a crash cannot orphan its data.
+// NewGeneration returns a generation that holds nothing. Generations lists it until it has
+// been erased whole, so that a crash cannot leave data that nobody knows of.
 func (s *Store) NewGeneration() (Generation, error) { return s.newGeneration(0) }
 
 func (s *Store) newGeneration(base Generation) (Generation, error) {
@@ -159,7 +164,7 @@ func (s *Store) newGeneration(base Generation) (Generation, error) {
 	return g, err
 }
 
-// Generations lists those that may hold data, in ascending order.
+// Generations lists the generations that may hold data, in ascending order.
 func (s *Store) Generations() ([]Generation, error) {
 	records, err := s.Records(generationPrefix)
 	generations := []Generation{FirstGeneration}

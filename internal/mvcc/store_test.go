@@ -90,18 +90,18 @@ func newFlushTracker(t *testing.T, r *rand.Rand) (*FlushTracker, *simengine.Engi
 
 func TestAfterFlushRunsOnceTheWriteIsSafeAndNoLater(t *testing.T) {
 	eachSeed(t, 30, func(t *testing.T, r *rand.Rand) {
-		k, memory, sim := newFlushTracker(t, r)
+		tracker, memory, sim := newFlushTracker(t, r)
 		waiting := 0
 		var write func()
 		write = func() {
-			ticket, err := k.store.SetRecords(Record{"r", []byte{1}})
+			ticket, err := tracker.store.SetRecords(Record{"r", []byte{1}})
 			check(t, err)
 			waiting++
 			began := sim.Now()
-			k.AfterFlush(ticket, func() {
+			tracker.AfterFlush(ticket, func() {
 				flushed, err := memory.Flushed()
 				check(t, err)
-				if waited := sim.Now().Sub(began); flushed < ticket || waited > 2*flushPatience {
+				if waited := sim.Now().Sub(began); flushed < ticket || waited > 2*flushTimeout {
 					t.Fatalf("ticket %d ran after %v, with %d flushed", ticket, waited, flushed)
 				}
 				if waiting--; r.IntN(3) == 0 {
@@ -121,62 +121,62 @@ func TestAfterFlushRunsOnceTheWriteIsSafeAndNoLater(t *testing.T) {
 }
 
 func TestFlushTrackerDiscardsBelowTheLowestHold(t *testing.T) {
-	k, _, sim := newFlushTracker(t, rand.New(rand.NewPCG(1, 0)))
+	tracker, _, sim := newFlushTracker(t, rand.New(rand.NewPCG(1, 0)))
 	keys := keyspace{}
 	for rev := Revision(2); rev <= 9; rev++ {
-		storeWrites(t, k.store, FirstGeneration, []Write{keys.put([]byte("k"), nil, 0, rev)})
+		storeWrites(t, tracker.store, FirstGeneration, []Write{keys.put([]byte("k"), nil, 0, rev)})
 	}
 	oldestIs := func(what string, want Revision) {
 		t.Helper()
 		sim.Run(time.Second)
-		same(t, what, 10-Revision(versionsIn(t, k.store, StoredSpan{Generation: FirstGeneration})), want)
+		same(t, what, 10-Revision(versionsIn(t, tracker.store, StoredSpan{Generation: FirstGeneration})), want)
 	}
 	// A node that starts takes its regions' holds in no particular order.
-	high, low, twin := k.Hold(7), k.Hold(3), k.Hold(3)
+	high, low, twin := tracker.Hold(7), tracker.Hold(3), tracker.Hold(3)
 	oldestIs("after a high hold and then a low one", 3)
 	low()
 	oldestIs("after one of two equal holds", 3)
 	twin()
-	middle := k.Hold(5)
+	middle := tracker.Hold(5)
 	oldestIs("after trading a hold within a step", 5)
 	middle()
 	oldestIs("with the high hold left", 7)
 
-	defer k.Hold(2)()
+	defer tracker.Hold(2)()
 	arriving := keyspace{}
 	first, second := arriving.put([]byte("k"), nil, 0, 2), arriving.put([]byte("k"), nil, 0, 3)
-	storeWrites(t, k.store, FirstGeneration+1, []Write{second, first})
-	same(t, "versions written right after a lower hold", versionsIn(t, k.store, StoredSpan{Generation: FirstGeneration + 1}), 2)
+	storeWrites(t, tracker.store, FirstGeneration+1, []Write{second, first})
+	same(t, "versions written right after a lower hold", versionsIn(t, tracker.store, StoredSpan{Generation: FirstGeneration + 1}), 2)
 	high()
 }
 
 func TestFlushTrackerErasesOnlyWhatItIsGiven(t *testing.T) {
-	k, _, sim := newFlushTracker(t, rand.New(rand.NewPCG(1, 0)))
+	tracker, _, sim := newFlushTracker(t, rand.New(rand.NewPCG(1, 0)))
 	const size = 2*erasedPerJob + 10
-	g, err := k.store.NewGeneration()
+	g, err := tracker.store.NewGeneration()
 	check(t, err)
 	var writes []Write
 	for n := range size {
 		writes = append(writes, keyspace{}.put(numberedKey(n), nil, 0, 2))
 	}
-	storeWrites(t, k.store, FirstGeneration, writes)
-	storeWrites(t, k.store, g, writes)
-	k.Erase(StoredSpan{Span{numberedKey(3), numberedKey(size - 2)}, FirstGeneration}, false)
-	k.Erase(StoredSpan{SpanOf(numberedKey(0), nil), g}, true)
+	storeWrites(t, tracker.store, FirstGeneration, writes)
+	storeWrites(t, tracker.store, g, writes)
+	tracker.Erase(StoredSpan{Span{numberedKey(3), numberedKey(size - 2)}, FirstGeneration}, false)
+	tracker.Erase(StoredSpan{SpanOf(numberedKey(0), nil), g}, true)
 	sim.Run(time.Minute)
-	same(t, "versions beside the span", versionsIn(t, k.store, StoredSpan{Generation: FirstGeneration}), 5)
-	same(t, "versions of the whole generation", versionsIn(t, k.store, StoredSpan{Generation: g}), 0)
-	listed, err := k.store.Generations()
+	same(t, "versions beside the span", versionsIn(t, tracker.store, StoredSpan{Generation: FirstGeneration}), 5)
+	same(t, "versions of the whole generation", versionsIn(t, tracker.store, StoredSpan{Generation: g}), 0)
+	listed, err := tracker.store.Generations()
 	check(t, err)
 	same(t, "generations", listed, []Generation{FirstGeneration})
 }
 
 func TestFlushTrackerReportsAFailedEngineInsteadOfGoingOn(t *testing.T) {
-	k, memory, sim := newFlushTracker(t, rand.New(rand.NewPCG(1, 0)))
+	tracker, memory, sim := newFlushTracker(t, rand.New(rand.NewPCG(1, 0)))
 	var failure error
-	k.fail = func(err error) { failure = err }
+	tracker.fail = func(err error) { failure = err }
 	check(t, memory.Close())
-	k.AfterFlush(0, func() { t.Error("the step ran") })
+	tracker.AfterFlush(0, func() { t.Error("the step ran") })
 	sim.Run(time.Minute)
 	same(t, "the engine's error is reported", errors.Is(failure, engine.ErrClosed), true)
 }

@@ -9,24 +9,24 @@ import (
 )
 
 const (
-	endOfTime Revision = math.MaxInt64
-	// writeOverhead is the memory that a write takes besides its key and value.
-	writeOverhead = 160
-	// sievedWrites is the length from which a search of the tree costs more than a Bloom filter.
-	sievedWrites = 64
+	maxRevision Revision = math.MaxInt64
+	// bloomFilterWrites is the length from which a tail has a Bloom filter. A shorter one is as cheap to search.
+	bloomFilterWrites = 64
 )
 
-// Tail is recent writes, sorted by key and then newest first. For each key it
-// holds every write since some revision, so a version found here hides
-// whatever lies beneath. Only its owner may change or clone it; any goroutine
-// may read a clone that nobody changes.
+// Tail is recent writes in memory, sorted by key and then newest first. A member keeps
+// committed writes in one until their region has stored them.
+//
+// For each key it holds every write since some revision, so a version found here hides any
+// that is stored elsewhere. Only its owner may change or clone it. Any goroutine may read a
+// clone that nobody changes.
 type Tail struct {
 	writes *btree.BTreeG[*Write]
 	memory int64
-	// last is where the last write went. A large change comes in key order.
+	// last is where the last write went. It speeds up a large change, whose writes come in key order.
 	last btree.PathHint
-	// keys spares the search for most keys that are not here.
-	keys bloomFilter
+	// filter spares the search of the tree for most keys that are not here.
+	filter bloomFilter
 }
 
 // NewTail returns an empty tail.
@@ -41,7 +41,9 @@ func NewTail() *Tail {
 }
 
 // Clone returns an independent copy in constant time.
-func (t *Tail) Clone() *Tail { return &Tail{writes: t.writes.Copy(), memory: t.memory, keys: t.keys} }
+func (t *Tail) Clone() *Tail {
+	return &Tail{writes: t.writes.Copy(), memory: t.memory, filter: t.filter}
+}
 
 // Len is the number of writes.
 func (t *Tail) Len() int { return t.writes.Len() }
@@ -49,29 +51,25 @@ func (t *Tail) Len() int { return t.writes.Len() }
 // Memory estimates the bytes that the tail holds on to.
 func (t *Tail) Memory() int64 { return t.memory }
 
-// Memory estimates the bytes that the write takes in a tail.
-func (w *Write) Memory() int64 { return w.Size() + writeOverhead }
-
-// DeletionMemory is the Memory of a write that deletes key.
-func DeletionMemory(key []byte) int64 { return int64(len(key)) + writeOverhead }
-
 // Add inserts a write, which must not change afterwards.
 func (t *Tail) Add(w *Write) {
 	t.writes.SetHint(w, &t.last)
 	t.memory += w.Memory()
-	if t.keys.room > 0 {
-		t.keys.add(w.Key)
+	if t.filter.room > 0 {
+		t.filter.add(w.Key)
 	} else {
 		t.renewBloomFilter()
 	}
 }
 
-// renewBloomFilter forgets the keys that have left, and makes room for three times as many as are here.
+// renewBloomFilter replaces a full filter. The new one lacks the keys that have been removed,
+// and has room for three times as many more as are here.
 func (t *Tail) renewBloomFilter() {
-	if t.keys = (bloomFilter{}); t.Len() >= sievedWrites {
-		t.keys = newBloomFilter(4 * t.Len())
+	t.filter = bloomFilter{}
+	if t.Len() >= bloomFilterWrites {
+		t.filter = newBloomFilter(4 * t.Len())
 		for w := range t.Writes(Span{}) {
-			t.keys.add(w.Key)
+			t.filter.add(w.Key)
 		}
 	}
 }
@@ -84,16 +82,16 @@ func (t *Tail) Remove(w *Write) {
 
 // Drop removes the writes to span at or below through.
 func (t *Tail) Drop(span Span, through Revision) {
-	going := 0
+	dropped := 0
 	for w := range t.Writes(span) {
 		if w.Modified <= through {
-			going++
+			dropped++
 		}
 	}
-	// Usually nearly all of it goes, and building the rest anew is cheaper.
-	if going > t.Len()/2 {
+	// Usually nearly the whole tail is dropped, and it is then cheaper to build a new one from the rest.
+	if dropped > t.Len()/2 {
 		rest := NewTail()
-		rest.keys = t.keys
+		rest.filter = t.filter
 		for w := range t.Writes(Span{}) {
 			if w.Modified > through || !span.Contains(w.Key) {
 				rest.writes.Load(w)
@@ -103,7 +101,7 @@ func (t *Tail) Drop(span Span, through Revision) {
 		*t = *rest
 		return
 	}
-	taken := make([]*Write, 0, going)
+	taken := make([]*Write, 0, dropped)
 	for w := range t.Writes(span) {
 		if w.Modified <= through {
 			taken = append(taken, w)
@@ -117,7 +115,7 @@ func (t *Tail) Drop(span Span, through Revision) {
 // Writes yields every write to span, in the tail's order.
 func (t *Tail) Writes(span Span) iter.Seq[*Write] {
 	return func(yield func(*Write) bool) {
-		t.writes.Ascend(place(span.Start, endOfTime), func(w *Write) bool {
+		t.writes.Ascend(searchKey(span.Start, maxRevision), func(w *Write) bool {
 			return span.endsAfter(w.Key) && yield(w)
 		})
 	}
@@ -125,7 +123,7 @@ func (t *Tail) Writes(span Span) iter.Seq[*Write] {
 
 // get returns the newest write to key at or below at, or nil.
 func (t *Tail) get(key []byte, at Revision) *Write {
-	if t.writes.Len() == 0 || !t.keys.mayHave(key) {
+	if t.writes.Len() == 0 || !t.filter.mayHave(key) {
 		return nil
 	}
 	if w := t.seek(key, at); w != nil && bytes.Equal(w.Key, key) {
@@ -134,8 +132,8 @@ func (t *Tail) get(key []byte, at Revision) *Write {
 	return nil
 }
 
-// first returns the newest write at or below at to the lowest key of span that
-// has one, or nil. It seeks, so a key's many versions cost nothing.
+// first finds the lowest key of span that has a write at or below at, and returns the newest
+// such write, or nil. It seeks, so its cost does not grow with the number of a key's versions.
 func (t *Tail) first(span Span, at Revision) *Write {
 	for key := span.Start; ; {
 		w := t.seek(key, at)
@@ -149,14 +147,15 @@ func (t *Tail) first(span Span, at Revision) *Write {
 	}
 }
 
+// seek returns the first write that is not before key's version at in the tail's order, or nil.
 func (t *Tail) seek(key []byte, at Revision) (found *Write) {
-	t.writes.Ascend(place(key, at), func(w *Write) bool {
+	t.writes.Ascend(searchKey(key, at), func(w *Write) bool {
 		found = w
 		return false
 	})
 	return found
 }
 
-func place(key []byte, at Revision) *Write {
+func searchKey(key []byte, at Revision) *Write {
 	return &Write{KeyValue: KeyValue{Key: key, Modified: at}}
 }

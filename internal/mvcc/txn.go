@@ -19,7 +19,10 @@ func PutTxn(req *pb.PutRequest) *pb.TxnRequest {
 		op  pb.RequestOp
 		put pb.RequestOp_RequestPut
 	}{}
-	parts.txn.Success, parts.ops[0], parts.op.Request, parts.put.RequestPut = parts.ops[:], &parts.op, &parts.put, req
+	parts.put.RequestPut = req
+	parts.op.Request = &parts.put
+	parts.ops[0] = &parts.op
+	parts.txn.Success = parts.ops[:]
 	return &parts.txn
 }
 
@@ -55,7 +58,8 @@ func walk(txn *pb.TxnRequest, yield func(*pb.RequestOp) bool) bool {
 	return true
 }
 
-// put is the write that req makes at rev, after prev, which is zero for a missing key.
+// put returns the write that req makes at rev. prev is the key's version before, or zero if
+// the key does not exist.
 func put(req *pb.PutRequest, prev *KeyValue, rev Revision) Write {
 	kv := KeyValue{
 		Key:      req.Key,

@@ -1,6 +1,3 @@
-// Package mvcc keeps every version of every key, reads them at a revision and
-// evaluates etcd's transactions. It knows nothing of Raft, regions or leases'
-// lifetimes.
 package mvcc
 
 import (
@@ -9,7 +6,7 @@ import (
 	"go.etcd.io/etcd/api/v3/mvccpb"
 )
 
-// Revision counts changes. An empty store is at FirstRevision.
+// Revision is etcd's revision, which rises by one with each change. An empty store is at FirstRevision.
 type Revision int64
 
 // FirstRevision is the revision of a store that nothing has changed.
@@ -33,14 +30,16 @@ var (
 // KeyValue is one version of a key. Its bytes are shared and never change.
 type KeyValue struct {
 	Key, Value []byte
-	Created    Revision
-	Modified   Revision
+	// Created is the revision that created the key, and Modified is the one that wrote this version.
+	Created  Revision
+	Modified Revision
 	// Version counts the puts since the key was created. Zero marks a
 	// deletion, which has only Key and Modified.
 	Version int64
 	Lease   LeaseID
 
-	omitted int64 // the length of a value that the reader did not ask for
+	// omitted is the length of the value, if the reader did not ask for it and Value is nil.
+	omitted int64
 }
 
 // Deleted reports whether this version ends the key.
@@ -56,7 +55,7 @@ func (kv *KeyValue) own() {
 	kv.Key, kv.Value = owned[:n:n], owned[n:]
 }
 
-// Proto returns the version as etcd's API spells it.
+// Proto returns the version in etcd's API type, which shares its bytes.
 func (kv *KeyValue) Proto() *mvccpb.KeyValue {
 	return &mvccpb.KeyValue{
 		Key:            kv.Key,
@@ -68,8 +67,11 @@ func (kv *KeyValue) Proto() *mvccpb.KeyValue {
 	}
 }
 
-// Write is a version together with what its consumers must know of the one it
-// replaces, so that applying it takes no read.
+// writeOverhead is the memory that a write takes besides its key and value.
+const writeOverhead = 160
+
+// Write is a version together with the size and the lease of the version that it replaces.
+// With those, applying it can keep sizes and leases' keys up to date without a read.
 type Write struct {
 	KeyValue
 	// ReplacedSize is zero if the key did not exist.
@@ -77,15 +79,15 @@ type Write struct {
 	ReplacedLease LeaseID
 }
 
-// Clone copies the write and its bytes, so that it pins no larger buffer.
+// Clone copies the write and its bytes, so that it keeps no larger buffer in memory.
 func (w *Write) Clone() *Write {
 	c := *w
 	c.own()
 	return &c
 }
 
-// growth is the write's effect on the number of keys.
-func (w *Write) growth() int64 {
+// keyDelta is the write's effect on the number of keys: 1 if it creates one, and -1 if it deletes one.
+func (w *Write) keyDelta() int64 {
 	switch w.Version {
 	case 0:
 		return -1
@@ -95,7 +97,14 @@ func (w *Write) growth() int64 {
 	return 0
 }
 
-// Garbage is the bytes that a compaction at the write's revision frees.
+// Memory estimates the bytes that the write takes in a tail.
+func (w *Write) Memory() int64 { return w.Size() + writeOverhead }
+
+// DeletionMemory is the Memory of a write that deletes key.
+func DeletionMemory(key []byte) int64 { return int64(len(key)) + writeOverhead }
+
+// Garbage is the logical bytes that a compaction at the write's revision frees: the version
+// that it replaces, and the write itself if it is a deletion.
 func (w *Write) Garbage() int64 {
 	if w.Deleted() {
 		return w.ReplacedSize + w.Size()

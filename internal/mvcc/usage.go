@@ -9,11 +9,13 @@ import (
 
 // Usage describes the versions of a span that are not yet compacted.
 type Usage struct {
-	Bytes int64 // logical bytes, of deletions too
-	Keys  int64 // that exist at the latest revision
+	// Bytes is the logical size of the versions, deletions included.
+	Bytes int64
+	// Keys counts the keys that exist at the latest revision.
+	Keys int64
 	// Dead is the part of Bytes that a compaction at the latest revision would free.
 	Dead int64
-	// Garbage is the lowest revision at which a compaction frees anything, or zero.
+	// Garbage is the lowest revision at which a compaction frees anything, or zero if there is none.
 	Garbage Revision
 }
 
@@ -29,7 +31,7 @@ func (u *Usage) Add(other Usage) {
 
 // Note includes a write.
 func (u *Usage) Note(w *Write) {
-	added := Usage{Bytes: w.Size(), Keys: w.growth(), Dead: w.Garbage()}
+	added := Usage{Bytes: w.Size(), Keys: w.keyDelta(), Dead: w.Garbage()}
 	if added.Dead > 0 {
 		added.Garbage = w.Modified
 	}
@@ -49,8 +51,8 @@ func DecodeUsage(r *wire.Reader) Usage {
 	return Usage{Bytes: r.Int(), Keys: r.Int(), Dead: r.Int(), Garbage: DecodeRevision(r)}
 }
 
-// Measure returns the usage of the extent's versions up to through, after a
-// compaction at compacted. It reads them all.
+// Measure returns the usage of x's versions up to through, as a compaction at compacted leaves
+// them. It reads them all.
 func (s *Store) Measure(x StoredSpan, compacted, through Revision) (total Usage, err error) {
 	err = s.MeasureKeys(x, compacted, through, func(_ []byte, u Usage) bool {
 		total.Add(u)
@@ -59,8 +61,8 @@ func (s *Store) Measure(x StoredSpan, compacted, through Revision) (total Usage,
 	return total, err
 }
 
-// MeasureKeys is Measure key by key, for the keys that use anything, until
-// visit returns false. A key's bytes last for its visit only.
+// MeasureKeys is Measure for each key that has any such version, until visit returns false. A
+// key's bytes are valid only during its visit.
 func (s *Store) MeasureKeys(x StoredSpan, compacted, through Revision, visit func(key []byte, u Usage) bool) error {
 	var (
 		key    []byte
@@ -81,7 +83,8 @@ func (s *Store) MeasureKeys(x StoredSpan, compacted, through Revision, visit fun
 	return err
 }
 
-// Checksum stands for a set of versions. That of two sets together is the sum of theirs.
+// Checksum is the checksum of a set of versions. That of two disjoint sets together is the sum
+// of theirs, so it does not depend on how a span is divided.
 type Checksum uint64
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
@@ -99,23 +102,27 @@ func (s *Store) Digest(x StoredSpan, compacted, through Revision) (total Usage, 
 	return total, sum, err
 }
 
-// keptVersions visits those that a compaction leaves, whatever the engine has discarded of the rest.
+// keptVersions visits the versions that a compaction leaves. The result is the same however
+// many of the others the engine has discarded so far.
 func (s *Store) keptVersions(x StoredSpan, compacted, through Revision, visit func(*KeyValue, Usage) bool) error {
 	var kv KeyValue
-	gauge := UsageScan{Compacted: compacted}
+	scan := UsageScan{Compacted: compacted}
 	return versions(s.engine.History, x, through, func(next KeyValue) bool {
 		kv = next
-		version, kept := gauge.Take(&kv)
+		version, kept := scan.Take(&kv)
 		return !kept || visit(&kv, version)
 	})
 }
 
-// UsageScan measures versions that come by key, and each key's from the newest.
+// UsageScan works out the usage of each version in a scan of history. The versions must come
+// by key, and each key's from the newest.
 type UsageScan struct {
+	// Compacted is the compaction point.
 	Compacted Revision
 
-	key      []byte
-	replaced Revision // when the next version of key to be seen was replaced
+	key []byte
+	// replaced is the revision of the version of key that came last, which replaced the one that comes next.
+	replaced Revision
 }
 
 // Take returns the next version's usage, and whether the compaction leaves it.
@@ -124,7 +131,8 @@ func (g *UsageScan) Take(kv *KeyValue) (version Usage, kept bool) {
 		g.key, g.replaced = append(g.key[:0], kv.Key...), 0
 	}
 	version = Usage{Bytes: kv.Size(), Garbage: g.replaced}
-	if g.replaced = kv.Modified; kv.Deleted() {
+	g.replaced = kv.Modified
+	if kv.Deleted() {
 		version.Garbage = kv.Modified
 	}
 	if version.Garbage == 0 {

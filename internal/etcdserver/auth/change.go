@@ -8,7 +8,8 @@ import (
 	"github.com/hmetcd/hmetcd/internal/wire"
 )
 
-// Change is the rows that a request replaces or removes. Applying one decides nothing.
+// Change is the users and roles that a request adds, replaces or removes. The leader decides
+// it and logs it, so applying it involves no check and cannot fail.
 type Change struct {
 	header
 	users                      []*user
@@ -22,7 +23,7 @@ func (s *Store) Apply(c Change) *Store {
 	return &Store{c.header, s.users.with(c.users, c.removedUsers), s.roles.with(c.roles, c.removedRoles)}
 }
 
-// Whole is the change that makes this store out of a new cluster's.
+// Whole returns the change that turns a new cluster's store into this one.
 func (s *Store) Whole() Change {
 	s = s.orNew()
 	return Change{header: s.header, users: s.users, roles: s.roles}
@@ -32,14 +33,14 @@ func (s *Store) Whole() Change {
 func (c Change) Encode(w *wire.Writer) {
 	w.Bool(c.enabled)
 	w.Uint(uint64(c.revision))
-	w.Uint(uint64(c.disabled))
+	w.Uint(uint64(c.disabledAt))
 	w.Count(len(c.users))
 	for _, u := range c.users {
 		w.Text(u.name)
 		w.Bytes(u.hash)
 		w.Bool(u.noPassword)
 		w.Texts(u.roles)
-		w.Uint(uint64(u.since))
+		w.Uint(uint64(u.passwordSet))
 	}
 	w.Count(len(c.roles))
 	for _, r := range c.roles {
@@ -55,7 +56,7 @@ func (c Change) Encode(w *wire.Writer) {
 	w.Texts(c.removedRoles)
 }
 
-// DecodeChange reads what Change.Encode wrote. The result aliases nothing.
+// DecodeChange reads what Change.Encode wrote. The result shares no bytes with the input.
 func DecodeChange(r *wire.Reader) Change {
 	c := Change{header: header{r.Bool(), Revision(r.Uint()), Revision(r.Uint())}}
 	for range r.Count() {

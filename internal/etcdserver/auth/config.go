@@ -16,7 +16,7 @@ type Config struct {
 	ClientCertAuth bool
 }
 
-// The kinds of token. With none, only certificates name users.
+// These are the kinds of token. With tokenNone, only certificates can name users.
 const (
 	tokenNone   = ""
 	tokenSimple = "simple"
@@ -34,9 +34,10 @@ func (c Config) Check() error {
 
 // scheme is what --auth-token asks for.
 type scheme struct {
-	kind   string
-	signer *signer // of tokenJWT
-	// ignored are the options that mean nothing, which etcd accepts too.
+	kind string
+	// signer is nil unless kind is tokenJWT.
+	signer *signer
+	// ignored are the options that are not known. etcd accepts those too.
 	ignored map[string]string
 }
 

@@ -11,11 +11,13 @@ import (
 	"github.com/hmetcd/hmetcd/internal/mvcc"
 )
 
-// maxNameBytes is the longest key that a snapshot's file can hold. One longer name would fail every backup.
+// maxNameBytes limits the names of users and roles. They are keys in a snapshot file, which
+// can hold no longer key, so a single longer name would make every backup fail.
 const maxNameBytes = 32 << 10
 
-// Decide returns what a request changes, which means nothing beside an error.
-// The request has one of its Auth fields set, and its password hashed already.
+// Decide returns the change that a request makes to the store, or why it is refused. The
+// Change is meaningless if there is an error. The request must have one of its Auth fields
+// set, and its password already hashed.
 func (s *Store) Decide(req *pb.InternalRaftRequest) (Change, error) {
 	d := &decision{store: s.orNew()}
 	d.header = d.store.header
@@ -50,7 +52,7 @@ func (s *Store) Decide(req *pb.InternalRaftRequest) (Change, error) {
 	return d.Change, err
 }
 
-// decision is a Change in the making. It starts at the store's next revision.
+// decision is a Change that is being built. It has the store's next revision, unless keepRevision is called.
 type decision struct {
 	Change
 	store *Store
@@ -72,7 +74,7 @@ func (d *decision) enable() error {
 
 func (d *decision) disable() {
 	if d.enabled {
-		d.enabled, d.disabled = false, d.revision
+		d.enabled, d.disabledAt = false, d.revision
 	} else {
 		d.keepRevision()
 	}
@@ -104,7 +106,7 @@ func (d *decision) setPassword(u user, hash string) (err error) {
 			return ErrNoPassword
 		}
 	}
-	u.since = d.revision
+	u.passwordSet = d.revision
 	d.users = append(d.users, &u)
 	return nil
 }
@@ -120,7 +122,7 @@ func (d *decision) deleteUser(name string) error {
 	return nil
 }
 
-// grantRole gives the role root even if nobody has added it.
+// grantRole grants a role that exists. The role root can be granted even if nobody has added it.
 func (d *decision) grantRole(name, role string) error {
 	switch u := d.store.users.get(name); {
 	case u == nil:

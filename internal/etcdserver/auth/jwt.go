@@ -12,8 +12,8 @@ import (
 	"github.com/golang-jwt/jwt/v5"
 )
 
-// signer issues and verifies JSON Web Tokens. Their claims are etcd's, so
-// either server takes the other's, and those of an outside issuer.
+// signer issues and verifies JSON Web Tokens. Their claims are etcd's, so each of the two
+// servers accepts the other's tokens, and those of an outside issuer.
 type signer struct {
 	method  jwt.SigningMethod
 	private crypto.PrivateKey // nil if it only verifies
@@ -27,6 +27,7 @@ type claims struct {
 	jwt.RegisteredClaims
 }
 
+// newSigner reads the options of --auth-token, and the key files that they name.
 func newSigner(option func(name string) string) (s *signer, err error) {
 	s = &signer{ttl: defaultTTL}
 	if ttl := option("ttl"); ttl != "" {
@@ -51,7 +52,8 @@ func newSigner(option func(name string) string) (s *signer, err error) {
 		err = fmt.Errorf("sign-method is %q, and must be one of %s", name, strings.Join(known, ", "))
 	}
 	if err == nil && s.private != nil {
-		// A key on another curve than the method's parses, and would fail each login.
+		// A key on the wrong curve for the method parses without error, and would fail every
+		// login. Signing once finds that out at the start.
 		if _, err = s.sign(root, 1, time.Time{}); err != nil {
 			err = fmt.Errorf("priv-key does not suit %s: %w", name, err)
 		}
@@ -80,7 +82,7 @@ func readKey[Key any](option, path string, parse func([]byte) (Key, error)) (key
 	return key, nil
 }
 
-// readPair needs either key, and if it gets both, that they belong together.
+// readPair reads the private key, the public key or both into s. If both are named, they must belong together.
 func readPair[Private, Public any](s *signer, private, public string, parsePrivate func([]byte) (Private, error), parsePublic func([]byte) (Public, error)) (err error) {
 	if public != "" {
 		if s.public, err = readKey("pub-key", public, parsePublic); err != nil || private == "" {

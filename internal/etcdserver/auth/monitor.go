@@ -5,33 +5,35 @@ import (
 	"sync"
 )
 
-// Monitor judges running calls, such as watches, again whenever users or roles
-// change. A call is tied to its user and not to its token, so it outlives the
-// token and a change of password. Any goroutine may use a Monitor, and the zero
-// value is that of a new cluster.
+// Monitor checks running calls, such as watches, again whenever users or roles change, and
+// revokes those that are no longer allowed. A call is tied to its user and not to its token,
+// so it outlives the token and a change of password. Any goroutine may use a Monitor, and the
+// zero value is that of a new cluster.
 type Monitor struct {
-	// mu is held through the whole of a change, so whoever hears of one revoked
-	// call and then stops monitoring it knows that the others have been told too.
+	// mu is held for the whole of a change. So once a revoked call's Release has returned,
+	// every other call that the same change revokes has been revoked too.
 	mu     sync.Mutex
 	store  *Store
 	groups map[principal]*group
 }
 
-// principal is who a running call belongs to. Its proof has been checked already.
+// principal is who a running call belongs to. Its token or certificate was checked when the call was added.
 type principal struct {
 	proof proof
 	user  string
 }
 
-// Call is a running call. It is a pointer, and its methods must not block or use the Monitor.
+// Call is a running call. It must be a pointer, since it is used as a map key. Its methods are
+// called with the Monitor's lock held, so they must not block or use the Monitor.
 type Call interface {
-	// Need returns why a caller may not make the call. It must not ask about leases.
+	// Need returns nil if these rights allow the call, and otherwise why not. It must not ask about leases.
 	Need(Rights) error
-	// Revoke is given that reason, once, when a change takes the permission away.
+	// Revoke is called once, with Need's error, when a change takes the permission away.
 	Revoke(error)
 }
 
-// Permission is what a Call runs under, until it is released. Calls share one, since there may be a million watchers.
+// Permission is a Call's registration with the Monitor, which lasts until Release. All calls
+// of one user share a Permission, since there may be a million watchers.
 type Permission interface{ Release(Call) }
 
 // group is the calls of one principal, each with the version of the store that first allowed it.
@@ -41,11 +43,13 @@ type group struct {
 	calls     map[Call]version
 }
 
-// Add monitors a call that was allowed for caller in store. It reports false
-// if the Monitor has seen a later store. The call must then be judged again.
+// Add starts to monitor a call that store allows the caller to make. It returns false if the
+// Monitor has already seen a later store. The call must then be checked again, against that
+// one.
 func (m *Monitor) Add(caller Caller, store *Store, call Call) (Permission, bool) {
 	p := principal{caller.proof, caller.user}
-	// While auth is off nobody checks a token, and none that exists then is good afterwards.
+	// While auth is off tokens are not checked, and a token from that time is not accepted
+	// once auth is on. So such a caller counts as having shown nothing.
 	if !store.Enabled() && p.proof != proofCertificate && p.proof != proofServer {
 		p = principal{proof: proofNone}
 	}
@@ -74,7 +78,8 @@ func (g *group) remove(call Call) {
 	if _, found := g.calls[call]; !found {
 		return // It was revoked, and its principal may have a new group by now.
 	}
-	if delete(g.calls, call); len(g.calls) == 0 {
+	delete(g.calls, call)
+	if len(g.calls) == 0 {
 		delete(g.monitor.groups, g.principal)
 	}
 }
@@ -86,16 +91,18 @@ func (m *Monitor) Apply(c Change) {
 	m.advance(m.store.Apply(c))
 }
 
-// Load is Apply for a store that was reached through changes which this member did not see.
+// Load is Apply for a member that has reached s without seeing each change, as after a snapshot.
 func (m *Monitor) Load(s *Store) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.advance(s)
 }
 
+// advance moves to a later store, and checks the calls of each user whose rights may have changed.
 func (m *Monitor) advance(after *Store) {
 	before := m.store
-	if m.store = after; !after.Enabled() {
+	m.store = after
+	if !after.Enabled() {
 		return
 	}
 	for p, g := range m.groups {
@@ -104,9 +111,10 @@ func (m *Monitor) advance(after *Store) {
 		}
 		rights := after.rightsOf(p)
 		if p.hasToken() && mayBeNewUser(before, after, p.user) {
-			rights.unknown = ErrInvalidToken
+			rights.unidentified = ErrInvalidToken
 		}
 		for call, allowed := range g.calls {
+			// A call may have been added with a store that the Monitor has not reached yet.
 			if allowed >= after.version() {
 				continue
 			}
@@ -120,14 +128,14 @@ func (m *Monitor) advance(after *Store) {
 
 func (p principal) hasToken() bool { return p.proof == proofSimpleToken || p.proof == proofSignedToken }
 
-// rightsOf is Rights without the checks of a token's age. Auth is on in s.
+// rightsOf is Rights without the checks of a token's age. Auth must be on in s.
 func (s *Store) rightsOf(p principal) Rights {
 	if !p.hasToken() && p.proof != proofCertificate {
 		return s.Rights(Caller{proof: p.proof}, nil)
 	}
 	r := s.Rights(Caller{proof: proofCertificate, user: p.user}, nil)
 	if r.user == nil {
-		r.unknown = ErrPermissionDenied
+		r.unidentified = ErrPermissionDenied
 	}
 	return r
 }
@@ -142,7 +150,8 @@ func (s *Store) version() version {
 	return 2 * version(s.Revision())
 }
 
-// sameRights reports whether no change between two stores has touched a user or its roles. A change replaces rows.
+// sameRights reports whether no change between two stores has touched a user or its roles. A
+// change replaces the rows that it touches, so comparing pointers is enough.
 func sameRights(before, after *Store, name string) bool {
 	u := after.users.get(name)
 	if u != before.users.get(name) {
@@ -151,10 +160,10 @@ func sameRights(before, after *Store, name string) bool {
 	return u == nil || !slices.ContainsFunc(u.roles, func(role string) bool { return before.roles.get(role) != after.roles.get(role) })
 }
 
-// mayBeNewUser reports whether the changes between two stores could have deleted
-// a user, added another of that name and given it a role. The stores alone do not
-// tell that from a new password with other changes on both sides of it.
+// mayBeNewUser reports whether the changes between two stores could have deleted a user, added
+// another of that name and given it a role. The two stores alone cannot tell that from a
+// change of password with other changes before and after it, so this is true of both.
 func mayBeNewUser(before, after *Store, name string) bool {
 	u := after.users.get(name)
-	return u != nil && u.since > before.Revision()+1 && u.since < after.revision
+	return u != nil && u.passwordSet > before.Revision()+1 && u.passwordSet < after.revision
 }

@@ -9,14 +9,16 @@ import (
 	"golang.org/x/crypto/bcrypt"
 )
 
-// Passwords runs bcrypt on its callers' goroutines, no more at once than there
-// are processors, so that a crowd of logins does not keep the loop from its turn.
+// Passwords hashes and checks passwords with bcrypt, on its callers' goroutines. It runs no
+// more of them at once than there are processors, so that many logins together do not starve
+// the node's loop.
 type Passwords struct {
-	cost    int
+	cost int
+	// running is a semaphore, with a slot for each processor.
 	running chan struct{}
 }
 
-// NewPasswords takes bcrypt's default for a cost that is out of range, as etcd does.
+// NewPasswords uses the configured cost, or, as etcd does, bcrypt's default if that is out of range.
 func NewPasswords(c Config, log *slog.Logger) *Passwords {
 	if c.BcryptCost < bcrypt.MinCost || c.BcryptCost > bcrypt.MaxCost {
 		log.Warn("--bcrypt-cost is out of range; using the default", "given", c.BcryptCost, "default", bcrypt.DefaultCost)
@@ -25,7 +27,7 @@ func NewPasswords(c Config, log *slog.Logger) *Passwords {
 	return &Passwords{c.BcryptCost, make(chan struct{}, runtime.GOMAXPROCS(0))}
 }
 
-func (p *Passwords) inTurn(ctx context.Context, work func() error) error {
+func (p *Passwords) withSlot(ctx context.Context, work func() error) error {
 	select {
 	case p.running <- struct{}{}:
 		defer func() { <-p.running }()
@@ -35,10 +37,10 @@ func (p *Passwords) inTurn(ctx context.Context, work func() error) error {
 	}
 }
 
-// Hash returns a password as a request's HashedPassword field has it.
+// Hash returns a password's hash in the form of a request's HashedPassword field.
 func (p *Passwords) Hash(ctx context.Context, password string) (string, error) {
 	var hash []byte
-	err := p.inTurn(ctx, func() (err error) {
+	err := p.withSlot(ctx, func() (err error) {
 		hash, err = bcrypt.GenerateFromPassword([]byte(password), p.cost)
 		return err
 	})
@@ -57,7 +59,7 @@ func (p *Passwords) Check(ctx context.Context, s *Store, name, password string) 
 	case u.noPassword:
 		return ErrNoPassword
 	}
-	return p.inTurn(ctx, func() error {
+	return p.withSlot(ctx, func() error {
 		if bcrypt.CompareHashAndPassword(u.hash, []byte(password)) != nil {
 			return ErrLoginFailed
 		}
@@ -65,7 +67,8 @@ func (p *Passwords) Check(ctx context.Context, s *Store, name, password string) 
 	})
 }
 
-// SamePassword reports whether a password that passed Check at a revision would pass it in this store.
+// SamePassword reports whether a password that passed Check at the revision checked is still
+// the user's. That spares running bcrypt again when users or roles change during a login.
 func (s *Store) SamePassword(name string, checked Revision) bool {
 	return s.Enabled() && s.samePassword(s.users.get(name), checked)
 }

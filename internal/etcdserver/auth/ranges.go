@@ -17,12 +17,12 @@ const (
 // ranges is a set of keys, as spans in order that neither overlap nor touch.
 type ranges []mvcc.Span
 
-// merge returns the keys that permissions allow to be read, or to be written.
-func merge(permissions []*authpb.Permission, use authpb.Permission_Type) (merged ranges) {
+// merge returns the keys for which permissions allow one kind of access, which is read or write.
+func merge(permissions []*authpb.Permission, access authpb.Permission_Type) (merged ranges) {
 	for _, p := range slices.SortedFunc(slices.Values(permissions), byKey) {
 		span := mvcc.SpanOf(p.Key, p.RangeEnd)
-		// Older etcds stored permissions with no key or no room, which allow nothing.
-		if p.PermType != use && p.PermType != authpb.Permission_READWRITE || len(p.Key) == 0 || span.Empty() {
+		// Older versions of etcd stored permissions with no key or an empty range, which allow nothing.
+		if p.PermType != access && p.PermType != authpb.Permission_READWRITE || len(p.Key) == 0 || span.Empty() {
 			continue
 		}
 		if last := len(merged) - 1; last < 0 || !reaches(merged[last].End, span.Start) {
@@ -39,8 +39,8 @@ func reaches(bound, other []byte) bool {
 	return len(bound) == 0 || len(other) > 0 && bytes.Compare(bound, other) >= 0
 }
 
-// around returns the span that has key, if there is one.
-func (r ranges) around(key []byte) (mvcc.Span, bool) {
+// containing returns the span that holds key, if there is one.
+func (r ranges) containing(key []byte) (mvcc.Span, bool) {
 	i, found := slices.BinarySearchFunc(r, key, func(s mvcc.Span, key []byte) int { return bytes.Compare(s.Start, key) })
 	if !found {
 		i--

@@ -9,19 +9,21 @@ import (
 	"github.com/hmetcd/hmetcd/internal/mvcc"
 )
 
-// Rights is what one caller may do at one moment. Each method returns nil, or why not.
+// Rights is what one caller may do at one moment. Each exported method returns nil if it
+// allows the caller, and otherwise the reason why not.
 type Rights struct {
 	// unlimited is set for the server itself, and for anyone while auth is off.
 	unlimited bool
-	// unknown is why the caller is not known, if it is not.
-	unknown error
-	caller  Caller
-	user    *user // nil if the caller names none that exists
-	store   *Store
-	leases  *lease.Table
+	// unidentified is set if the caller has presented no credentials or an invalid token, and says which.
+	unidentified error
+	caller       Caller
+	// user is nil if the caller names no user that exists.
+	user   *user
+	store  *Store
+	leases *lease.Table
 }
 
-// Rights judges a caller. leases are those of the same moment as the store.
+// Rights returns what a caller may do. leases must be of the same moment as the store.
 func (s *Store) Rights(c Caller, leases *lease.Table) Rights {
 	if !s.Enabled() || c.proof == proofServer {
 		return Rights{unlimited: true}
@@ -29,20 +31,20 @@ func (s *Store) Rights(c Caller, leases *lease.Table) Rights {
 	r := Rights{caller: c, user: s.users.get(c.user), store: s, leases: leases}
 	switch {
 	case c.proof == proofNone:
-		r.unknown = ErrNoUser
+		r.unidentified = ErrNoUser
 	case c.proof == proofBadToken, c.proof == proofSimpleToken && !s.samePassword(r.user, c.revision):
-		r.unknown = ErrInvalidToken
+		r.unidentified = ErrInvalidToken
 	}
 	return r
 }
 
 // samePassword reports whether a password that was right at a revision still lets the user in.
 func (s *Store) samePassword(u *user, checked Revision) bool {
-	return u != nil && checked >= max(u.since, s.disabled)
+	return u != nil && checked >= max(u.passwordSet, s.disabledAt)
 }
 
 // Known allows a caller with a valid token or certificate, even one that names no user.
-func (r Rights) Known() error { return r.unknown }
+func (r Rights) Known() error { return r.unidentified }
 
 // Nobody allows no client while auth is on.
 func (r Rights) Nobody() error {
@@ -57,14 +59,14 @@ func (r Rights) Anyone() error {
 	if r.caller.proof == proofNone {
 		return nil
 	}
-	return r.unknown
+	return r.unidentified
 }
 
 // Root allows a user with the role root. As in etcd, a signed token need not be of the latest revision.
 func (r Rights) Root() error {
 	switch {
-	case r.unlimited || r.unknown != nil:
-		return r.unknown
+	case r.unlimited || r.unidentified != nil:
+		return r.unidentified
 	case r.caller.user == "":
 		return ErrNoUser
 	case r.user == nil:
@@ -77,7 +79,7 @@ func (r Rights) Root() error {
 
 // SeeUser allows root, and the user in question.
 func (r Rights) SeeUser(name string) error {
-	if r.unknown == nil && name == r.caller.user {
+	if r.unidentified == nil && name == r.caller.user {
 		return nil
 	}
 	return r.Root()
@@ -85,22 +87,22 @@ func (r Rights) SeeUser(name string) error {
 
 // SeeRole allows root, and the users that have the role.
 func (r Rights) SeeRole(name string) error {
-	if r.unknown == nil && r.user != nil && r.user.has(name) {
+	if r.unidentified == nil && r.user != nil && r.user.has(name) {
 		return nil
 	}
 	return r.Root()
 }
 
 // Read allows a caller that may read every key of a range.
-func (r Rights) Read(key, rangeEnd []byte) error { return r.useRange(read, key, rangeEnd) }
+func (r Rights) Read(key, rangeEnd []byte) error { return r.checkRange(read, key, rangeEnd) }
 
 // ReadLease allows a caller that may read every key of a lease.
-func (r Rights) ReadLease(id mvcc.LeaseID) error { return r.useLease(read, id) }
+func (r Rights) ReadLease(id mvcc.LeaseID) error { return r.checkLease(read, id) }
 
 // ReadAllLeases is ReadLease for every lease.
 func (r Rights) ReadAllLeases() error {
-	if r.unknown != nil || r.Root() == nil {
-		return r.unknown
+	if r.unidentified != nil || r.Root() == nil {
+		return r.unidentified
 	}
 	for l := range r.leases.All() {
 		if err := r.ReadLease(l.ID); err != nil {
@@ -110,10 +112,10 @@ func (r Rights) ReadAllLeases() error {
 	return nil
 }
 
-// Request judges anything that goes through the log. What it does not know is for root.
+// Request checks a request that goes through the log. Any kind that is not listed here needs the role root.
 func (r Rights) Request(body proto.Message) error {
-	if r.unlimited || r.unknown != nil {
-		return r.unknown
+	if r.unlimited || r.unidentified != nil {
+		return r.unidentified
 	}
 	switch req := body.(type) {
 	case *pb.TxnRequest:
@@ -121,15 +123,15 @@ func (r Rights) Request(body proto.Message) error {
 	case *pb.LeaseGrantRequest:
 		return nil
 	case *pb.LeaseRevokeRequest:
-		return r.useLease(write, mvcc.LeaseID(req.ID))
+		return r.checkLease(write, mvcc.LeaseID(req.ID))
 	case *pb.LeaseKeepAliveRequest:
-		return r.useLease(write, mvcc.LeaseID(req.ID))
+		return r.checkLease(write, mvcc.LeaseID(req.ID))
 	default:
 		return r.Root()
 	}
 }
 
-// txn judges every branch, taken or not.
+// txn checks the compares and both branches, whichever is going to be taken.
 func (r Rights) txn(txn *pb.TxnRequest) error {
 	for _, c := range txn.Compare {
 		if err := r.Read(c.Key, c.RangeEnd); err != nil {
@@ -155,7 +157,7 @@ func (r Rights) operation(op *pb.RequestOp) error {
 			return err
 		}
 		// Only a caller that could revoke a lease may add to it.
-		return r.useLease(write, mvcc.LeaseID(put.Lease))
+		return r.checkLease(write, mvcc.LeaseID(put.Lease))
 	case del != nil:
 		return r.change(del.Key, del.RangeEnd, del.PrevKv)
 	case op.GetRequestTxn() != nil:
@@ -164,17 +166,19 @@ func (r Rights) operation(op *pb.RequestOp) error {
 	return nil
 }
 
+// change checks a put or a delete. One that returns the previous values also needs to read them.
 func (r Rights) change(key, rangeEnd []byte, returnsOld bool) error {
-	if err := r.useRange(write, key, rangeEnd); err != nil || !returnsOld {
+	if err := r.checkRange(write, key, rangeEnd); err != nil || !returnsOld {
 		return err
 	}
 	return r.Read(key, rangeEnd)
 }
 
-// useRange allows a range that the user's roles cover between them. One with no keys needs its start.
-func (r Rights) useRange(use authpb.Permission_Type, key, rangeEnd []byte) error {
+// checkRange allows a range that the user's roles cover between them. For an empty range they
+// must cover its start.
+func (r Rights) checkRange(access authpb.Permission_Type, key, rangeEnd []byte) error {
 	for {
-		end, err := r.extent(use, key)
+		end, err := r.allowedUntil(access, key)
 		if err != nil || len(rangeEnd) == 0 || reaches(end, mvcc.SpanOf(key, rangeEnd).End) {
 			return err
 		}
@@ -182,14 +186,15 @@ func (r Rights) useRange(use authpb.Permission_Type, key, rangeEnd []byte) error
 	}
 }
 
-// useLease skips from permission to permission, so a lease's many keys cost no more than its few.
-func (r Rights) useLease(use authpb.Permission_Type, id mvcc.LeaseID) error {
-	if r.unknown != nil || r.Root() == nil {
-		return r.unknown
+// checkLease allows a caller with access to every key of a lease. It skips the keys that each
+// permission covers, so its cost depends on the number of permissions and not of keys.
+func (r Rights) checkLease(access authpb.Permission_Type, id mvcc.LeaseID) error {
+	if r.unidentified != nil || r.Root() == nil {
+		return r.unidentified
 	}
 	key, found := r.leases.KeyFrom(id, nil)
 	for found {
-		end, err := r.extent(use, key)
+		end, err := r.allowedUntil(access, key)
 		if err != nil || len(end) == 0 {
 			return err
 		}
@@ -198,11 +203,12 @@ func (r Rights) useLease(use authpb.Permission_Type, id mvcc.LeaseID) error {
 	return nil
 }
 
-// extent returns a bound above key, or none, up to which the caller may use every key from key on.
-func (r Rights) extent(use authpb.Permission_Type, key []byte) (end []byte, err error) {
+// allowedUntil checks the access to key, and returns an end such that every key in [key, end)
+// is allowed too. An empty end means no upper bound.
+func (r Rights) allowedUntil(access authpb.Permission_Type, key []byte) (end []byte, err error) {
 	switch signed := r.caller.proof == proofSignedToken; {
-	case r.unlimited || r.unknown != nil:
-		return nil, r.unknown
+	case r.unlimited || r.unidentified != nil:
+		return nil, r.unidentified
 	case signed && r.caller.revision == 0:
 		return nil, ErrNoUser
 	case signed && r.caller.revision < r.store.revision:
@@ -215,10 +221,10 @@ func (r Rights) extent(use authpb.Permission_Type, key []byte) (end []byte, err 
 	for _, name := range r.user.roles {
 		if role := r.store.roles.get(name); role != nil {
 			allowed := role.read
-			if use == write {
+			if access == write {
 				allowed = role.write
 			}
-			if span, found := allowed.around(key); found {
+			if span, found := allowed.containing(key); found {
 				return span.End, nil
 			}
 		}

@@ -10,41 +10,45 @@ import (
 	"go.etcd.io/etcd/api/v3/authpb"
 )
 
-// root names the user that must exist while auth is on, and the role that may do anything.
+// root is the name of the user that must exist while auth is on, and of the role that may do anything.
 const root = "root"
 
-// Revision counts the changes to a Store.
+// Revision is etcd's auth revision. It counts the changes to a Store, except that turning auth
+// on does not raise it.
 type Revision uint64
 
 // Tables is the whole of a Store, as snapshots carry it.
 type Tables struct {
 	Enabled  bool
 	Revision uint64
-	Users    []*authpb.User // by name, with their password hashes
-	Roles    []*authpb.Role // by name
+	Users    []*authpb.User // sorted by name, with their password hashes
+	Roles    []*authpb.Role // sorted by name
 }
 
-// Store never changes once shared. A nil Store is that of a new cluster.
+// Store is the users and roles at one moment. It never changes: Apply returns a new Store,
+// which shares the rows that the change left alone. So any goroutine may read one without a
+// lock. A nil Store is that of a new cluster.
 type Store struct {
 	header
 	users table[*user]
 	roles table[*role]
 }
 
+// header is what a Store has besides its users and roles.
 type header struct {
 	enabled  bool
 	revision Revision
-	// disabled is when auth was last turned off. Simple tokens from before are void.
-	disabled Revision
+	// disabledAt is the revision at which auth was last turned off. Simple tokens issued before it are invalid.
+	disabledAt Revision
 }
 
 type user struct {
 	name       string
 	hash       []byte
 	noPassword bool
-	roles      []string // sorted
-	// since is when the password was set. Simple tokens from before are void.
-	since Revision
+	roles      []string // sorted by name
+	// passwordSet is the revision at which the password was last set. Simple tokens issued before it are invalid.
+	passwordSet Revision
 }
 
 func (u *user) key() string { return u.name }
@@ -55,8 +59,10 @@ func (u *user) has(role string) bool {
 }
 
 type role struct {
-	name        string
-	permissions []*authpb.Permission // as granted, by key
+	name string
+	// permissions are as they were granted, sorted by key.
+	permissions []*authpb.Permission
+	// read and write are the keys that those permissions allow.
 	read, write ranges
 }
 
@@ -66,7 +72,7 @@ func newRole(name string, permissions []*authpb.Permission) *role {
 
 func (r *role) key() string { return r.name }
 
-// table is rows by name. Changes are rare, so each copies it, and readers need no lock.
+// table is users or roles, sorted by name. Changes are rare, so each one copies the table.
 type table[Row interface{ key() string }] []Row
 
 func (t table[Row]) search(name string) (int, bool) {
@@ -81,6 +87,7 @@ func (t table[Row]) get(name string) (row Row) {
 	return row
 }
 
+// with returns a table in which rows are added or replaced, and the names in without are removed.
 func (t table[Row]) with(rows []Row, without []string) table[Row] {
 	if len(rows)+len(without) == 0 {
 		return t
@@ -126,7 +133,7 @@ func Load(t Tables) *Store {
 	return newCluster.Apply(c)
 }
 
-// Tables returns what Load takes. The caller must not change it.
+// Tables returns the store in the form that Load takes. The caller must not change the result.
 func (s *Store) Tables() Tables {
 	s = s.orNew()
 	t := Tables{Enabled: s.enabled, Revision: uint64(s.revision)}
@@ -144,7 +151,7 @@ func (s *Store) Tables() Tables {
 // Enabled reports whether auth is on.
 func (s *Store) Enabled() bool { return s != nil && s.enabled }
 
-// Revision is that of the last change.
+// Revision returns the auth revision.
 func (s *Store) Revision() Revision { return s.orNew().revision }
 
 // Users returns the users' names, sorted.

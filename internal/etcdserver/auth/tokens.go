@@ -13,18 +13,20 @@ import (
 	"github.com/hmetcd/hmetcd/internal/wire"
 )
 
-// maxSessions bounds the tokens that a member knows. Beyond it some are dropped, and their clients log in again.
+// maxSessions bounds the tokens that a member knows. Near that bound arbitrary ones are
+// dropped. A client whose simple token was dropped logs in again, and a signed token is
+// verified again.
 const maxSessions = 1 << 18
 
-// digest stands for a token in the log and in memory, so that neither gives it away.
+// digest is a token's hash. The log and the table of sessions hold only this, so that neither reveals a token.
 type digest [sha256.Size]byte
 
-// Login tells every member of a simple token.
+// Login is the record of a simple token, which goes through the log so that every member accepts the token.
 type Login struct {
 	token    digest
 	user     string
 	revision Revision
-	// Issued is by the clock of the member that checked the password.
+	// Issued is the time on the clock of the member that checked the password.
 	Issued time.Time
 }
 
@@ -45,25 +47,29 @@ func DecodeLogin(r *wire.Reader) (l Login) {
 	return l
 }
 
+// session is whom a known token stands for, and until when.
 type session struct {
 	caller  Caller
 	expires time.Time
 }
 
-// Tokens is one member's means to tell callers apart, for any goroutine. It has
-// the simple tokens of the whole cluster, each until it has gone unused here
-// for its TTL, or else the signed tokens that it has verified.
+// Tokens issues a member's tokens and finds out who a caller is. With simple tokens it knows
+// those of the whole cluster, and forgets each once it has gone unused on this member for its
+// TTL. With signed tokens it caches the ones that it has verified. Any goroutine may use it.
 type Tokens struct {
 	scheme
-	ttl          time.Duration
+	ttl time.Duration
+	// certificates says that a client certificate's common name stands for a user.
 	certificates bool
 
-	mu       sync.Mutex
-	sessions map[digest]session // guarded by mu, as is sweepAt
+	// mu guards the fields below.
+	mu sync.Mutex
+	// sessions has the known tokens. Expired ones stay until the table has sweepAt entries.
+	sessions map[digest]session
 	sweepAt  int
 }
 
-// NewTokens reads the keys that c names.
+// NewTokens parses --auth-token, and reads the key files that it names.
 func NewTokens(c Config, log *slog.Logger) (*Tokens, error) {
 	s, err := parseScheme(c.Token)
 	if err != nil {
@@ -78,8 +84,9 @@ func NewTokens(c Config, log *slog.Logger) (*Tokens, error) {
 	return &Tokens{scheme: s, ttl: c.TokenTTL, certificates: c.ClientCertAuth, sessions: map[digest]session{}}, nil
 }
 
-// Issue returns a token for a user whose password is right at a revision. If
-// there is a Login too, the token works on the members that have noted it.
+// Issue returns a token for a user whose password was right at a revision. For a simple token
+// it also returns a Login, and the token works only on the members that have been given that
+// through Note.
 func (t *Tokens) Issue(user string, revision Revision, now time.Time) (token string, _ *Login, err error) {
 	switch t.kind {
 	case tokenSimple:
@@ -93,18 +100,19 @@ func (t *Tokens) Issue(user string, revision Revision, now time.Time) (token str
 	}
 }
 
-// Note starts a simple token's TTL at a given time.
+// Note makes a simple token valid on this member, with a TTL that begins at start.
 func (t *Tokens) Note(l Login, start time.Time) {
 	if t.kind == tokenSimple {
 		t.add(l.token, session{Caller{proofSimpleToken, l.user, l.revision}, start.Add(t.ttl)}, start)
 	}
 }
 
-// Identify says who has shown these credentials. A token, even a bad one, outranks a certificate.
+// Identify says who has presented these credentials. A token, even a bad one, takes precedence
+// over a certificate.
 func (t *Tokens) Identify(c Credentials, now time.Time) Caller {
 	switch {
 	case c.HasToken:
-		return t.holder(c.Token, now)
+		return t.callerOf(c.Token, now)
 	case c.HasCertificate && t.certificates:
 		return Caller{proof: proofCertificate, user: c.CommonName}
 	default:
@@ -112,7 +120,7 @@ func (t *Tokens) Identify(c Credentials, now time.Time) Caller {
 	}
 }
 
-func (t *Tokens) holder(token string, now time.Time) Caller {
+func (t *Tokens) callerOf(token string, now time.Time) Caller {
 	d := digest(sha256.Sum256([]byte(token)))
 	if c, found := t.use(d, now); found {
 		return c
@@ -126,6 +134,7 @@ func (t *Tokens) holder(token string, now time.Time) Caller {
 	return Caller{proof: proofBadToken}
 }
 
+// use looks up a token that has not expired. For a simple token it also restarts the TTL.
 func (t *Tokens) use(d digest, now time.Time) (Caller, bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -139,7 +148,8 @@ func (t *Tokens) use(d digest, now time.Time) (Caller, bool) {
 	return s.caller, true
 }
 
-// add sweeps each time that the table has doubled, which needs no timer and costs each token a constant.
+// add stores a session. It sweeps out the expired ones each time that the table has doubled,
+// which needs no timer and takes constant time for each token on average.
 func (t *Tokens) add(d digest, s session, now time.Time) {
 	t.mu.Lock()
 	defer t.mu.Unlock()

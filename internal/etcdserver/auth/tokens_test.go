@@ -33,7 +33,7 @@ func newTokens(t *testing.T, flag string) *Tokens {
 	return tokens
 }
 
-func wantHolder(t *testing.T, tokens *Tokens, token string, after time.Duration, want Caller) {
+func wantCaller(t *testing.T, tokens *Tokens, token string, after time.Duration, want Caller) {
 	t.Helper()
 	if got := tokens.Identify(Credentials{Token: token, HasToken: true}, start.Add(after)); got != want {
 		t.Fatalf("after %v the token is that of %+v, want %+v", after, got, want)
@@ -48,12 +48,12 @@ func TestASimpleTokenLivesWhileItIsUsed(t *testing.T) {
 	if login.Encode(&w); strings.Contains(string(w), token) {
 		t.Fatal("the log would hold the token itself")
 	}
-	wantHolder(t, other, token, 0, stranger)
+	wantCaller(t, other, token, 0, stranger)
 	other.Note(DecodeLogin(wire.NewReader(w)), start)
 	for i := range time.Duration(4) {
-		wantHolder(t, other, token, i*59*time.Second, Caller{proofSimpleToken, "ann", 7})
+		wantCaller(t, other, token, i*59*time.Second, Caller{proofSimpleToken, "ann", 7})
 	}
-	wantHolder(t, other, token, (3*59+60)*time.Second, stranger)
+	wantCaller(t, other, token, (3*59+60)*time.Second, stranger)
 }
 
 func TestTokensTakeBoundedMemory(t *testing.T) {
@@ -124,9 +124,9 @@ func TestSignedTokens(t *testing.T) {
 			t.Fatalf("%s: got %v, %v", method, login, err)
 		}
 		for _, tokens := range []*Tokens{issuer, verifier} {
-			wantHolder(t, tokens, token, 9*time.Second, Caller{proofSignedToken, "ann", 7})
-			wantHolder(t, tokens, token, 10*time.Second, stranger)
-			wantHolder(t, tokens, token[:len(token)-4], 0, stranger)
+			wantCaller(t, tokens, token, 9*time.Second, Caller{proofSignedToken, "ann", 7})
+			wantCaller(t, tokens, token, 10*time.Second, stranger)
+			wantCaller(t, tokens, token[:len(token)-4], 0, stranger)
 		}
 		_, _, err = verifier.Issue("ann", 7, start)
 		wantError(t, err, ErrCannotSign)
@@ -153,7 +153,7 @@ func TestTokensOfAnOutsideIssuer(t *testing.T) {
 	} {
 		token, err := jwt.NewWithClaims(c.method, c.claims).SignedString(c.key)
 		wantError(t, err, nil)
-		wantHolder(t, tokens, token, 0, c.want)
+		wantCaller(t, tokens, token, 0, c.want)
 	}
 }
 

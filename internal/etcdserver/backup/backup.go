@@ -1,5 +1,6 @@
-// Package backup is a whole cluster at one revision, on its way out of a
-// member or into a new data directory. It knows nothing of etcd's file format.
+// Package backup defines the Source, which is a whole cluster at one revision, and
+// restores one into a new data directory. It also has the scratch files and the external
+// sort that making a Source needs. It knows nothing of etcd's snapshot file format.
 package backup
 
 import (
@@ -12,14 +13,15 @@ import (
 	"github.com/hmetcd/hmetcd/internal/raftimpl"
 )
 
-// MaxRevision is the highest that a restore takes, which leaves the engine as many again.
+// MaxRevision is the highest revision that a restore accepts. It leaves half of the engine's
+// versions for later writes.
 const MaxRevision = mvcc.Revision(engine.Latest / 2)
 
-// Contents is all of a cut but for its keys.
+// Contents is everything in a Source except the keys.
 type Contents struct {
 	// Compacted is mvcc.NeverCompacted before the first compaction.
 	Revision, Compacted mvcc.Revision
-	// Applied is the journal's entry at the cut. A restore does not keep it, nor Members.
+	// Applied is the last entry of the journal that the backup includes. A restore keeps neither this nor Members.
 	Applied raftimpl.Position
 	Members []journal.Member
 	Alarms  []journal.Alarm
@@ -27,18 +29,19 @@ type Contents struct {
 	Auth    auth.Tables
 }
 
-// Lease is a lease without its keys, whose versions name it.
+// Lease is a lease without its keys. The versions of those keys name their lease.
 type Lease struct {
 	ID  mvcc.LeaseID
 	TTL int64 // seconds
 }
 
-// Source is a cluster at one revision, with its history.
+// Source is a cluster at one revision, with its history. A running member makes one to save a
+// snapshot, and a snapshot file is read as one to restore it.
 type Source interface {
 	Contents() Contents
-	// Versions visits every version from the compaction point on, deletions
-	// too, and at least those below it that a read at that point can see. They
-	// come by ascending revision, and within one in the order of its events.
-	// Their bytes last for the visit only.
+	// Versions visits every version from the compaction point on, deletions included. Of the
+	// older versions it visits at least those that a read at the compaction point sees. They
+	// come by ascending revision, and within a revision in the order of its events. Their
+	// bytes are valid only during their visit.
 	Versions(ctx context.Context, visit func(*mvcc.KeyValue) error) error
 }

@@ -11,9 +11,10 @@ import (
 	"github.com/hmetcd/hmetcd/internal/wire"
 )
 
-// digest sums up all that a restore keeps of a cut.
+// digest hashes everything that a restore keeps of a Source. The new cluster's ID is taken from it.
 type digest struct {
 	hash hash.Hash
+	// next is the encoded bytes that have yet to be hashed.
 	next wire.Writer
 }
 

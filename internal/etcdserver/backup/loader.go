@@ -6,24 +6,29 @@ import (
 	"github.com/hmetcd/hmetcd/internal/mvcc"
 )
 
-// batchBytes is the memory of the writes that go to the store at once.
+// batchBytes is the memory of the writes that are gathered for one write to the store.
 const batchBytes = 4 << 20
 
-// loader stores a cut's versions, and makes of them the changes that the journal would have seen.
+// loader writes a Source's versions to the store. It also groups them by revision into the
+// changes that the journal would have applied, and passes each to emit. For that it has to
+// find the size and the lease of the version that each write replaces.
 type loader struct {
 	store *mvcc.Store
 	emit  func(mvcc.Change) error
 
+	// change is the revision that is being gathered.
 	change mvcc.Change
-	// places has the index of each key in the change.
-	places map[string]int
+	// positions has each key's index in change.Writes.
+	positions map[string]int
 
+	// batch has the writes that are not in the store yet, and memory is their size.
 	batch  *mvcc.Batch
 	memory int64
-	// unstored is what a later write must know of each key in the batch.
+	// unstored describes the latest version of each key in the batch, which a read of the store would miss.
 	unstored map[string]replaced
 }
 
+// replaced is what a write records of the version before it. It is zero if the key did not exist.
 type replaced struct {
 	size  int64
 	lease mvcc.LeaseID
@@ -33,19 +38,21 @@ func newLoader(store *mvcc.Store, emit func(mvcc.Change) error) *loader {
 	return &loader{store: store, emit: emit, batch: mvcc.NewBatch(0, batchBytes), unstored: map[string]replaced{}}
 }
 
-// add keeps only the last of a key's versions within one revision, which is
-// all that a read can see. Some of etcd's transactions leave two.
+// add takes the next version. Some of etcd's transactions leave two versions of a key in one
+// revision. Only the last is kept, since no read can see the other.
 func (l *loader) add(kv *mvcc.KeyValue) error {
 	if kv.Modified != l.change.Revision {
 		if err := l.endChange(); err != nil {
 			return err
 		}
-		l.change, l.places = mvcc.Change{Revision: kv.Modified, Writes: l.change.Writes[:0]}, map[string]int{}
+		l.change = mvcc.Change{Revision: kv.Modified, Writes: l.change.Writes[:0]}
+		l.positions = map[string]int{}
 	}
-	if i, repeated := l.places[string(kv.Key)]; repeated {
+	if i, repeated := l.positions[string(kv.Key)]; repeated {
+		// endChange leaves out a write that has no key.
 		l.change.Writes[i].Key = nil
 	}
-	l.places[string(kv.Key)] = len(l.change.Writes)
+	l.positions[string(kv.Key)] = len(l.change.Writes)
 	l.change.Writes = append(l.change.Writes, *(&mvcc.Write{KeyValue: *kv}).Clone())
 	return nil
 }
@@ -63,6 +70,7 @@ func (l *loader) endChange() error {
 	return l.emit(l.change)
 }
 
+// write fills in what w replaces, and adds it to the batch.
 func (l *loader) write(w *mvcc.Write) error {
 	old, found := l.unstored[string(w.Key)]
 	if !found {
@@ -79,17 +87,19 @@ func (l *loader) write(w *mvcc.Write) error {
 		l.unstored[string(w.Key)] = replaced{w.Size(), w.Lease}
 	}
 	l.batch.Add(mvcc.FirstGeneration, &w.KeyValue)
-	if l.memory += w.Memory(); l.memory < batchBytes {
+	l.memory += w.Memory()
+	if l.memory < batchBytes {
 		return nil
 	}
 	return l.storeBatch()
 }
 
 func (l *loader) storeBatch() error {
-	full := l.batch
-	l.batch, l.memory = mvcc.NewBatch(0, batchBytes), 0
+	err := l.store.Write(l.batch)
+	l.batch.Reset()
+	l.memory = 0
 	clear(l.unstored)
-	return l.store.Write(full)
+	return err
 }
 
 func (l *loader) finish() error {

@@ -22,15 +22,15 @@ import (
 
 var founder = datadir.Identity{Cluster: 1, Node: 2, Name: "a", Peers: []datadir.Peer{{ID: 2, Name: "a"}, {ID: 3, Name: "b"}}}
 
-type listedCut struct {
+type listedSource struct {
 	contents Contents
 	versions []mvcc.KeyValue
 	failure  error
 }
 
-func (c *listedCut) Contents() Contents { return c.contents }
+func (c *listedSource) Contents() Contents { return c.contents }
 
-func (c *listedCut) Versions(_ context.Context, visit func(*mvcc.KeyValue) error) error {
+func (c *listedSource) Versions(_ context.Context, visit func(*mvcc.KeyValue) error) error {
 	for _, kv := range c.versions {
 		if err := visit(&kv); err != nil {
 			return err
@@ -39,8 +39,8 @@ func (c *listedCut) Versions(_ context.Context, visit func(*mvcc.KeyValue) error
 	return c.failure
 }
 
-func sampleCut() *listedCut {
-	return &listedCut{contents: Contents{Revision: 4, Compacted: 3}, versions: []mvcc.KeyValue{
+func sampleSource() *listedSource {
+	return &listedSource{contents: Contents{Revision: 4, Compacted: 3}, versions: []mvcc.KeyValue{
 		{Key: []byte("a"), Created: 2, Modified: 2, Version: 1},
 		{Key: []byte("b"), Created: 4, Modified: 4, Version: 1},
 	}}
@@ -52,50 +52,54 @@ func memoryStore(t *testing.T) *mvcc.Store {
 	return store
 }
 
-func plantInMemory(t *testing.T, cut Source, id datadir.Identity) (uint64, error) {
+func restoreInMemory(t *testing.T, source Source, id datadir.Identity) (uint64, error) {
 	dir, err := disk.OpenDir(t.TempDir())
 	must(t, err)
-	return plant(t.Context(), cut, id, memoryStore(t), dir)
+	return writeFounder(t.Context(), source, id, memoryStore(t), dir)
 }
 
 func TestTheClusterIDCoversAllThatIsRestored(t *testing.T) {
-	same, err := plantInMemory(t, sampleCut(), founder)
+	same, err := restoreInMemory(t, sampleSource(), founder)
 	must(t, err)
-	other, cut := founder, sampleCut()
-	other.Node, other.Name, cut.contents.Applied.Index, cut.contents.Members = 3, "b", 9, []journal.Member{{ID: 9}}
-	if got, err := plantInMemory(t, cut, other); err != nil || got != same {
+	other, source := founder, sampleSource()
+	other.Node, other.Name, source.contents.Applied.Index, source.contents.Members = 3, "b", 9, []journal.Member{{ID: 9}}
+	if got, err := restoreInMemory(t, source, other); err != nil || got != same {
 		t.Fatalf("another founder got cluster %x, error %v, want %x", got, err, same)
 	}
 
-	for what, change := range map[string]func(*listedCut, *datadir.Identity){
-		"flags":      func(_ *listedCut, id *datadir.Identity) { id.Cluster++ },
-		"value":      func(c *listedCut, _ *datadir.Identity) { c.versions[0].Value = []byte("x") },
-		"compaction": func(c *listedCut, _ *datadir.Identity) { c.contents.Compacted = 4 },
-		"lease":      func(c *listedCut, _ *datadir.Identity) { c.contents.Leases = []Lease{{1, 5}} },
-		"alarm":      func(c *listedCut, _ *datadir.Identity) { c.contents.Alarms = []journal.Alarm{{Member: 1, Type: 1}} },
-		"auth":       func(c *listedCut, _ *datadir.Identity) { c.contents.Auth.Enabled = true },
-		"user":       func(c *listedCut, _ *datadir.Identity) { c.contents.Auth.Users = []*authpb.User{{Name: []byte("u")}} },
-		"role":       func(c *listedCut, _ *datadir.Identity) { c.contents.Auth.Roles = []*authpb.Role{{Name: []byte("r")}} },
+	for what, change := range map[string]func(*listedSource, *datadir.Identity){
+		"flags":      func(_ *listedSource, id *datadir.Identity) { id.Cluster++ },
+		"value":      func(c *listedSource, _ *datadir.Identity) { c.versions[0].Value = []byte("x") },
+		"compaction": func(c *listedSource, _ *datadir.Identity) { c.contents.Compacted = 4 },
+		"lease":      func(c *listedSource, _ *datadir.Identity) { c.contents.Leases = []Lease{{1, 5}} },
+		"alarm":      func(c *listedSource, _ *datadir.Identity) { c.contents.Alarms = []journal.Alarm{{Member: 1, Type: 1}} },
+		"auth":       func(c *listedSource, _ *datadir.Identity) { c.contents.Auth.Enabled = true },
+		"user": func(c *listedSource, _ *datadir.Identity) {
+			c.contents.Auth.Users = []*authpb.User{{Name: []byte("u")}}
+		},
+		"role": func(c *listedSource, _ *datadir.Identity) {
+			c.contents.Auth.Roles = []*authpb.Role{{Name: []byte("r")}}
+		},
 	} {
-		cut, id := sampleCut(), founder
-		change(cut, &id)
-		if got, err := plantInMemory(t, cut, id); err != nil || got == same {
+		source, id := sampleSource(), founder
+		change(source, &id)
+		if got, err := restoreInMemory(t, source, id); err != nil || got == same {
 			t.Errorf("with another %s: got cluster %x, error %v", what, got, err)
 		}
 	}
 }
 
 func TestAFailedRestoreLeavesNothing(t *testing.T) {
-	for want, change := range map[string]func(*listedCut){
-		"unplugged":                     func(c *listedCut) { c.failure = errors.New("unplugged") },
-		"revision 4 follows revision 2": func(c *listedCut) { c.contents.Compacted = 2 },
-		"revision 2 follows revision 4": func(c *listedCut) { slices.Reverse(c.versions) },
-		"ends at revision 4, not 5":     func(c *listedCut) { c.contents.Revision = 5 },
-		"above the highest":             func(c *listedCut) { c.contents.Revision = MaxRevision + 1 },
+	for want, change := range map[string]func(*listedSource){
+		"unplugged":                     func(c *listedSource) { c.failure = errors.New("unplugged") },
+		"revision 4 follows revision 2": func(c *listedSource) { c.contents.Compacted = 2 },
+		"revision 2 follows revision 4": func(c *listedSource) { slices.Reverse(c.versions) },
+		"ends at revision 4, not 5":     func(c *listedSource) { c.contents.Revision = 5 },
+		"above the highest":             func(c *listedSource) { c.contents.Revision = MaxRevision + 1 },
 	} {
-		cut, parent := sampleCut(), t.TempDir()
-		change(cut)
-		_, err := Restore(t.Context(), cut, Target{DataDir: filepath.Join(parent, "data"), Identity: founder})
+		source, parent := sampleSource(), t.TempDir()
+		change(source)
+		_, err := Restore(t.Context(), source, Target{DataDir: filepath.Join(parent, "data"), Identity: founder})
 		if files, _ := os.ReadDir(parent); err == nil || !strings.Contains(err.Error(), want) || len(files) > 0 {
 			t.Errorf("got error %v and files %v, want %q and none", err, files, want)
 		}
@@ -134,12 +138,14 @@ func TestLoaderFindsWhatEachWriteReplaces(t *testing.T) {
 			for _, kv := range last {
 				old := live[string(kv.Key)]
 				want = append(want, line(&mvcc.Write{KeyValue: kv, ReplacedSize: old.Size(), ReplacedLease: old.Lease}))
-				if live[string(kv.Key)] = kv; kv.Deleted() {
+				live[string(kv.Key)] = kv
+				if kv.Deleted() {
 					delete(live, string(kv.Key))
 				}
 			}
 		}
-		if must(t, l.finish()); !slices.Equal(got, want) {
+		must(t, l.finish())
+		if !slices.Equal(got, want) {
 			t.Fatalf("seed %d:\n got %q\nwant %q", seed, got, want)
 		}
 	}

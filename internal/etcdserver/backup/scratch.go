@@ -16,7 +16,8 @@ type Scratch struct {
 	files []*os.File // guarded by mu
 }
 
-// NewFile returns a file that has no name, so that a crash leaves nothing of it. Closing it frees it.
+// NewFile returns a file that is already unlinked, so that a crash leaves nothing of it.
+// Closing it frees its space.
 func (s *Scratch) NewFile() (*os.File, error) {
 	f, err := os.CreateTemp(s.Dir, "snapshot-*.tmp")
 	if err != nil {
@@ -31,7 +32,7 @@ func (s *Scratch) NewFile() (*os.File, error) {
 	return f, nil
 }
 
-// Allocated is the disk that the open files take. It forgets the closed ones.
+// Allocated returns the disk space that the open files take. It also forgets the files that have been closed.
 func (s *Scratch) Allocated() (total int64) {
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -16,19 +16,22 @@ import (
 
 const runBufferBytes = 32 << 10
 
-// Sorter orders versions by revision, and otherwise as they were added. It
-// writes them to a file in sorted runs, and merges those. Each version comes
-// after its revision, so that the merge holds no value but the one it visits.
+// Sorter is an external sort of versions by revision. Versions of one revision stay in the
+// order they were added. It writes sorted runs to a file, and merges those. In the file each
+// version is preceded by its revision, so the merge can order the runs while it holds only the
+// value that it is visiting.
 type Sorter struct {
 	file *os.File
+	// size is the length of the file.
 	size int64
 	runs runs
 
+	// pending is the next run, which is written once its memory reaches runBytes.
 	runBytes, memory int64
 	pending          []mvcc.KeyValue
 }
 
-// NewSorter holds about runBytes in memory, and the rest in a file until Close.
+// NewSorter returns a sorter that holds about runBytes in memory, and the rest in a scratch file until Close.
 func NewSorter(scratch *Scratch, runBytes int64) (*Sorter, error) {
 	file, err := scratch.NewFile()
 	return &Sorter{file: file, runBytes: runBytes}, err
@@ -37,10 +40,11 @@ func NewSorter(scratch *Scratch, runBytes int64) (*Sorter, error) {
 // Close frees the file.
 func (s *Sorter) Close() error { return s.file.Close() }
 
-// Add keeps the version's bytes.
+// Add takes a version. The caller must not change its bytes afterwards.
 func (s *Sorter) Add(kv mvcc.KeyValue) error {
 	s.pending = append(s.pending, kv)
-	if s.memory += (&mvcc.Write{KeyValue: kv}).Memory(); s.memory < s.runBytes {
+	s.memory += (&mvcc.Write{KeyValue: kv}).Memory()
+	if s.memory < s.runBytes {
 		return nil
 	}
 	return s.endRun()
@@ -48,28 +52,32 @@ func (s *Sorter) Add(kv mvcc.KeyValue) error {
 
 func (s *Sorter) endRun() error {
 	slices.SortStableFunc(s.pending, func(a, b mvcc.KeyValue) int { return cmp.Compare(a.Modified, b.Modified) })
-	out, start := bufio.NewWriterSize(s.file, runBufferBytes), s.size
+	out := bufio.NewWriterSize(s.file, runBufferBytes)
+	start := s.size
 	var record, framed wire.Writer
 	for i := range s.pending {
 		record, framed = record[:0], framed[:0]
 		s.pending[i].Encode(&record)
 		framed.Uint(uint64(s.pending[i].Modified))
 		framed.Bytes(record)
-		n, _ := out.Write(framed) // Flush reports it.
+		n, _ := out.Write(framed) // Flush reports any error.
 		s.size += int64(n)
 	}
 	s.runs = append(s.runs, &run{start: start, in: bufio.NewReaderSize(io.NewSectionReader(s.file, start, s.size-start), runBufferBytes)})
-	s.pending, s.memory = nil, 0
+	clear(s.pending)
+	s.pending, s.memory = s.pending[:0], 0
 	return out.Flush()
 }
 
-// Drain visits all that was added. The bytes last for their visit only.
+// Drain visits all versions in order. Their bytes are valid only during their visit.
 func (s *Sorter) Drain(visit func(*mvcc.KeyValue) error) error {
 	if err := s.endRun(); err != nil {
 		return err
 	}
+	s.pending = nil
 	var record []byte
-	// Each run starts with no revision, which sorts first.
+	// A run that has not been advanced yet has next == 0 and sorts first. So every
+	// run has read its first revision before any version is visited.
 	for len(s.runs) > 0 {
 		first := s.runs[0]
 		if first.next != 0 {
@@ -93,20 +101,23 @@ func (s *Sorter) Drain(visit func(*mvcc.KeyValue) error) error {
 	return nil
 }
 
+// run reads one sorted run of the file. Calls of advance and take alternate, starting with advance.
 type run struct {
+	// start is the run's offset in the file. Among equal revisions the earlier run goes first.
 	start int64
 	in    *bufio.Reader
 	// next is the revision of the version that take would return.
 	next mvcc.Revision
 }
 
+// advance reads the next version's revision. It returns io.EOF at the end of the run.
 func (r *run) advance() error {
 	next, err := binary.ReadUvarint(r.in)
 	r.next = mvcc.Revision(next)
 	return err
 }
 
-// take follows each advance. The version's bytes are in record.
+// take reads the version that advance announced. Its bytes are in record, which is reused.
 func (r *run) take(record *[]byte) (kv mvcc.KeyValue, err error) {
 	size, err := binary.ReadUvarint(r.in)
 	if err != nil {
@@ -121,7 +132,7 @@ func (r *run) take(record *[]byte) (kv mvcc.KeyValue, err error) {
 	return kv, in.Finish()
 }
 
-// runs is a heap.Interface.
+// runs is a heap of runs by their next revision. It implements heap.Interface.
 type runs []*run
 
 func (h runs) Len() int      { return len(h) }

@@ -44,7 +44,8 @@ func TestSorterIsAStableSort(t *testing.T) {
 			added = added[1:]
 			return nil
 		}))
-		if must(t, s.Close()); len(added) > 0 {
+		must(t, s.Close())
+		if len(added) > 0 {
 			t.Fatalf("seed %d: %d versions were lost", seed, len(added))
 		}
 	}

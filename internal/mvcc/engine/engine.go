@@ -1,25 +1,26 @@
-// Package engine is an ordered store of versioned keys: Badger in production,
-// and a version in memory that can crash. It hides Badger's limits and hazards
-// and knows nothing of etcd's data model.
+// Package engine is an ordered store of versioned keys. Engine is the contract, and
+// Badger implements it, hiding that library's limits and hazards. Package simengine
+// has a second implementation, for tests. Neither knows anything of etcd's data model.
 package engine
 
 import "math"
 
-// Space is a key space of its own within an engine.
+// Space names one of an engine's key spaces. The same key in two spaces is two unrelated keys.
 type Space uint64
 
 // Version orders the values of a key. Real versions lie in [1, Latest).
 type Version uint64
 
 const (
-	// Unversioned writes a value that simply replaces the one before. A key
-	// is always written with versions, or always without.
+	// Unversioned writes a value that simply replaces the one before. Each key must be written
+	// either always with versions or always without.
 	Unversioned Version = 0
 	// Latest reads a key's newest value. It is the only way to read an unversioned key.
 	Latest Version = math.MaxInt64 >> 1
 )
 
-// Entry is one version of a key. Keys, which are not empty, and values may have any length.
+// Entry is one version of a key, which is a value or a deletion. The key must not be empty.
+// Key and value may have any length up to 4 GiB together.
 type Entry struct {
 	Space   Space
 	Key     []byte
@@ -34,50 +35,55 @@ type Range struct {
 	Start, End []byte
 }
 
-// Ticket numbers writes in the order they took effect. It rises across
-// restarts for the writes that survived.
+// Ticket numbers the writes in the order they took effect. After a restart, new tickets are
+// higher than those of all writes that survived.
 type Ticket uint64
 
-// Part names a few megabytes of what an engine has stored.
+// Part names a few megabytes of what an engine has stored, which Verify checks in one call.
 type Part uint64
 
-// Engine is safe for any goroutine. Every method but Discard may block.
+// Engine stores versioned keys. Any goroutine may use it, and every method but Discard may block.
 //
-// A crash keeps a prefix of all entries ever written, in the order written,
-// that includes every flushed write. It can end in the middle of a Write, and
-// a reader can see half of one, so state that describes data is written last.
+// A write is visible when Write returns, but is durable only once it is flushed. A crash keeps
+// a prefix of all entries in the order they were written, and that prefix includes every
+// flushed write. A Write is not atomic: the prefix can end in the middle of one, and a reader
+// can see half of one. So a caller writes its data first, and the state that describes the
+// data last.
 type Engine interface {
-	// Write stores the entries, and does not keep their bytes. Writing a
-	// version again is allowed only with the same value.
+	// Write stores the entries, and does not keep their bytes. A version that exists may be
+	// written again only with the same value.
 	Write(entries []Entry) (Ticket, error)
-	// Flushed is the last write that would survive a power cut, with all before it.
+	// Flushed returns the ticket up to which all writes would survive a power cut.
 	Flushed() (Ticket, error)
 	// Flush returns once all writes so far would survive a power cut.
 	Flush() error
 
-	// Get returns the key's newest version at or below at, unless that is a
-	// deletion. The caller owns the value.
+	// Get returns the key's newest version at or below at. It finds nothing if that version is
+	// a deletion. The caller owns the value.
 	Get(space Space, key []byte, at Version) (Entry, bool, error)
 	// Scan visits what Get would return for each key of r in ascending order,
 	// until visit returns false. An entry's bytes are valid during its visit only.
 	Scan(r Range, at Version, visit func(Entry) bool) error
-	// History is like Scan, but visits every version at or below at, deletions
-	// too, each key's newest first. Versions that Discard gave up may or may not appear.
+	// History is like Scan, but visits every version at or below at, deletions included, and
+	// each key's from the newest. Versions that Discard gave up may or may not appear.
 	History(r Range, at Version, visit func(Entry) bool) error
 
-	// Discard gives up what only a read below v could see. It starts at zero
-	// after each open, and may be lowered, which brings nothing back.
+	// Discard lets the engine drop, at any later time, the versions that only a read below v
+	// could see. That point is zero after each open. It may be lowered, which brings no
+	// version back.
 	Discard(v Version)
-	// Erase frees up to limit versions of r, which is never read or written
-	// again, and returns the key to go on from, or nil when r is done.
+	// Erase frees up to limit versions of r, and returns the key to go on from, or nil when r
+	// is done. The caller must never read or write r again.
 	Erase(r Range, limit int) (resume []byte, err error)
 
-	// Damage is what the open found wrong with stored bytes that it could do without.
+	// Damage returns the damage that was found when the engine was opened, but that did not
+	// prevent it from opening. It is nil if there was none.
 	Damage() error
-	// Verify checks every byte of the part that follows another, whether or not
-	// any read would still see it. Zero comes before the first and after the last.
+	// Verify checks every byte of the part that follows after, even bytes that no read would
+	// see. It returns that part and its size. Zero asks for the first part, and is returned
+	// once there are no more.
 	Verify(after Part) (checked Part, bytes int64, err error)
 
-	// Close flushes and releases the engine.
+	// Close flushes all writes and releases the engine.
 	Close() error
 }

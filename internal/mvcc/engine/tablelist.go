@@ -15,9 +15,9 @@ import (
 
 const tableListName = "TABLES"
 
-// tableList gives the level of each table that is part of the store. Its file is
-// the truth. Badger's manifest is not: that can name a table whose creation a
-// power cut undid, end in a torn write, or record a compaction that lost keys.
+// tableList gives the level of each table that is part of the store. Its file is the authority
+// on that. Badger's manifest is not: it can name a table whose creation a power cut undid, end
+// in a torn write, or record a compaction that lost keys.
 type tableList map[uint64]uint32
 
 // save needs the tables' contents to be durable.
@@ -70,7 +70,7 @@ func readTableList(dir disk.Dir) (tableList, error) {
 	return tables, nil
 }
 
-// firstTableList is that of a new store. Tables without a table list are damage.
+// firstTableList returns the empty list of a new store. If there are tables, the missing list is damage.
 func firstTableList(dir disk.Dir) (tableList, error) {
 	names, err := dir.List()
 	if err != nil || !slices.ContainsFunc(names, func(name string) bool { return filepath.Ext(name) == tableExtension }) {

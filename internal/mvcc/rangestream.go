@@ -7,25 +7,29 @@ import (
 // chunkBytes is about the size of one message of a RangeStream.
 const chunkBytes = 1 << 20
 
-// RangeStream answers a range without revision filters in chunks, all at the
-// revision of the first. In key order it holds nothing between chunks.
+// RangeStream answers a range in chunks, all at the revision of the first. The request must
+// have no revision filters. In key order the stream holds no keys between chunks. In any other
+// order it reads the whole range at once, in order to sort it.
 type RangeStream struct {
-	req    *pb.RangeRequest
-	rest   Span
+	req *pb.RangeRequest
+	// rest is the keys that are still to be sent, and sent counts those before it.
+	rest Span
+	// at and header are fixed by the first chunk.
 	at     Revision
 	header *pb.ResponseHeader
 	sent   int64
-	sorted *pb.RangeResponse // what is left of a range in another order
+	// sorted is the unsent part of a range that was read whole.
+	sorted *pb.RangeResponse
 }
 
-// NewRangeStream starts before the first chunk.
+// NewRangeStream returns a stream that has read nothing yet.
 func NewRangeStream(req *pb.RangeRequest) *RangeStream {
 	return &RangeStream{req: req, rest: SpanOf(req.Key, req.RangeEnd)}
 }
 
-// Next reads a chunk from s, which must be no older than the snapshots before.
-// The last chunk, and only that, has a header, count and more. After an error
-// the same chunk can be asked for again.
+// Next reads a chunk from s, which must be no older than the snapshots of earlier calls. Only
+// the last chunk has Header, Count and More set. After an error the same chunk can be asked
+// for again.
 func (rs *RangeStream) Next(s Snapshot) (*pb.RangeResponse, error) {
 	if rs.req.CountOnly || sortOrder(rs.req) != nil {
 		return rs.nextSorted(s)
@@ -42,7 +46,8 @@ func (rs *RangeStream) Next(s Snapshot) (*pb.RangeResponse, error) {
 	}
 
 	chunk := &pb.RangeResponse{}
-	sent, size := rs.sent, int64(0)
+	sent := rs.sent
+	var size int64
 	var unsent *Span
 	err := s.visit(rs.rest, rs.at, Detail(!rs.req.KeysOnly), func(kv KeyValue) (int64, bool) {
 		chunk.More = rs.req.Limit > 0 && sent == rs.req.Limit
@@ -86,8 +91,9 @@ func (rs *RangeStream) nextSorted(s Snapshot) (*pb.RangeResponse, error) {
 	return rs.NextHeld(), nil
 }
 
-// NextHeld returns the next chunk of a range that Next had to read whole, in
-// order to sort it, or else nil. The meter was told of all of it then.
+// NextHeld returns the next chunk of a range that Next had to read whole, or nil if it is not
+// such a range. It needs no snapshot, and the Meter was charged for the whole range when it
+// was read.
 func (rs *RangeStream) NextHeld() *pb.RangeResponse {
 	var size int64
 	for i, kv := range rs.sorted.GetKvs() {
