@@ -18,17 +18,8 @@ type Alarm struct {
 // NoSpace returns the NOSPACE alarm of a node.
 func NoSpace(node raftimpl.NodeID) Alarm { return Alarm{node, pb.AlarmType_NOSPACE} }
 
-// Alarmed reports whether any member has an alarm of this type.
-func (s *Summary) Alarmed(t pb.AlarmType) bool {
-	return slices.ContainsFunc(s.Alarms, func(a Alarm) bool { return a.Type == t })
-}
-
-// IsShortage reports whether an alarm is one that clears by itself, because it stands for a node's lack of room.
-func (s *Summary) IsShortage(a Alarm) bool {
-	return a.Type == pb.AlarmType_NOSPACE && slices.Contains(s.Shortages, a.Member)
-}
-
-// SetAlarm raises or clears an alarm. One that it raises stays until it is cleared, even if a shortage raised it first.
+// SetAlarm raises or clears an alarm. An alarm that it raises no longer counts as a
+// shortage, even if RaiseShortage raised it first, so it stays until somebody clears it.
 type SetAlarm struct {
 	Alarm
 	Raised bool
@@ -51,7 +42,9 @@ func (e SetAlarm) encode(w *wire.Writer) {
 	w.Bool(e.Raised)
 }
 
-// RaiseShortage raises NOSPACE for a node that lacks room. The leader clears it when that no longer matters.
+// RaiseShortage raises NOSPACE for a node that is short of room, and records that cause.
+// The leader clears the alarm once the cluster can do without the node, or the node has
+// room again.
 type RaiseShortage struct{ Node raftimpl.NodeID }
 
 func (e RaiseShortage) apply(s *State) {

@@ -15,7 +15,8 @@ func (e ChangeAuth) encode(w *wire.Writer) {
 	e.Change.Encode(w)
 }
 
-// Login tells the members of a simple token. Each keeps its own in memory, so it is no part of a State.
+// Login tells every member of a new simple token. Members keep those tokens only in
+// memory, so it does not change the State.
 type Login struct{ Login auth.Login }
 
 func (Login) apply(*State) {}

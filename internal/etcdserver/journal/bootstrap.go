@@ -9,77 +9,85 @@ import (
 	"github.com/hmetcd/hmetcd/internal/mvcc"
 )
 
-// Bootstrap builds the first checkpoint of a cluster that starts with another's history.
+// Bootstrap builds the journal's first checkpoint and change index for a cluster that
+// starts with existing keys: from a backup, or by ForceNewCluster. The caller writes the
+// keys themselves, makes regions of them at Watermark, and then calls Save.
 type Bootstrap struct {
-	store     *mvcc.Store
-	contents  contents
-	index     *mvcc.ChangeIndex
+	store    *mvcc.Store
+	contents contents
+	index    *mvcc.ChangeIndex
+	// compacted is the compaction point that the state gets once Add has reached it.
 	compacted mvcc.Revision
 }
 
-// NewBootstrap starts in a new store. The effects are the cluster's leases and alarms.
+// NewBootstrap begins a restore into a new store. effects create the backup's leases and
+// alarms. Add must then be given the backup's changes.
 func NewBootstrap(store *mvcc.Store, founders []Member, compacted mvcc.Revision, effects []Effect, users *auth.Store) (*Bootstrap, error) {
-	s := &Bootstrap{store: store, contents: newContents(founders), compacted: compacted}
-	s.contents.state.Auth = users
+	b := &Bootstrap{store: store, contents: newContents(founders), compacted: compacted}
+	b.contents.state.Auth = users
 	for _, e := range effects {
-		e.apply(s.contents.state)
+		e.apply(b.contents.state)
 	}
 	var err error
-	s.index, err = store.NewChangeIndex()
-	return s, err
+	b.index, err = store.NewChangeIndex()
+	return b, err
 }
 
-// Add takes a later change. Above the compaction point it must be the very next.
-func (s *Bootstrap) Add(c mvcc.Change) error {
-	state := s.contents.state
-	if c.Revision > s.compacted {
-		s.compact()
+// Add takes the next change. Up to the compaction point revisions may be missing, but
+// above it none may.
+func (b *Bootstrap) Add(c mvcc.Change) error {
+	state := b.contents.state
+	if c.Revision > b.compacted {
+		b.compact()
 	}
-	if c.Revision <= state.Revision || c.Revision > max(state.Revision+1, s.compacted) {
+	if c.Revision <= state.Revision || c.Revision > max(state.Revision+1, b.compacted) {
 		return fmt.Errorf("revision %d follows revision %d", c.Revision, state.Revision)
 	}
 	state.Revision = c.Revision - 1
 	state.Apply(&Record{Writes: c.Writes})
-	if c.Revision >= s.compacted && s.index.Append(c, state.garbage) {
-		return s.index.Store()
+	if c.Revision >= b.compacted && b.index.Append(c, state.garbage) {
+		return b.index.Store()
 	}
 	return nil
 }
 
-// compact follows the last change at or below the compaction point. A watch
-// may start at that point though its change is gone, so the index lists it anyway.
-func (s *Bootstrap) compact() {
-	state := s.contents.state
-	if state.Compacted == s.compacted {
+// compact applies the compaction, once, after the last change at or below the compaction
+// point. A watch may start at that point even if nothing is left of its change, so the
+// change index lists that revision in any case.
+func (b *Bootstrap) compact() {
+	state := b.contents.state
+	if state.Compacted == b.compacted {
 		return
 	}
-	if state.Revision < s.compacted {
-		state.Revision = s.compacted
-		s.index.Append(mvcc.Change{Revision: s.compacted}, state.garbage)
+	if state.Revision < b.compacted {
+		state.Revision = b.compacted
+		b.index.Append(mvcc.Change{Revision: b.compacted}, state.garbage)
 	}
-	Compact{Revision: s.compacted, Freed: state.garbage}.apply(state)
-	AdvanceSafePoint{s.compacted - 1}.apply(state)
+	Compact{Revision: b.compacted, Freed: state.garbage}.apply(state)
+	AdvanceSafePoint{b.compacted - 1}.apply(state)
 }
 
-// Watermark follows the last change, and says how far the regions have come.
-func (s *Bootstrap) Watermark() multiregion.Watermark {
-	s.compact()
-	state := s.contents.state
+// Watermark returns the applied watermark of regions that hold all the changes. Add must
+// not be called afterwards.
+func (b *Bootstrap) Watermark() multiregion.Watermark {
+	b.compact()
+	state := b.contents.state
 	return multiregion.Watermark{Through: state.Revision, Compacted: state.Compacted, SafePoint: state.SafePoint}
 }
 
-// Save flushes the store and then writes the checkpoint, with the ledger of regions that are at Mark.
-func (s *Bootstrap) Save(dir disk.Dir, ledger *multiregion.Ledger) error {
-	s.contents.ledger = ledger
-	s.index.Seal()
-	if err := s.index.Store(); err != nil {
+// Save flushes the store and then writes the checkpoint. ledger must describe regions
+// that are at Watermark.
+func (b *Bootstrap) Save(dir disk.Dir, ledger *multiregion.Ledger) error {
+	b.contents.ledger = ledger
+	b.index.Seal()
+	if err := b.index.Store(); err != nil {
 		return err
 	}
-	if _, err := cover(s.store, s.contents.applied.Index); err != nil {
+	if _, err := markCovered(b.store, b.contents.applied.Index); err != nil {
 		return err
 	}
-	if err := s.store.Flush(); err != nil {
+	if err := b.store.Flush(); err != nil {
 		return err
 	}
-	return writeCheckpoint(dir, s.index.Generation(), s.contents.encode())
+	return writeCheckpoint(dir, b.index.Generation(), b.contents.encode())
 }

@@ -12,15 +12,20 @@ import (
 )
 
 const (
-	// checkpointBytes of log call for a checkpoint, however few the entries.
+	// checkpointBytes is the size of applied entries after which a checkpoint is due,
+	// however few they are.
 	checkpointBytes = 32 << 20
-	// coveredRecord holds the index of the last checkpoint that the store is complete for.
+	// coveredRecord names a record in the store. It holds the log index through which the
+	// store has the change index. If the checkpoint file is ahead of it, the store has lost
+	// files.
 	coveredRecord = "j"
 )
 
-// checkpointer keeps the journal on disk, so that its log can be cut: the change
-// index in the store, and the rest in a checkpoint file. It lives on the loop,
-// and runs its jobs one at a time.
+// checkpointer keeps the journal's applied state on disk, so that the log can be cut.
+// The change index goes into the store, a page at a time, and everything else into the
+// checkpoint file. The file is written last, so after a crash the store always has at
+// least what the file refers to. The checkpointer lives on the loop, and runs its jobs
+// one at a time, in order.
 type checkpointer struct {
 	store   *mvcc.Store
 	flushes *mvcc.FlushTracker
@@ -28,15 +33,21 @@ type checkpointer struct {
 	index   *mvcc.ChangeIndex
 	jobs    []checkpointerJob // the first is running
 
-	storing       bool // a job that stores the index's pages is queued
-	trimmed       mvcc.Revision
+	// storing is true while a job that stores the index's full pages is queued or running.
+	storing bool
+	// trimmed is the safe point below which the index has been trimmed, or is about to be.
+	trimmed mvcc.Revision
+	// checkpointing is true from the start of a checkpoint until its file is written.
 	checkpointing bool
-	// installing holds back new jobs while a snapshot replaces all this.
+	// installing is true while a snapshot is replacing the journal's state. No checkpoint
+	// of the old state may be written then, because it could overwrite the snapshot's.
 	installing bool
 
-	everyEntries     int
-	entries, logSize int // since the last checkpoint
-	lastSize         int
+	entriesPerCheckpoint int
+	// entries and logSize count the entries that were applied since the last checkpoint began.
+	entries, logSize int
+	// lastSize is the size of the last checkpoint that this run wrote.
+	lastSize int
 }
 
 type checkpointerJob struct {
@@ -45,23 +56,26 @@ type checkpointerJob struct {
 	done func()
 }
 
-// openCheckpointer returns the last checkpoint, or else the start of the cluster.
+// openCheckpointer also returns the contents of the last checkpoint or, if there is
+// none, those of a new cluster.
 func openCheckpointer(c Config) (*checkpointer, contents, error) {
-	img, generation, err := readCheckpoint(c.Dir)
+	content, generation, err := readCheckpoint(c.Dir)
 	if err != nil {
-		return nil, img, err
+		return nil, content, err
 	}
-	a := &checkpointer{store: c.Store, flushes: c.FlushTracker, dir: c.Dir, everyEntries: c.CheckpointEntries}
+	cp := &checkpointer{store: c.Store, flushes: c.FlushTracker, dir: c.Dir, entriesPerCheckpoint: c.CheckpointEntries}
 	if generation == 0 {
-		img = newContents(c.Founders)
-		a.index, err = c.Store.NewChangeIndex()
-	} else if err = checkCovered(c.Store, img.applied.Index); err == nil {
-		a.index, err = c.Store.OpenChangeIndex(generation, img.state.Revision)
+		content = newContents(c.Founders)
+		cp.index, err = c.Store.NewChangeIndex()
+	} else if err = checkCovered(c.Store, content.applied.Index); err == nil {
+		cp.index, err = c.Store.OpenChangeIndex(generation, content.state.Revision)
 	}
-	return a, img, err
+	return cp, content, err
 }
 
-func cover(store *mvcc.Store, index raftimpl.Index) (engine.Ticket, error) {
+// markCovered records that the store has the change index through a log index. The
+// ticket says when that is durable.
+func markCovered(store *mvcc.Store, index raftimpl.Index) (engine.Ticket, error) {
 	var w wire.Writer
 	w.Uint(uint64(index))
 	return store.SetRecords(mvcc.Record{Name: coveredRecord, Value: w})
@@ -75,32 +89,36 @@ func checkCovered(store *mvcc.Store, index raftimpl.Index) error {
 	return err
 }
 
-func (a *checkpointer) run(what string, work func() error, done func()) {
-	if a.jobs = append(a.jobs, checkpointerJob{what, work, done}); len(a.jobs) == 1 {
-		a.runFirst()
+// run queues a job. done runs on the loop after it. An error from work stops the member.
+func (cp *checkpointer) run(what string, work func() error, done func()) {
+	cp.jobs = append(cp.jobs, checkpointerJob{what, work, done})
+	if len(cp.jobs) == 1 {
+		cp.runFirst()
 	}
 }
 
-func (a *checkpointer) runFirst() {
-	job := a.jobs[0]
-	a.flushes.Run(job.what, job.work, func() {
-		if a.jobs = a.jobs[1:]; len(a.jobs) > 0 {
-			a.runFirst()
+func (cp *checkpointer) runFirst() {
+	job := cp.jobs[0]
+	cp.flushes.Run(job.what, job.work, func() {
+		cp.jobs = cp.jobs[1:]
+		if len(cp.jobs) > 0 {
+			cp.runFirst()
 		}
 		job.done()
 	})
 }
 
-// keepIndex stores the index's full pages, and trims it below safe point.
-func (a *checkpointer) keepIndex(pagesAreFull bool, safePoint mvcc.Revision) {
-	if pagesAreFull && !a.storing {
-		a.storing = true
-		a.run("storing the change index", a.index.Store, func() { a.storing = false })
+// maintainIndex stores the change index's full pages, and removes the pages below the
+// safe point.
+func (cp *checkpointer) maintainIndex(hasFullPage bool, safePoint mvcc.Revision) {
+	if hasFullPage && !cp.storing {
+		cp.storing = true
+		cp.run("storing the change index", cp.index.Store, func() { cp.storing = false })
 	}
-	if index := a.index; safePoint > a.trimmed {
-		a.trimmed = safePoint
-		a.run("trimming the change index", func() error {
-			// Pages that cannot be read go when the whole store does.
+	if index := cp.index; safePoint > cp.trimmed {
+		cp.trimmed = safePoint
+		cp.run("trimming the change index", func() error {
+			// Damage need not stop the member here. The pages will go when the store is reseeded.
 			if err := index.Trim(safePoint); !errors.Is(err, mvcc.ErrDamaged) {
 				return err
 			}
@@ -109,47 +127,56 @@ func (a *checkpointer) keepIndex(pagesAreFull bool, safePoint mvcc.Revision) {
 	}
 }
 
-// wantsCheckpoint waits for as much log as the last image had bytes, so that a
-// large state is not written over and over.
-func (a *checkpointer) wantsCheckpoint(applied []raftimpl.Entry) bool {
-	for _, e := range applied {
-		a.entries++
-		a.logSize += len(e.Data)
+func (cp *checkpointer) countApplied(entries []raftimpl.Entry) {
+	for _, e := range entries {
+		cp.entries++
+		cp.logSize += len(e.Data)
 	}
-	return !a.checkpointing && a.logSize >= a.lastSize && (a.entries >= a.everyEntries || a.logSize >= checkpointBytes)
 }
 
-// checkpoint saves a clone of the present image. The file is written only
-// after the change index has been flushed that far.
-func (a *checkpointer) checkpoint(img contents, saved func()) {
-	a.checkpointing, a.entries, a.logSize = true, 0, 0
-	index := a.index
+// isDue reports whether enough log has been applied for a checkpoint. It waits for at least
+// as many bytes as the last checkpoint had, so that a large state is not written over and over.
+func (cp *checkpointer) isDue() bool {
+	if cp.checkpointing || cp.logSize < cp.lastSize {
+		return false
+	}
+	return cp.entries >= cp.entriesPerCheckpoint || cp.logSize >= checkpointBytes
+}
+
+// checkpoint saves content, which must be a clone of the present contents, and then runs
+// saved. It writes the file only after the change index has been flushed that far. If a
+// snapshot comes in between, it gives up and saved never runs.
+func (cp *checkpointer) checkpoint(content contents, saved func()) {
+	cp.checkpointing = true
+	cp.entries, cp.logSize = 0, 0
+	index := cp.index
 	index.Seal()
 	var ticket engine.Ticket
-	a.run("storing the change index", func() (err error) {
+	cp.run("storing the change index", func() (err error) {
 		if err = index.Store(); err == nil {
-			ticket, err = cover(a.store, img.applied.Index)
+			ticket, err = markCovered(cp.store, content.applied.Index)
 		}
 		return err
 	}, func() {
-		a.flushes.AfterFlush(ticket, func() {
-			if a.installing || a.index != index {
-				a.checkpointing = false
+		cp.flushes.AfterFlush(ticket, func() {
+			if cp.installing || cp.index != index {
+				cp.checkpointing = false
 				return
 			}
-			a.write(img, index.Generation(), saved)
+			cp.write(content, index.Generation(), saved)
 		})
 	})
 }
 
-func (a *checkpointer) write(img contents, index mvcc.Generation, saved func()) {
+func (cp *checkpointer) write(content contents, index mvcc.Generation, saved func()) {
 	size := 0
-	a.run("writing the journal's checkpoint", func() error {
-		chunks := img.encode()
+	cp.run("writing the journal's checkpoint", func() error {
+		chunks := content.encode()
 		size = sizeOf(chunks)
-		return writeCheckpoint(a.dir, index, chunks)
+		return writeCheckpoint(cp.dir, index, chunks)
 	}, func() {
-		a.checkpointing, a.lastSize = false, size
+		cp.checkpointing = false
+		cp.lastSize = size
 		saved()
 	})
 }

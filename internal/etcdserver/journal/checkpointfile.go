@@ -11,9 +11,9 @@ import (
 	"github.com/hmetcd/hmetcd/internal/wire"
 )
 
-// A checkpoint file is the generation of the change index, an image's chunks,
-// each behind its length, and a CRC-32C of all that. The data directory's
-// format version covers it.
+// checkpointName is the checkpoint's file. It holds the generation of the change index,
+// the chunks of the encoded contents, each after its length, and a CRC-32C of all that.
+// The file has no version of its own, because the data directory's format covers it.
 const checkpointName = "checkpoint"
 
 // writeCheckpoint replaces the checkpoint, atomically and durably.
@@ -26,38 +26,42 @@ func writeCheckpoint(dir disk.Dir, index mvcc.Generation, chunks [][]byte) error
 	return disk.Replace(dir, checkpointName, w.WithChecksum())
 }
 
-// readCheckpoint returns generation zero if there is none.
-func readCheckpoint(dir disk.Dir) (img contents, index mvcc.Generation, err error) {
-	// A killed process may have renamed the file and not synced that.
+// readCheckpoint returns the checkpoint's contents and the generation of its change
+// index. The generation is zero if there is no checkpoint.
+func readCheckpoint(dir disk.Dir) (saved contents, index mvcc.Generation, err error) {
+	// A killed process may have renamed the file without syncing the directory. What
+	// is read here must not vanish in a later power cut.
 	if err := dir.Sync(); err != nil {
-		return img, 0, err
+		return saved, 0, err
 	}
 	data, err := disk.ReadFile(dir, checkpointName)
 	if errors.Is(err, fs.ErrNotExist) {
-		return img, 0, nil
+		return saved, 0, nil
 	}
 	if err != nil {
-		return img, 0, err
+		return saved, 0, err
 	}
 	r, intact := wire.NewCheckedReader(data)
 	if !intact {
-		return img, 0, fmt.Errorf("%s has a wrong checksum: %w", dir.Path(checkpointName), mvcc.ErrDamaged)
+		return saved, 0, fmt.Errorf("%s has a wrong checksum: %w", dir.Path(checkpointName), mvcc.ErrDamaged)
 	}
-	img, index = newContents(nil), mvcc.Generation(r.Uint())
+	saved = newContents(nil)
+	index = mvcc.Generation(r.Uint())
 	for r.More() && err == nil {
-		err = img.decode(r.Bytes())
+		err = saved.decode(r.Bytes())
 	}
 	if err := errors.Join(err, r.Finish()); err != nil {
-		return img, 0, fmt.Errorf("%s: %w", dir.Path(checkpointName), err)
+		return saved, 0, fmt.Errorf("%s: %w", dir.Path(checkpointName), err)
 	}
-	return img, index, nil
+	return saved, index, nil
 }
 
-// StoredMembers returns those of the last checkpoint, or none if it cannot be read.
+// StoredMembers returns the members in the last checkpoint, or none if there is no
+// checkpoint that can be read.
 func StoredMembers(dir disk.Dir) []Member {
-	img, generation, err := readCheckpoint(dir)
+	saved, generation, err := readCheckpoint(dir)
 	if err != nil || generation == 0 {
 		return nil
 	}
-	return img.state.Members
+	return saved.state.Members
 }

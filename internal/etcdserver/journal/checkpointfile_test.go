@@ -13,26 +13,27 @@ import (
 
 func TestAPowerCutLeavesTheOldCheckpointOrTheNew(t *testing.T) {
 	r := rand.New(rand.NewPCG(1, 0))
-	// An image's place here is its generation, and zero is no checkpoint.
-	images := []contents{{}}
+	// Each version's position is used as its generation. Zero stands for no checkpoint.
+	versions := []contents{{}}
 	for range 6 {
-		images = append(images, applyAll(foundedContents(), randomRecords(r, 5+r.IntN(30), 100)))
+		versions = append(versions, applyAll(foundedContents(), randomRecords(r, 5+r.IntN(30), 100)))
 	}
 	for range 100 {
 		dir, durable := simdisk.New(), mvcc.Generation(0)
-		for next := mvcc.Generation(1); int(next) < len(images); next++ {
+		for next := mvcc.Generation(1); int(next) < len(versions); next++ {
 			dir.FailAfter(r.IntN(7))
-			if writeCheckpoint(dir, next, images[next].encode()) == nil {
+			if writeCheckpoint(dir, next, versions[next].encode()) == nil {
 				durable = next
 			}
 			dir.Crash(r)
-			img, found, err := readCheckpoint(dir)
+			content, found, err := readCheckpoint(dir)
 			check(t, err)
 			if found != durable && found != next {
 				t.Fatalf("found checkpoint %d, want %d or %d", found, durable, next)
 			}
-			if durable = found; found != 0 {
-				sameContents(t, img, images[found])
+			durable = found
+			if found != 0 {
+				sameContents(t, content, versions[found])
 			}
 		}
 	}
@@ -59,8 +60,8 @@ func TestACheckpointThatWasReadSurvivesAPowerCut(t *testing.T) {
 
 func TestADamagedCheckpointIsRefusedByName(t *testing.T) {
 	dir := simdisk.New()
-	img := applyAll(foundedContents(), randomRecords(rand.New(rand.NewPCG(1, 0)), 10, 3))
-	check(t, writeCheckpoint(dir, 2, img.encode()))
+	content := applyAll(foundedContents(), randomRecords(rand.New(rand.NewPCG(1, 0)), 10, 3))
+	check(t, writeCheckpoint(dir, 2, content.encode()))
 	whole, err := disk.ReadFile(dir, checkpointName)
 	check(t, err)
 	for i := range whole {

@@ -49,7 +49,7 @@ func randomEffect(r *rand.Rand) Effect {
 	return effects[r.IntN(len(effects))]
 }
 
-// randomRecords can be applied in order to a new image. Each write makes a key with valueBytes.
+// randomRecords can be applied in order to new contents. Each write makes a key with valueBytes.
 func randomRecords(r *rand.Rand, n, valueBytes int) []Record {
 	records := []Record{{Effect: Renew{-1, 5}}}
 	rev := mvcc.FirstRevision
@@ -59,7 +59,7 @@ func randomRecords(r *rand.Rand, n, valueBytes int) []Record {
 			rec.Request = RequestID{Sender{raftimpl.NodeID(1 + r.IntN(3)), Boot(1 + i/20)}, Sequence(i)}
 			rec.OldestPending = Sequence(max(1, i-r.IntN(12)))
 			rec.Outcome = Outcome{
-				Err: failures[r.IntN(len(failures))], Revision: rev, Changed: r.IntN(2) == 0,
+				Err: storedErrors[r.IntN(len(storedErrors))], Revision: rev, Changed: r.IntN(2) == 0,
 				Branches: mvcc.Branches{true, false, true}[r.IntN(4):], Lease: mvcc.LeaseID(r.Uint64()), TTL: r.Int64(),
 			}
 			if r.IntN(2) == 0 {
@@ -85,25 +85,25 @@ func encodeRecords(records []Record) (entry wire.Writer) {
 	return entry
 }
 
-func applyAll(img contents, records []Record) contents {
+func applyAll(content contents, records []Record) contents {
 	for i := range records {
-		img.state.Apply(&records[i])
+		content.state.Apply(&records[i])
 		for j := range records[i].Writes {
-			img.ledger.Tail.Add(&records[i].Writes[j])
+			content.ledger.Tail.Add(&records[i].Writes[j])
 		}
-		img.applied.Index++
+		content.applied.Index++
 	}
-	return img
+	return content
 }
 
 func foundedContents() contents { return newContents([]Member{{ID: 2, Name: "b"}, {ID: 1, Name: "a"}}) }
 
-// describe spells out an image without using its encoder.
-func describe(img contents) string {
-	s := img.state
+// describe spells out contents without using their encoder.
+func describe(content contents) string {
+	s := content.state
 	summary := s.Summary
 	summary.Auth = nil
-	out := fmt.Appendf(nil, "%v %+v %v %v\n", img.applied, summary, s.Retries.forgotten, s.Auth.Tables())
+	out := fmt.Appendf(nil, "%v %+v %v %v\n", content.applied, summary, s.Retries.forgotten, s.Auth.Tables())
 	for l := range s.Leases.All() {
 		out = fmt.Appendln(out, l.ID, l.TTL, l.Keys, slices.Collect(s.Leases.Keys(l.ID)))
 	}
@@ -113,7 +113,7 @@ func describe(img contents) string {
 	for r := range s.Retries.known.Scan {
 		out = fmt.Appendln(out, *r)
 	}
-	for w := range img.ledger.Tail.Writes(mvcc.Span{}) {
+	for w := range content.ledger.Tail.Writes(mvcc.Span{}) {
 		out = fmt.Appendln(out, w.Key, w.Size(), w.Modified, w.Lease, w.ReplacedSize)
 	}
 	return string(out)
@@ -156,14 +156,14 @@ func TestUnknownKindsAreRefused(t *testing.T) {
 		"part":    {0x80, 0},
 		"effect":  {hasEffect, 0, 0x7f},
 		"update":  {hasEffect, 0, effectRegions, 0x7f},
-		"failure": {hasRequest, 1, 1, 1, 0, byte(len(failures)), 0, 0, 0, 0, 0, 0},
+		"failure": {hasRequest, 1, 1, 1, 0, byte(len(storedErrors)), 0, 0, 0, 0, 0, 0},
 	} {
 		if _, err := appendRecords(nil, entry); err == nil {
 			t.Errorf("an unknown %s decoded", name)
 		}
 	}
-	if img := newContents(nil); img.decode([]byte{0x7f}) == nil {
-		t.Error("an unknown part of an image decoded")
+	if content := newContents(nil); content.decode([]byte{0x7f}) == nil {
+		t.Error("an unknown part of the contents decoded")
 	}
 }
 
@@ -175,8 +175,8 @@ func TestDamagedBytesNeverPanic(t *testing.T) {
 		data   []byte
 		decode func([]byte) error
 	}{
-		"entry": {encodeRecords(records), func(data []byte) error { _, err := appendRecords(nil, data); return err }},
-		"image": {applyAll(foundedContents(), records).encode()[0], func(data []byte) error { return new(newContents(nil)).decode(data) }},
+		"entry":      {encodeRecords(records), func(data []byte) error { _, err := appendRecords(nil, data); return err }},
+		"checkpoint": {applyAll(foundedContents(), records).encode()[0], func(data []byte) error { return new(newContents(nil)).decode(data) }},
 	} {
 		refused := 0
 		for i := range c.data {
@@ -187,12 +187,12 @@ func TestDamagedBytesNeverPanic(t *testing.T) {
 			}
 		}
 		if refused < len(c.data) {
-			t.Errorf("only %d damaged copies of an %s of %d bytes were refused", refused, name, len(c.data))
+			t.Errorf("only %d damaged copies of the %s of %d bytes were refused", refused, name, len(c.data))
 		}
 	}
 }
 
-func TestADecodedImageGoesOnAsTheOriginalDoes(t *testing.T) {
+func TestDecodedContentsGoOnAsTheOriginalDoes(t *testing.T) {
 	for seed := range uint64(40) {
 		r, valueBytes := rand.New(rand.NewPCG(seed, 0)), 3
 		if seed == 0 {
@@ -205,14 +205,14 @@ func TestADecodedImageGoesOnAsTheOriginalDoes(t *testing.T) {
 
 		chunks, decoded := frozen.encode(), newContents(nil)
 		if seed == 0 && len(chunks) < 2 {
-			t.Fatal("a large image is one chunk")
+			t.Fatal("large contents are one chunk")
 		}
 		for _, chunk := range chunks {
 			check(t, decoded.decode(chunk))
 		}
 		sameContents(t, decoded, applyAll(foundedContents(), records[:half]))
 		if !slices.EqualFunc(decoded.encode(), chunks, bytes.Equal) {
-			t.Fatalf("seed %d: the decoded image encodes differently", seed)
+			t.Fatalf("seed %d: the decoded contents encode differently", seed)
 		}
 		sameContents(t, applyAll(decoded, records[half:]), original)
 	}

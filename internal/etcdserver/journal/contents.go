@@ -12,34 +12,37 @@ import (
 	"github.com/hmetcd/hmetcd/internal/wire"
 )
 
+// chunkBytes is the size at which a chunk of encoded contents is full.
 const chunkBytes = 1 << 20
 
-// image is the journal after some entry, but for the change index. It is what
-// a checkpoint and a snapshot hold.
+// contents is all that the journal holds after some entry, except the change index. A
+// checkpoint file stores it, and a snapshot sends it.
 type contents struct {
 	applied raftimpl.Position
 	state   *State
 	ledger  *multiregion.Ledger
 }
 
+// newContents returns the contents of a new cluster, before its first entry.
 func newContents(founders []Member) contents {
-	img := contents{applied: multiregion.Origin, state: NewState()}
+	c := contents{applied: multiregion.Origin, state: NewState()}
 	var nodes []raftimpl.NodeID
 	for _, m := range founders {
-		m.apply(img.state)
+		m.apply(c.state)
 	}
-	for _, m := range img.state.Members {
+	for _, m := range c.state.Members {
 		nodes = append(nodes, m.ID)
 	}
-	img.ledger = multiregion.NewLedger(nodes)
-	return img
+	c.ledger = multiregion.NewLedger(nodes)
+	return c
 }
 
-func (img contents) clone() contents {
-	return contents{img.applied, img.state.Clone(), img.ledger.Clone()}
+func (c contents) clone() contents {
+	return contents{c.applied, c.state.Clone(), c.ledger.Clone()}
 }
 
-// An encoded image is a series of parts, none of which spans two chunks. The values are stored.
+// Encoded contents are a series of parts, each of which starts with its kind and lies
+// within one chunk. The values are stored.
 const (
 	partSummary byte = iota
 	partEffect
@@ -47,23 +50,26 @@ const (
 	partOutcome
 	partRetry
 	partLedger
-	// partIndexPage takes the rest of its chunk. Only snapshots have it.
+	// partIndexPage is a page of the change index, and takes up a whole chunk. Only
+	// snapshots have it.
 	partIndexPage
 )
 
-// encode may run in a job, on a clone.
-func (img contents) encode() (chunks [][]byte) {
+// encode returns the contents as chunks. It may run in a job, on a clone.
+func (c contents) encode() (chunks [][]byte) {
 	var w wire.Writer
+	// part starts a part, in a new chunk if this one is full. It always returns &w.
 	part := func(kind byte) *wire.Writer {
 		if len(w) >= chunkBytes {
-			chunks, w = append(chunks, w), make(wire.Writer, 0, chunkBytes+chunkBytes/16)
+			chunks = append(chunks, w)
+			w = make(wire.Writer, 0, chunkBytes+chunkBytes/16)
 		}
 		w.Byte(kind)
 		return &w
 	}
 
-	s := img.state
-	img.applied.Encode(part(partSummary))
+	s := c.state
+	c.applied.Encode(part(partSummary))
 	for _, n := range []int64{int64(s.Revision), s.written, s.garbage} {
 		w.Int(n)
 	}
@@ -97,7 +103,7 @@ func (img contents) encode() (chunks [][]byte) {
 			w.Int(k.Size)
 		}
 	}
-	// A session always has an outcome: that of its last record.
+	// A session needs no part of its own, because it always has at least one outcome.
 	for _, member := range slices.Sorted(maps.Keys(s.Dedup.sessions)) {
 		session := s.Dedup.sessions[member]
 		for _, n := range slices.Sorted(maps.Keys(session.outcomes)) {
@@ -110,7 +116,7 @@ func (img contents) encode() (chunks [][]byte) {
 		r.Encode(part(partRetry))
 		r.outcome.encode(&w)
 	}
-	img.ledger.Encode(func() *wire.Writer { return part(partLedger) })
+	c.ledger.Encode(func() *wire.Writer { return part(partLedger) })
 	return append(chunks, w)
 }
 
@@ -121,13 +127,14 @@ func sizeOf(chunks [][]byte) (size int) {
 	return size
 }
 
-// decode adds a chunk to an image that began with no founders, and keeps the chunk.
-func (img *contents) decode(chunk []byte) error {
-	s, r := img.state, wire.NewReader(chunk)
+// decode adds the next chunk to contents that began as newContents(nil). The contents
+// may point into the chunk afterwards, so it must not change.
+func (c *contents) decode(chunk []byte) error {
+	s, r := c.state, wire.NewReader(chunk)
 	for r.More() {
 		switch r.Byte() {
 		case partSummary:
-			img.applied = raftimpl.DecodePosition(r)
+			c.applied = raftimpl.DecodePosition(r)
 			s.Revision, s.written, s.garbage = mvcc.DecodeRevision(r), r.Int(), r.Int()
 		case partEffect:
 			if e := decodeEffect(r); e != nil {
@@ -138,9 +145,9 @@ func (img *contents) decode(chunk []byte) error {
 		case partOutcome:
 			s.Dedup.add(DecodeRequestID(r), Sequence(r.Uint()), decodeOutcome(r))
 		case partRetry:
-			s.Retries.known.Set(&retried{*DecodeRetry(r), decodeOutcome(r)})
+			s.Retries.known.Set(&retryOutcome{*DecodeRetry(r), decodeOutcome(r)})
 		case partLedger:
-			img.ledger.DecodePart(r)
+			c.ledger.DecodePart(r)
 		default:
 			r.Fail()
 		}

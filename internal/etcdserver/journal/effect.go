@@ -10,13 +10,15 @@ import (
 	"github.com/hmetcd/hmetcd/internal/wire"
 )
 
-// Effect is what a record changes besides keys.
+// Effect is what a record changes besides keys. Checkpoints and snapshots also describe
+// most of a State as a series of effects.
 type Effect interface {
 	encode(*wire.Writer)
 	apply(*State)
 }
 
-// The kinds of Effect. The values are stored.
+// An encoded effect starts with its kind. The values are stored, so new kinds go at the
+// end.
 const (
 	effectRenew byte = iota
 	effectRevoke
@@ -72,7 +74,7 @@ func decodeEffect(r *wire.Reader) Effect {
 	}
 }
 
-// Renew grants a lease, or starts its TTL anew.
+// Renew grants a lease, or restarts its TTL.
 type Renew struct {
 	Lease mvcc.LeaseID
 	TTL   int64
@@ -96,16 +98,21 @@ func (e Revoke) encode(w *wire.Writer) {
 	w.Int(int64(e.Lease))
 }
 
-// Compact moves the compaction point. Freed is the change index's Garbage there.
+// Compact moves the compaction point to Revision.
 type Compact struct {
 	Revision mvcc.Revision
-	Freed    int64
-	// DropPrevKV says that the change at Revision replaced too much to keep for the sake of its prev_kv.
+	// Freed is the logical bytes that all compactions have freed, this one included. It is
+	// the change index's Garbage at Revision.
+	Freed int64
+	// DropPrevKV says that the versions which the change at Revision replaced are too large
+	// to keep merely as its events' prev_kv.
 	DropPrevKV bool
 }
 
 func (e Compact) apply(s *State) {
-	s.Compacted, s.freed, s.dropPrevKV = e.Revision, e.Freed, e.DropPrevKV
+	s.Compacted = e.Revision
+	s.freed = e.Freed
+	s.dropPrevKV = e.DropPrevKV
 }
 
 func (e Compact) encode(w *wire.Writer) {
@@ -115,7 +122,8 @@ func (e Compact) encode(w *wire.Writer) {
 	w.Bool(e.DropPrevKV)
 }
 
-// AdvanceSafePoint gives up the versions that only a read below SafePoint could see.
+// AdvanceSafePoint lets the regions discard the versions that only a read below
+// SafePoint could see. It never lowers the safe point.
 type AdvanceSafePoint struct{ SafePoint mvcc.Revision }
 
 func (e AdvanceSafePoint) apply(s *State) { s.SafePoint = max(s.SafePoint, e.SafePoint) }
@@ -125,8 +133,8 @@ func (e AdvanceSafePoint) encode(w *wire.Writer) {
 	e.SafePoint.Encode(w)
 }
 
-// UpdateRegions changes the ledger. The sequencer decides nothing by the
-// ledger, so it is no part of a State.
+// UpdateRegions changes the ledger. The ledger is no part of a State, because the
+// sequencer needs no copy that runs ahead, so the Journal applies the update itself.
 type UpdateRegions struct{ Update multiregion.Update }
 
 func (UpdateRegions) apply(*State) {}

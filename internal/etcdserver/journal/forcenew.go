@@ -5,11 +5,12 @@ import (
 	"github.com/hmetcd/hmetcd/internal/raftimpl"
 )
 
-// ForceNewCluster returns a Bootstrap, in a new store, with all that this journal has applied,
-// but with self as the only node and no history below safe point. The loop must have
-// stopped. The index and the term go on rising, as clients expect of one cluster.
+// ForceNewCluster returns a Bootstrap, in a new store, with all that j has applied, but
+// with self as the only node and no history below safePoint. j's loop must have stopped.
+// The Raft index and term go on rising, as clients expect of one cluster.
 func ForceNewCluster(j *Journal, store *mvcc.Store, self Member, safePoint mvcc.Revision) (*Bootstrap, error) {
-	state, from := j.contents.state.Clone(), j.checkpointer.index
+	state := j.contents.state.Clone()
+	from := j.checkpointer.index
 	for _, m := range state.Members {
 		if m.ID != self.ID {
 			RemoveMember{m.ID}.apply(state)
@@ -20,9 +21,9 @@ func ForceNewCluster(j *Journal, store *mvcc.Store, self Member, safePoint mvcc.
 	}
 	self.apply(state)
 	if safePoint > max(state.Compacted, mvcc.FirstRevision) {
-		// The regions have taken a compaction that this journal never heard of.
+		// The regions have taken a compaction that this journal has not applied.
 		if err := from.Read(safePoint, func(c mvcc.IndexedChange) bool {
-			Compact{safePoint, c.Garbage, true}.apply(state)
+			Compact{Revision: safePoint, Freed: c.Garbage, DropPrevKV: true}.apply(state)
 			return false
 		}); err != nil {
 			return nil, err
@@ -35,8 +36,8 @@ func ForceNewCluster(j *Journal, store *mvcc.Store, self Member, safePoint mvcc.
 	if err != nil {
 		return nil, err
 	}
-	s := &Bootstrap{store: store, contents: contents{applied: after, state: state}, index: index, compacted: state.Compacted}
-	return s, copyIndex(from, s.index, state.Compacted, state.Revision)
+	b := &Bootstrap{store: store, contents: contents{applied: after, state: state}, index: index, compacted: state.Compacted}
+	return b, copyIndex(from, b.index, state.Compacted, state.Revision)
 }
 
 func copyIndex(from, to *mvcc.ChangeIndex, first, last mvcc.Revision) error {

@@ -19,7 +19,7 @@ func FuzzEntry(f *testing.F) {
 	}, seeds...)
 }
 
-func FuzzImage(f *testing.F) {
-	img := applyAll(foundedContents(), randomRecords(rand.New(rand.NewPCG(1, 0)), 40, 8))
-	wiretest.Fuzz(f, func(data []byte) error { return new(newContents(nil)).decode(data) }, img.encode()...)
+func FuzzContents(f *testing.F) {
+	content := applyAll(foundedContents(), randomRecords(rand.New(rand.NewPCG(1, 0)), 40, 8))
+	wiretest.Fuzz(f, func(data []byte) error { return new(newContents(nil)).decode(data) }, content.encode()...)
 }

@@ -10,7 +10,7 @@ import (
 	"github.com/hmetcd/hmetcd/internal/wire"
 )
 
-// The refusals that the sequencer adds to those of mvcc.
+// These are the sequencer's refusals, besides those of mvcc and auth.
 var (
 	ErrLeaseExists      = errors.New("the lease already exists")
 	ErrLeaseTTLTooLarge = errors.New("the lease's TTL is too large")
@@ -30,8 +30,9 @@ var (
 	ErrNotEnoughStarted = errors.New("too few of the members have started")
 )
 
-// failures numbers the errors that an outcome can hold. The numbers are stored.
-var failures = []error{
+// storedErrors lists the errors that an outcome can hold. An error's position is stored,
+// so new errors go at the end.
+var storedErrors = []error{
 	nil,
 	mvcc.ErrCompacted, mvcc.ErrFutureRevision, mvcc.ErrKeyNotFound, mvcc.ErrLeaseNotFound,
 	ErrLeaseExists, ErrLeaseTTLTooLarge, ErrNoSpace, ErrCorrupt, ErrTooManyRequests, ErrTooLarge,
@@ -43,25 +44,28 @@ var failures = []error{
 	auth.ErrNoPermission, auth.ErrPermissionNotGranted, auth.ErrInvalidChange,
 }
 
-// Outcome is what became of a request: enough to build its response again,
-// with the history of the keys, but not the response itself.
+// Outcome is what became of a request. Together with the old versions of the keys it is
+// enough to build the response, at any member and more than once. The response itself is
+// not logged, because it can be as large as the store.
 type Outcome struct {
-	// Err is one of this package's refusals, or mvcc's or auth's, unwrapped.
+	// Err is nil or one of storedErrors, not wrapped.
 	Err error
-	// Revision is the one that the request was evaluated against.
+	// Revision is the store's revision just before the request was evaluated.
 	Revision mvcc.Revision
 	// Changed says that the request made the next revision, or raised or cleared an alarm.
-	Changed  bool
+	Changed bool
+	// Branches says which way the compares of a Txn went.
 	Branches mvcc.Branches
-	// Lease and TTL are those granted or renewed.
+	// Lease and TTL are those of a grant or a renewal. TTL is zero if the lease to be
+	// renewed does not exist.
 	Lease mvcc.LeaseID
 	TTL   int64
-	// Member is the one added.
+	// Member is the ID of the member that the request added.
 	Member raftimpl.NodeID
 }
 
 func (o *Outcome) encode(w *wire.Writer) {
-	failure := slices.Index(failures, o.Err)
+	failure := slices.Index(storedErrors, o.Err)
 	if failure < 0 {
 		panic("journal: an outcome cannot hold the error: " + o.Err.Error())
 	}
@@ -78,15 +82,19 @@ func (o *Outcome) encode(w *wire.Writer) {
 }
 
 func decodeOutcome(r *wire.Reader) (o Outcome) {
-	if failure := int(r.Byte()); failure < len(failures) {
-		o.Err = failures[failure]
+	if failure := int(r.Byte()); failure < len(storedErrors) {
+		o.Err = storedErrors[failure]
 	} else {
 		r.Fail()
 	}
-	o.Revision, o.Changed, o.Branches = mvcc.DecodeRevision(r), r.Bool(), make(mvcc.Branches, r.Count())
+	o.Revision = mvcc.DecodeRevision(r)
+	o.Changed = r.Bool()
+	o.Branches = make(mvcc.Branches, r.Count())
 	for i := range o.Branches {
 		o.Branches[i] = r.Bool()
 	}
-	o.Lease, o.TTL, o.Member = mvcc.LeaseID(r.Int()), r.Int(), raftimpl.NodeID(r.Uint())
+	o.Lease = mvcc.LeaseID(r.Int())
+	o.TTL = r.Int()
+	o.Member = raftimpl.NodeID(r.Uint())
 	return o
 }

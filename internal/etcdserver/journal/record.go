@@ -7,25 +7,28 @@ import (
 	"github.com/hmetcd/hmetcd/internal/wire"
 )
 
-// Record is one decision of the sequencer. An entry of the journal's log is
-// any number of them. Applying one evaluates nothing, so members cannot
-// disagree about it.
+// Record is one decision of the sequencer. An entry of the journal's log holds any
+// number of records. A record carries results and not the request, so applying it
+// evaluates nothing, and members cannot disagree about it.
 type Record struct {
-	// Request is zero for the leader's own decisions, which have no Outcome.
+	// Request is the request that the record answers. It is zero for the leader's own
+	// decisions, which have no Outcome.
 	Request RequestID
-	// OldestPending is the number below which Request's sender waits for nothing.
+	// OldestPending is the lowest sequence number that Request's sender still waited for
+	// when it sent Request.
 	OldestPending Sequence
-	// Retry is set the first time that a client's own ID is decided.
+	// Retry is the application's own ID for the request, if Outcome is to be remembered
+	// under it. The record of a repeat has none.
 	Retry   *Retry
 	Outcome Outcome
 
-	// Writes, if there are any, are the next revision.
+	// Writes, if there are any, make up the next revision.
 	Writes []mvcc.Write
-	// Effect, which may be nil, follows the writes.
+	// Effect, which may be nil, is applied after the writes.
 	Effect Effect
 }
 
-// The parts that an encoded record may have.
+// An encoded record starts with a byte of these flags, which say what parts follow.
 const (
 	hasRequest byte = 1 << iota
 	hasRetry
@@ -53,7 +56,8 @@ func (rec *Record) Encode(w *wire.Writer) {
 	}
 }
 
-// appendRecords decodes an entry. The records' keys and values alias it.
+// appendRecords decodes an entry's records. Their keys and values point into the entry's
+// memory.
 func appendRecords(records []Record, entry []byte) ([]Record, error) {
 	r := wire.NewReader(entry)
 	for r.More() {

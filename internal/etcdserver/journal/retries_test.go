@@ -42,7 +42,7 @@ func TestNoForgottenRequestIsEverNewAgain(t *testing.T) {
 	var taken []Retry
 	for i := range 3000 {
 		id := Retry{Created: 1 + r.Int64N(1<<32), ID: Hash{byte(i), byte(i >> 8)}}
-		if _, oldestPending := s.Retries.Lookup(&id); !oldestPending {
+		if _, answered := s.Retries.Lookup(&id); !answered {
 			s.Apply(&Record{Retry: &id})
 			taken = append(taken, id)
 		}
@@ -57,7 +57,7 @@ func TestNoForgottenRequestIsEverNewAgain(t *testing.T) {
 		t.Fatalf("only %d requests were forgotten, so no spans were joined", forgotten)
 	}
 	for _, id := range taken {
-		if _, oldestPending := s.Retries.Lookup(&id); !oldestPending {
+		if _, answered := s.Retries.Lookup(&id); !answered {
 			t.Fatalf("%+v would be applied twice", id)
 		}
 	}

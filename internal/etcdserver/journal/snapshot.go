@@ -7,22 +7,22 @@ import (
 	"github.com/hmetcd/hmetcd/internal/trace"
 
 	"github.com/hmetcd/hmetcd/internal/mvcc"
-	"github.com/hmetcd/hmetcd/internal/raftimpl/host"
 )
 
-// OpenSnapshot implements host.Machine.
-func (j *Journal) OpenSnapshot() host.SnapshotSource {
-	return &snapshotSource{journal: j, contents: j.contents.clone(), index: j.checkpointer.index, next: j.contents.state.Compacted}
-}
-
-// snapshotSource yields an image, and then the change index from the compaction point on.
+// snapshotSource sends the journal to a member that is behind the log's cut. It yields
+// the chunks of the contents, and then the pages of the change index from the compaction
+// point on.
 type snapshotSource struct {
 	journal  *Journal
 	contents contents
-	encoded  bool
-	chunks   [][]byte
-	index    *mvcc.ChangeIndex
-	next     mvcc.Revision
+	// chunks are the chunks of contents that are still to be sent. The first call of Next
+	// encodes them, because it runs in a job.
+	encoded bool
+	chunks  [][]byte
+	// index is the journal's live change index, and next is its first revision that has not
+	// been sent.
+	index *mvcc.ChangeIndex
+	next  mvcc.Revision
 }
 
 func (s *snapshotSource) Header() []byte { return nil }
@@ -30,7 +30,8 @@ func (s *snapshotSource) Close()         {}
 
 func (s *snapshotSource) Next() ([]byte, error) {
 	if !s.encoded {
-		s.encoded, s.chunks = true, s.contents.encode()
+		s.chunks = s.contents.encode()
+		s.encoded = true
 	}
 	if len(s.chunks) > 0 {
 		chunk := s.chunks[0]
@@ -46,7 +47,8 @@ func (s *snapshotSource) Next() ([]byte, error) {
 	case s.next <= s.contents.state.Revision && s.journal.View().SafePoint > max(s.next, 0):
 		return nil, errors.New("the change index was trimmed while its snapshot was being read")
 	case len(page) == 0:
-		// A missing page goes with the snapshot, which may be the only one to be had. It must not be reseeded from again.
+		// If the index lacks a page, the snapshot is sent without it, since there may be no better
+		// one. The store is marked as damaged, so that it no longer passes for a sound copy.
 		s.journal.config.Store.NoteDamage(s.journal.VerifyIndex())
 		return nil, io.EOF
 	}
@@ -54,15 +56,14 @@ func (s *snapshotSource) Next() ([]byte, error) {
 	return append([]byte{partIndexPage}, page...), nil
 }
 
-// ReceiveSnapshot implements host.Machine.
-func (j *Journal) ReceiveSnapshot(host.Progress, []byte) (host.SnapshotSink, error) {
-	return &snapshotSink{journal: j, contents: newContents(nil)}, nil
-}
-
+// snapshotSink receives a snapshot beside the journal's present state. The change index
+// goes into a new generation of the store. Writing the checkpoint file, in Commit, is
+// the moment at which a restart would find the new state and not the old.
 type snapshotSink struct {
 	journal  *Journal
 	contents contents
-	chunks   [][]byte // of the image, for its checkpoint
+	// chunks are those of contents as they arrived, which Commit writes to the checkpoint file.
+	chunks   [][]byte
 	index    *mvcc.ChangeIndex
 	prepared bool
 }
@@ -83,16 +84,18 @@ func (s *snapshotSink) Write(chunk []byte) (err error) {
 	return s.index.Store()
 }
 
-// Prepare waits for the checkpointer's jobs, so that no older checkpoint lands on this one.
+// Prepare waits for the checkpointer's jobs, so that no older checkpoint overwrites the
+// snapshot's.
 func (s *snapshotSink) Prepare(ready func(bool)) {
-	a := s.journal.checkpointer
-	a.installing, s.prepared = true, true
-	a.run("waiting for the journal's checkpoint", func() error { return nil }, func() { ready(len(s.chunks) > 0) })
+	cp := s.journal.checkpointer
+	cp.installing = true
+	s.prepared = true
+	cp.run("waiting for the journal's checkpoint", func() error { return nil }, func() { ready(len(s.chunks) > 0) })
 }
 
 func (s *snapshotSink) Commit() error {
 	store := s.journal.config.Store
-	if _, err := cover(store, s.contents.applied.Index); err != nil {
+	if _, err := markCovered(store, s.contents.applied.Index); err != nil {
 		return err
 	}
 	if err := store.Flush(); err != nil {
@@ -102,9 +105,11 @@ func (s *snapshotSink) Commit() error {
 }
 
 func (s *snapshotSink) Install() {
-	j, a := s.journal, s.journal.checkpointer
-	old := a.index.Generation()
-	a.index, a.installing, a.entries, a.logSize = s.index, false, 0, 0
+	j, cp := s.journal, s.journal.checkpointer
+	old := cp.index.Generation()
+	cp.index = s.index
+	cp.installing = false
+	cp.entries, cp.logSize = 0, 0
 	j.contents = s.contents
 	j.loaded()
 	j.config.FlushTracker.Erase(mvcc.StoredSpan{Generation: old}, true)

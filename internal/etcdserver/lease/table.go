@@ -1,5 +1,7 @@
-// Package lease holds the replicated table of leases and their keys, and each
-// member's own reckoning of when they end. It decides and deletes nothing.
+// Package lease holds two things: the Table of leases and their keys, which is part of
+// the journal's replicated state, and the Timers by which each member tracks the leases'
+// deadlines. It decides nothing and deletes no keys. The leader expires a lease by
+// logging a record.
 package lease
 
 import (
@@ -12,34 +14,37 @@ import (
 	"github.com/hmetcd/hmetcd/internal/mvcc"
 )
 
-// MaxTTL is etcd's limit, in seconds.
+// MaxTTL is etcd's limit on a lease's TTL, in seconds.
 const MaxTTL = 9_000_000_000
 
 // Lease is a row of the Table.
 type Lease struct {
-	ID   mvcc.LeaseID
-	TTL  int64 // seconds
+	ID  mvcc.LeaseID
+	TTL int64 // seconds
+	// Keys is the number of keys that are attached to the lease.
 	Keys int
-	// RevocationMemory is the tail memory that deleting the keys would take.
+	// RevocationMemory is the memory that the deletions of those keys would take in the
+	// tail.
 	RevocationMemory int64
-	// Renewal changes with each grant and renewal, so that an expiry can tell
-	// whether it is still due. It means something only among clones of one table.
+	// Renewal identifies the latest grant or renewal, so that an expiry can tell whether it
+	// has been overtaken.
 	Renewal RenewalID
 }
 
-// Renewal identifies a grant or a renewal.
+// RenewalID identifies a grant or a renewal. It is not stored or sent, so it can be
+// compared only between a table and its clones.
 type RenewalID uint64
 
-// Key is a key that is attached to a lease. Knowing its size, a revocation
-// needs to read no region.
+// Key is a key that is attached to a lease. Size is the logical size of its latest
+// version, which a deletion must record. So a revocation needs to read no region.
 type Key struct {
 	Lease mvcc.LeaseID
 	Key   []byte
 	Size  int64
 }
 
-// Table is the leases that exist. Only its owner may change or clone it; any
-// goroutine may read a clone that nobody changes.
+// Table holds the leases that exist, and their keys. Only its owner may change or clone
+// it. Any goroutine may read a clone that nobody changes.
 type Table struct {
 	leases      *btree.BTreeG[Lease]
 	keys        *btree.BTreeG[Key]
@@ -69,7 +74,7 @@ func (t *Table) Exists(id mvcc.LeaseID) bool {
 	return found
 }
 
-// Len is the number of leases.
+// Len returns the number of leases.
 func (t *Table) Len() int { return t.leases.Len() }
 
 // All yields the leases by ascending ID.
@@ -91,14 +96,15 @@ func (t *Table) KeyFrom(id mvcc.LeaseID, from []byte) (key []byte, found bool) {
 	return key, found
 }
 
-// Renew starts a lease's TTL anew, and creates the lease if need be.
+// Renew gives a lease a new RenewalID, and creates the lease if it does not exist.
 func (t *Table) Renew(id mvcc.LeaseID, ttl int64) {
 	old, _ := t.Get(id)
 	t.lastRenewal++
 	t.leases.Set(Lease{ID: id, TTL: ttl, Keys: old.Keys, RevocationMemory: old.RevocationMemory, Renewal: t.lastRenewal})
 }
 
-// Revoke removes a lease and all its keys, much faster than a ApplyWrite of each deletion would.
+// Revoke removes a lease and all its keys, much faster than an ApplyWrite of each
+// deletion would.
 func (t *Table) Revoke(id mvcc.LeaseID) {
 	t.leases.Delete(Lease{ID: id})
 	t.keys.DeleteAscend(Key{Lease: id}, func(k Key) btree.Action {
@@ -109,7 +115,8 @@ func (t *Table) Revoke(id mvcc.LeaseID) {
 	})
 }
 
-// ApplyWrite moves a key that was written from its old lease to its new one.
+// ApplyWrite detaches a key that was written or deleted from its old lease, and attaches
+// it to its new one, if it has one.
 func (t *Table) ApplyWrite(w *mvcc.Write) {
 	if w.ReplacedLease != 0 && w.ReplacedLease != w.Lease {
 		if _, attached := t.keys.Delete(Key{Lease: w.ReplacedLease, Key: w.Key}); attached {
@@ -121,8 +128,9 @@ func (t *Table) ApplyWrite(w *mvcc.Write) {
 	}
 }
 
-// Attach adds a key to a lease, or updates its size. A restored key may name a
-// lease that is gone. As in etcd it then belongs to none, even if the ID returns.
+// Attach adds a key to a lease, or updates its size. A key from a backup may name a
+// lease that is gone. As in etcd it then belongs to no lease, even if that ID is granted
+// again.
 func (t *Table) Attach(k Key) {
 	if !t.Exists(k.Lease) {
 		return

@@ -93,7 +93,7 @@ func TestTableFollowsGrantsWritesAndRevocations(t *testing.T) {
 			table.Renew(id, m.ttls[id])
 			l, _ := table.Get(id)
 			if renewals[l.Renewal] {
-				t.Fatalf("stamp %d was used before", l.Renewal)
+				t.Fatalf("renewal ID %d was used before", l.Renewal)
 			}
 			renewals[l.Renewal] = true
 		case action == 2:

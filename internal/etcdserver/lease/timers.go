@@ -12,61 +12,71 @@ import (
 	"github.com/hmetcd/hmetcd/internal/raftimpl"
 )
 
-// grace covers the time between this member's applying a renewal and the
-// client's hearing of it from another.
+// grace delays each expiry. A client counts its TTL from when it hears of a renewal,
+// which can be later than when this member applied it.
 const grace = 100 * time.Millisecond
 
-// Timers tracks the leases' deadlines on a clock that runs only while the
-// cluster is known to have a leader, since without one nobody can renew. Every
-// member keeps its own, so a new leader restarts no lease. Whatever a member
-// has missed makes its deadlines late, never early. Any goroutine may use it.
+// Timers tracks the leases' deadlines on a lease clock, which runs only while the
+// cluster is known to have a leader, because without one nobody can renew. Every member
+// keeps its own Timers, so a new leader need not restart any TTL. Whatever a member has
+// missed makes its deadlines late, never early.
+//
+// Any goroutine may use it.
 type Timers struct {
 	mu         sync.Mutex
 	byLease    map[mvcc.LeaseID]timer
 	byDeadline *btree.BTreeG[timer]
 
-	// The clock read elapsed at contact, when term last had a leader for sure.
+	// elapsed is what the lease clock read at the time contact, which is the last time that
+	// term is known to have had a leader. Leases expire by elapsed alone.
 	elapsed time.Duration
 	contact time.Time
 	term    raftimpl.Term
-	running bool // false until the term has a leader
+	// running is false until term has a leader.
+	running bool
 }
 
 type timer struct {
+	// deadline is a reading of the lease clock.
 	deadline time.Duration
 	Expiry
 }
 
-// Expiry says that a lease ran out, unless its stamp has changed since.
+// Expiry says that a lease has run out, unless it has had a later renewal than this one.
 type Expiry struct {
 	ID      mvcc.LeaseID
 	Renewal RenewalID
 }
 
-// NewTimers returns timers for no lease.
+// NewTimers returns Timers that track no lease yet.
 func NewTimers() *Timers {
 	less := func(a, b timer) bool { return cmp.Or(cmp.Compare(a.deadline, b.deadline), cmp.Compare(a.ID, b.ID)) < 0 }
 	return &Timers{byLease: map[mvcc.LeaseID]timer{}, byDeadline: btree.NewBTreeGOptions(less, btree.Options{NoLocks: true})}
 }
 
-// Observe advances the clock to contact, the last time that the term's leader
-// was known to have a quorum. The time between two terms is left out.
+// Observe advances the lease clock to contact, the last time that the term's leader was
+// known to have a quorum. The time from the last contact of one term until the next
+// leader is known does not count.
 func (t *Timers) Observe(now time.Time, term raftimpl.Term, hasLeader bool, contact time.Time) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if term != t.term {
-		t.term, t.running = term, false
+		t.term = term
+		t.running = false
 	}
 	switch {
 	case !t.running && hasLeader:
-		t.running, t.contact = true, now
+		t.running = true
+		t.contact = now
 	case t.running && contact.After(t.contact):
 		t.elapsed += contact.Sub(t.contact)
 		t.contact = contact
 	}
 }
 
-// reading is the most that the clock can turn out to have read at now.
+// reading returns the most that the lease clock can turn out to have read at now. It
+// assumes that the leader has lasted since the last contact, so a TTL that starts from
+// it cannot end early.
 func (t *Timers) reading(now time.Time) time.Duration {
 	if !t.running {
 		return t.elapsed
@@ -74,8 +84,8 @@ func (t *Timers) reading(now time.Time) time.Duration {
 	return t.elapsed + now.Sub(t.contact)
 }
 
-// Sync makes a lease's timer agree with the table, starting it anew if the
-// lease was granted or renewed.
+// Sync must follow each grant, renewal or revocation of a lease. It restarts the lease's
+// timer if the table has the lease, and otherwise removes the timer.
 func (t *Timers) Sync(now time.Time, table *Table, id mvcc.LeaseID) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -88,7 +98,8 @@ func (t *Timers) Sync(now time.Time, table *Table, id mvcc.LeaseID) {
 	}
 }
 
-// Reset gives every lease its whole TTL, for a member that missed renewals.
+// Reset gives every lease in the table its whole TTL. It is for a member that may have
+// missed renewals, because it has restarted or installed a snapshot.
 func (t *Timers) Reset(now time.Time, table *Table) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -100,8 +111,8 @@ func (t *Timers) Reset(now time.Time, table *Table) {
 }
 
 func (t *Timers) start(now time.Time, l Lease) {
-	// MaxTTL is within a few years of the longest Duration.
 	from := t.reading(now)
+	// MaxTTL is within a few years of the longest Duration, so the sum could overflow.
 	started := timer{from + min(time.Duration(l.TTL)*time.Second, math.MaxInt64-from), Expiry{l.ID, l.Renewal}}
 	t.byLease[l.ID] = started
 	t.byDeadline.Set(started)
@@ -115,7 +126,8 @@ func (t *Timers) Remaining(now time.Time, id mvcc.LeaseID) (time.Duration, bool)
 	return max(0, l.deadline-t.reading(now)), found
 }
 
-// Due returns up to limit leases that have run out, longest ago first.
+// Due returns up to limit leases that have run out, earliest deadline first. A lease
+// stays due until Sync or Reset changes its timer.
 func (t *Timers) Due(limit int) (due []Expiry) {
 	t.mu.Lock()
 	defer t.mu.Unlock()

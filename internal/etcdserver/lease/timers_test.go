@@ -35,7 +35,9 @@ func (m *member) elect() {
 
 // lead lets time pass under a leader, of which the member may hear nothing.
 func (m *member) lead(d time.Duration, heard bool) {
-	if m.now, m.led = m.now.Add(d), m.led+d; heard {
+	m.now = m.now.Add(d)
+	m.led += d
+	if heard {
 		m.contact = m.now
 	}
 	m.Observe(m.now, m.term, true, m.contact)
@@ -44,7 +46,8 @@ func (m *member) lead(d time.Duration, heard bool) {
 // outage loses the leader, which goes unnoticed at first, and fails one election.
 func (m *member) outage(d time.Duration) {
 	for i := range 3 {
-		if m.now = m.now.Add(d / 3); i == 2 {
+		m.now = m.now.Add(d / 3)
+		if i == 2 {
 			m.term++
 		}
 		m.Observe(m.now, m.term, i == 0, m.contact)

@@ -13,7 +13,7 @@ import (
 	"github.com/hmetcd/hmetcd/internal/etcdserver/journal"
 )
 
-// holderOf is a caller with a certificate.
+// holderOf returns a caller that has a certificate with this name.
 func holderOf(t *testing.T, name string) auth.Caller {
 	tokens, err := auth.NewTokens(auth.Config{ClientCertAuth: true}, slog.Default())
 	check(t, err)

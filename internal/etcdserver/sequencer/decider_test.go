@@ -22,7 +22,7 @@ func TestAMembersResendIsDecidedOnce(t *testing.T) {
 	expect(t, "a resend is logged", g.run(first), false)
 	last.OldestPending = last.ID.Sequence
 	g.finish(last, nil)
-	expect(t, "a resend of what is settled is logged", g.run(first), false)
+	expect(t, "a resend from below OldestPending is logged", g.run(first), false)
 	expect(t, "a request that its sender gave up is logged", g.run(abandoned), false)
 
 	late, rebooted := g.fetch(put("k", "", 0)), g.fetch(put("k", "", 0))
@@ -60,7 +60,7 @@ func TestAnApplicationsRetryGetsTheFirstOutcomeFromAnyMember(t *testing.T) {
 	g.finish(crowded, journal.ErrTooManyRequests)
 	g.finish(retry(4, 1, 0, put("k", "", 0)), nil)
 
-	// The horizon, not the clock, refuses this: a new leader's clock may be behind.
+	// A forgotten ID is refused even though it is young by the clock, which may be behind on a new leader.
 	g.run(&task{own: Always(journal.ForgetRetries{Until: start.UnixMilli() + 1})})
 	g.finish(retry(1, 1, 0, put("k", "", 0)), journal.ErrRetryTooOld)
 	expect(t, "puts", g.version("k"), 2)
@@ -182,7 +182,8 @@ func TestSizeIsTheUncompactedBytesHoweverStaleTheFetches(t *testing.T) {
 			remove(key, []string{"", "5"}[r.IntN(2)]), &pb.LeaseGrantRequest{ID: 1 + id}, &pb.LeaseRevokeRequest{ID: id},
 			&pb.CompactionRequest{Revision: int64(g.state.Revision) - r.Int64N(12)},
 		}
-		if waiting = append(waiting, g.fetch(bodies[r.IntN(len(bodies))])); len(waiting) < 6 {
+		waiting = append(waiting, g.fetch(bodies[r.IntN(len(bodies))]))
+		if len(waiting) < 6 {
 			continue
 		}
 		i := r.IntN(len(waiting))

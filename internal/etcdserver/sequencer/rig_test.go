@@ -70,7 +70,8 @@ func (g *rig) fetch(body proto.Message) *task {
 func (g *rig) run(t *task) bool {
 	var entry wire.Writer
 	before := g.state.Revision
-	if g.decide(t, g.now, &entry); g.state.Revision > before {
+	g.decide(t, g.now, &entry)
+	if g.state.Revision > before {
 		garbage := g.garbage[before]
 		for w := range g.recent.Writes(mvcc.Span{}) {
 			if w.Modified > before {
