@@ -6,11 +6,12 @@ KUBERNETES_VERSION := 1.34.3
 
 CONFORMANCE_GO := go -C integration/conformance
 CONFORMANCE_TEST = $(CONFORMANCE_GO) test -count=1 -timeout=0 -v . $(CONFORMANCE_FLAGS) -run
+ROBUSTNESS_TEST = $(CONFORMANCE_GO) test -count=1 -timeout=0 -v ./robustness -run '/$(ONLY)'
 CONFORMANCE_PINS := integration/conformance/go.mod integration/conformance/go.sum
 
-QUICK_CONFORMANCE := conformance-storage conformance-etcd conformance-apiserver conformance-patroni conformance-etcdctl
+QUICK_CONFORMANCE := conformance-storage conformance-etcd conformance-robustness conformance-apiserver conformance-patroni conformance-etcdctl
 
-.PHONY: conformance $(QUICK_CONFORMANCE) conformance-cache conformance-etcd-full
+.PHONY: conformance $(QUICK_CONFORMANCE) conformance-cache conformance-etcd-full conformance-robustness-long
 
 conformance: $(QUICK_CONFORMANCE)
 
@@ -29,6 +30,12 @@ conformance-etcd: $(JUDGES)/common.test
 
 conformance-etcd-full: $(JUDGES)/common.test
 	$(CONFORMANCE_TEST) '^TestEtcdFull$$/$(ONLY)'
+
+conformance-robustness:
+	HMETCD_DURATION=0 $(ROBUSTNESS_TEST)
+
+conformance-robustness-long:
+	HMETCD_DURATION=$${HMETCD_DURATION:-30m} $(ROBUSTNESS_TEST)
 
 conformance-patroni: $(JUDGES)/patroni.debs
 	$(CONFORMANCE_TEST) '^TestPatroni$$/$(ONLY)'
