@@ -1,10 +1,12 @@
 package main
 
-// bug is one edit of a file, and the tests that must then fail.
+// bug is one edit of a file, and what must then fail: either some tests of a package, or one of etcd's robustness checks.
 type bug struct {
 	name           string
 	file, old, new string
 	pkg, tests     string
+	// robustnessCheck is "linearization", "watch" or "serializable".
+	robustnessCheck string
 }
 
 var bugs = []bug{
@@ -20,7 +22,7 @@ var bugs = []bug{
 	},
 	{
 		name: "a resent write skips the request history",
-		file: "internal/etcdserver/sequencer/decider.go", old: "d.state.History.IsNew(id) && ", new: "",
+		file: "internal/etcdserver/sequencer/decider.go", old: "d.state.Dedup.IsNew(id) && ", new: "",
 		pkg: "./internal/etcdserver", tests: "TestSimulation$",
 	},
 	{
@@ -35,12 +37,27 @@ var bugs = []bug{
 	},
 	{
 		name: "a watcher drops a revision as it syncs",
-		file: "internal/etcdserver/watch/catchup.go", old: "s.fallBehind(w, through+1)", new: "s.fallBehind(w, through+2)",
+		file: "internal/etcdserver/watch/unsynced.go", old: "u.add(w, through+1)", new: "u.add(w, through+2)",
 		pkg: "./internal/etcdserver/watch", tests: ".",
 	},
 	{
 		name: "a member is removed before the regions have left it",
 		file: "internal/multiregion/members.go", old: " && p.isDrained(m.ID)", new: "",
 		pkg: "./internal/etcdserver", tests: "TestSimulation$",
+	},
+	{
+		name: "robustness: a member reads from its own view, without a ReadIndex round",
+		file: "internal/etcdserver/readgate.go", old: "g.open.Store(len(view.Members) == 1 &&", new: "g.open.Store(len(view.Members) > 0 ||",
+		robustnessCheck: "linearization",
+	},
+	{
+		name: "robustness: a watcher that catches up skips deletes",
+		file: "internal/etcdserver/watch/unsynced.go", old: "if failed || !w.wants(write) {", new: "if failed || write.Deleted() || !w.wants(write) {",
+		robustnessCheck: "watch",
+	},
+	{
+		name: "robustness: a read at a past revision sees the next one",
+		file: "internal/mvcc/snapshot.go", old: "\tdefault:\n\t\treturn at, nil", new: "\tdefault:\n\t\treturn min(at+1, s.Revision), nil",
+		robustnessCheck: "serializable",
 	},
 }
