@@ -1,5 +1,5 @@
-// Package disk is the little of a file system that the WAL and checkpoints
-// need, with a real implementation and one in memory that can lose power.
+// Package disk is the small part of a file system that the WAL and checkpoints need, and its real
+// implementation. Package simdisk has one in memory, which can lose power.
 package disk
 
 import "io"
@@ -7,13 +7,13 @@ import "io"
 // Dir is one directory of files. A file's creation, renaming or removal
 // survives a power cut only after Sync. Any goroutine may use it.
 type Dir interface {
-	// Path spells a file's name for a message.
+	// Path returns a file's full name, for use in messages.
 	Path(name string) string
 	// List returns the files' names in ascending order.
 	List() ([]string, error)
 	// Create makes an empty file, in place of any other of that name.
 	Create(name string) (File, error)
-	// Open opens a file to read and write. A missing one is fs.ErrNotExist.
+	// Open opens a file for reading and writing. If the file is missing, the error is fs.ErrNotExist.
 	Open(name string) (File, error)
 	Rename(from, to string) error
 	Remove(name string) error

@@ -8,8 +8,8 @@ import (
 	"path/filepath"
 )
 
-// OpenDir returns the directory at path. It creates what is missing of the
-// path, for the owner only and so that it survives a power cut.
+// OpenDir returns the directory at path. It creates any part of the path that is missing, durably
+// and with access for the owner only.
 func OpenDir(path string) (Dir, error) {
 	path, err := filepath.Abs(path)
 	if err == nil {
@@ -31,8 +31,8 @@ func makeDir(path string) error {
 	if err := os.MkdirAll(path, 0o700); err != nil {
 		return err
 	}
-	// Even a directory that exists may be the unsynced work of a killed
-	// process. That cannot be so under a parent that we may not read.
+	// Sync the parent even if the directory existed, since a killed process may have created it and
+	// not synced that. If we may not read the parent, then no such process created anything in it.
 	if err := osDir(parent).Sync(); !errors.Is(err, fs.ErrPermission) {
 		return err
 	}
@@ -87,7 +87,7 @@ func (d osDir) Sync() error {
 	return errors.Join(f.Sync(), f.Close())
 }
 
-// osFile inherits Sync except on Linux. On macOS that is F_FULLFSYNC.
+// osFile is a File. It uses the Sync of os.File, which is F_FULLFSYNC on macOS, except on Linux.
 type osFile struct{ *os.File }
 
 func (f osFile) Size() (int64, error) {

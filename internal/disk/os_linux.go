@@ -6,8 +6,8 @@ import (
 	"syscall"
 )
 
-// Sync leaves out the file's times, which saves a commit of the file system's
-// journal when only blocks that were already written have changed.
+// Sync is fdatasync, which leaves out the file's times. That saves a commit of the file system's own
+// log when only existing blocks have changed.
 func (f osFile) Sync() error {
 	for {
 		err := syscall.Fdatasync(int(f.Fd()))

@@ -5,8 +5,8 @@ import "errors"
 // draftSuffix names a file that Replace has not finished.
 const draftSuffix = ".tmp"
 
-// Replace makes data a file's contents, durably. After an error or a power cut
-// the file is whole, and either the old one or the new.
+// Replace makes data the contents of a file, atomically and durably. After an error or a power cut,
+// the file has either all its old contents or all the new.
 func Replace(dir Dir, name string, data []byte) error {
 	draft := name + draftSuffix
 	f, err := dir.Create(draft)

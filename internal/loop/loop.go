@@ -8,9 +8,9 @@ package loop
 
 import "time"
 
-// Grain is the grid on which pauses that are multiples of it may end, up to
-// half a Grain early or late. Waking up is most of what an idle node costs, so
-// periodic steps choose such pauses and wake together.
+// Grain is the spacing of a grid of times. A pause that is a multiple of Grain may end on that grid,
+// up to half a Grain early or late. Waking up is most of what an idle node costs, so periodic steps
+// choose such pauses and all wake together.
 const Grain = 20 * time.Millisecond
 
 // Loop runs steps one at a time. Once it has stopped, it drops them.
@@ -21,8 +21,8 @@ type Loop interface {
 	// Wall is the date by this machine's clock, for times that are stored or sent.
 	// It can be set forward or back at any moment. Any goroutine may ask.
 	Wall() time.Time
-	// Post queues a step behind those already queued, so a step that posts a
-	// flush batches with everything that has arrived. Any goroutine may post.
+	// Post queues a step after those that are already queued. So a step that posts a flush has it
+	// cover everything that has arrived so far. Any goroutine may post.
 	Post(step func())
 	// After posts a step once d has passed. It cannot be cancelled: the step
 	// checks whether it is still wanted.

@@ -10,10 +10,11 @@ import (
 // goroutine has already grown the stack that a job needs.
 const spareWorkers = 8
 
-// Real is a Loop on a goroutine and the system's clock. Its queue is bounded by
-// its callers: each limits what it has outstanding.
+// Real is a Loop that runs on a goroutine and the system's clock. It does not bound its queue of
+// steps, so each caller must limit what it has outstanding.
 type Real struct {
-	epoch time.Time // where the grid of Grain starts
+	// origin is where the grid of Grain starts.
+	origin time.Time
 
 	mu      sync.Mutex
 	queue   []func()    // guarded by mu
@@ -30,7 +31,7 @@ type task struct{ job, done func() }
 // NewReal returns a loop that queues steps until Start, so that its owner can
 // set up the state that they use.
 func NewReal() *Real {
-	return &Real{epoch: time.Now(), wake: make(chan struct{}, 1), spare: make(chan task), done: make(chan struct{})}
+	return &Real{origin: time.Now(), wake: make(chan struct{}, 1), spare: make(chan task), done: make(chan struct{})}
 }
 
 // Start begins to run steps.
@@ -56,7 +57,8 @@ func (l *Real) Stop() {
 // Now implements Loop.
 func (l *Real) Now() time.Time { return time.Now() }
 
-// Wall implements Loop. It has no monotonic reading, so that a step of the clock shows in differences.
+// Wall implements Loop. The result has no monotonic reading, so the difference between two results
+// shows it if the clock was set in between.
 func (l *Real) Wall() time.Time { return time.Now().Round(0) }
 
 // Post implements Loop.
@@ -78,7 +80,7 @@ func (l *Real) Post(step func()) {
 // After implements Loop.
 func (l *Real) After(d time.Duration, step func()) {
 	if d > 0 && d%Grain == 0 {
-		since := time.Since(l.epoch)
+		since := time.Since(l.origin)
 		d = (since + d).Round(Grain) - since
 	}
 	time.AfterFunc(d, func() { l.Post(step) })

@@ -12,7 +12,7 @@ func (w Writer) WithChecksum() []byte {
 	return binary.BigEndian.AppendUint32(w, crc32.Checksum(w, castagnoli))
 }
 
-// NewCheckedReader reads what WithChecksum returned, unless that has been altered.
+// NewCheckedReader returns a Reader of what WithChecksum returned, or reports that the checksum is wrong.
 func NewCheckedReader(data []byte) (r *Reader, intact bool) {
 	end := len(data) - crc32.Size
 	if end < 0 || crc32.Checksum(data[:end], castagnoli) != binary.BigEndian.Uint32(data[end:]) {

@@ -5,7 +5,7 @@ package wire
 // adds is used until the journal has recorded that every node can read it.
 type Format uint64
 
-// The formats. docs/formats.md says what each adds.
+// The formats. docs/internals/formats.md says what each adds.
 const (
 	Format1 Format = 1 + iota
 	Format2

@@ -35,13 +35,13 @@ func (w *Writer) Bool(v bool) {
 	}
 }
 
-// Bytes appends v behind its length.
+// Bytes appends the length of v, and then v.
 func (w *Writer) Bytes(v []byte) {
 	w.Count(len(v))
 	*w = append(*w, v...)
 }
 
-// Text appends v behind its length.
+// Text appends the length of v, and then v.
 func (w *Writer) Text(v string) {
 	w.Count(len(v))
 	*w = append(*w, v...)

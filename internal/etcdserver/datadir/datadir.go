@@ -24,14 +24,16 @@ const (
 	journalFolder = "journal"
 	storeFolder   = "badger"
 	lockFile      = "lock"
-	// guardFile has the name of the folder for etcd's database. etcd makes that
-	// folder before it reads or writes anything, and stops if it cannot.
+	// guardFile is a file with the name of etcd's database folder. etcd creates that folder before
+	// it reads or writes anything, and stops if it cannot. So etcd cannot start in our directory by
+	// mistake.
 	guardFile = "snap"
 
 	guardText = "This directory belongs to hmetcd. This file keeps etcd from starting in it: do not remove it.\n"
 )
 
-// dataFolders hold a node's data, as files without further folders. Each may be a mount or a link.
+// dataFolders are the folders with a node's data. The data is the files directly in them. Each may
+// be a mount or a link.
 var dataFolders = []string{walFolder, journalFolder, storeFolder}
 
 // Dir is a data directory. It is not safe for concurrent use.
@@ -42,12 +44,13 @@ var dataFolders = []string{walFolder, journalFolder, storeFolder}
 type Dir struct {
 	path string
 	lock lock
-	// record is nil until the directory belongs to a node.
+	// record is the contents of recordFile. It is nil until the directory belongs to a node.
 	record *record
 	// unmigrated says that the record is still where format 1 has it.
 	unmigrated bool
 	// wal is nil if the log is within the member folder.
-	wal    *walDir
+	wal *walDir
+	// forced is the argument of SetForced.
 	forced bool
 }
 
@@ -55,7 +58,7 @@ func newDir(path string) *Dir {
 	return &Dir{path: path, lock: lock{role: dataRole, dirPath: path, filePath: filepath.Join(path, memberFolder, lockFile)}}
 }
 
-// Open locks the directory and reads whose it is. A missing one stays missing.
+// Open locks the directory and reads which node it belongs to. It does not create a directory that is missing.
 func Open(path string) (*Dir, error) {
 	d := newDir(path)
 	if err := inOrder(d.lock.takeExisting, d.inspect); err != nil {
@@ -65,35 +68,36 @@ func Open(path string) (*Dir, error) {
 }
 
 // in returns the path of something in the member folder.
-func (d *Dir) in(names ...string) string {
+func (d *Dir) inMember(names ...string) string {
 	return filepath.Join(d.path, memberFolder, filepath.Join(names...))
 }
 
 // inspect reads the record, if the directory holds a node's data.
 func (d *Dir) inspect() (err error) {
-	if present(d.in(unfinishedFile)) || d.holdsFormat1Restore() {
+	if present(d.inMember(unfinishedFile)) || d.holdsFormat1Restore() {
 		return fmt.Errorf("data directory %q was left by an interrupted restore; run hmetcd snapshot restore again", d.path)
 	}
-	if present(d.in()) && !isDir(d.in()) {
-		return fmt.Errorf("%q is not a directory, or is a link to one that is missing; put it back or choose another --data-dir", d.in())
+	if present(d.inMember()) && !isDir(d.inMember()) {
+		return fmt.Errorf("%q is not a directory, or is a link to one that is missing; put it back or choose another --data-dir", d.inMember())
 	}
-	if d.record, err = d.inspectFormat1(); d.record != nil || err != nil {
+	d.record, err = d.inspectFormat1()
+	if d.record != nil || err != nil {
 		d.unmigrated = true
 		return err
 	}
-	d.record, _, err = readEnvelope[record](dataRole, d.in(), recordFile)
+	d.record, _, err = readEnvelope[record](dataRole, d.inMember(), recordFile)
 	switch {
 	case d.holdsEtcdDatabase() && d.record != nil:
 		return fmt.Errorf("%q holds etcd's files, copied over those of hmetcd; to use a restored snapshot, replace the whole folder with it; "+
-			"to keep hmetcd's data, move %s/ and %s out of it; or choose another --data-dir", d.in(), guardFile, filepath.Join(walFolder, etcdFirstLog))
+			"to keep hmetcd's data, move %s/ and %s out of it; or choose another --data-dir", d.inMember(), guardFile, filepath.Join(walFolder, etcdFirstLog))
 	case d.holdsEtcdDatabase():
 		return fmt.Errorf("data directory %q was written by etcd (it holds %s/%s/), whose files hmetcd cannot read; choose another --data-dir", d.path, memberFolder, guardFile)
 	case !errors.Is(err, fs.ErrNotExist):
 		return err
 	}
 	for _, folder := range dataFolders {
-		if holdsFiles(d.in(folder)) {
-			return unknownOwner(d.in(), folder)
+		if holdsFiles(d.inMember(folder)) {
+			return unknownOwner(d.inMember(), folder)
 		}
 	}
 	return d.checkNoFormat1Data()
@@ -103,8 +107,11 @@ func unknownOwner(path, folder string) error {
 	return fmt.Errorf("%q holds %s/ but no %s, so its owner is unknown; restore that file or choose another --data-dir", path, folder, recordFile)
 }
 
-// holdsEtcdDatabase is false for an empty folder, which scripts make ahead of a first start.
-func (d *Dir) holdsEtcdDatabase() bool { return isDir(d.in(guardFile)) && holdsFiles(d.in(guardFile)) }
+// holdsEtcdDatabase reports whether etcd's database folder holds a file. An empty one does not
+// count, since scripts create it before a first start.
+func (d *Dir) holdsEtcdDatabase() bool {
+	return isDir(d.inMember(guardFile)) && holdsFiles(d.inMember(guardFile))
+}
 
 // Identity reports whose directory this is, or false if it is new.
 func (d *Dir) Identity() (Identity, bool) {
@@ -137,7 +144,7 @@ func (d *Dir) lockForWriting() error {
 	if err := d.lock.takeExisting(); err != nil {
 		return err
 	}
-	if err := makeDir(d.in()); err != nil {
+	if err := makeDir(d.inMember()); err != nil {
 		return writeFailure(err)
 	}
 	return d.lock.takeFile()
@@ -145,7 +152,7 @@ func (d *Dir) lockForWriting() error {
 
 // guard keeps etcd from starting in the directory.
 func (d *Dir) guard() error {
-	path := d.in(guardFile)
+	path := d.inMember(guardFile)
 	if err := removeIfEmpty(path); err != nil {
 		return writeFailure(err)
 	}
@@ -158,9 +165,9 @@ func (d *Dir) guard() error {
 	return nil
 }
 
-// Settle brings the directory of a node into order: it migrates an older format,
-// finishes or clears away a rebuild, and claims the WAL directory. The directory
-// is of this format, durably, before Settle returns.
+// Settle makes the directory ready for use. It migrates an older format, finishes or clears away an
+// interrupted rebuild, and assigns an unused WAL directory to this node. When it returns, the
+// directory durably has the present format.
 func (d *Dir) Settle(log *slog.Logger) error {
 	if d.record == nil {
 		panic("datadir: Settle before Create")
@@ -180,7 +187,7 @@ func (d *Dir) Settle(log *slog.Logger) error {
 	if d.Booted() {
 		return d.checkLogPresent()
 	}
-	return d.claimUnusedWAL(log)
+	return d.assignUnusedWAL(log)
 }
 
 // checkLogPresent refuses a node that has lost its WAL, and with it its votes and acknowledgements.
@@ -196,9 +203,9 @@ func (d *Dir) checkLogPresent() error {
 	return fmt.Errorf("%s is missing or empty, though this node has run before: put its files back, or replace the node", folder)
 }
 
-// NextBoot returns a number above every one that it has returned for this
-// directory. It follows the clock where it can, so that a directory restored
-// from a backup does not repeat one either.
+// NextBoot records and returns a boot number above every one that it has returned for this
+// directory. The number follows the clock where it can, so that a directory restored from a backup
+// does not repeat one either.
 func (d *Dir) NextBoot(now time.Time) (uint64, error) {
 	next := *d.record
 	next.Forced = d.forced
@@ -206,20 +213,21 @@ func (d *Dir) NextBoot(now time.Time) (uint64, error) {
 	if d.wal != nil {
 		next.WALDir = d.wal.path
 	}
-	if err := d.claimWAL(d.record.Boot, next.Boot); err != nil {
+	// The WAL directory accepts both numbers while the record changes, so that a crash cannot part the two.
+	if err := d.assignWAL(d.record.Boot, next.Boot); err != nil {
 		return 0, err
 	}
 	if err := d.save(&next); err != nil {
 		return 0, err
 	}
-	return next.Boot, d.claimWAL(next.Boot)
+	return next.Boot, d.assignWAL(next.Boot)
 }
 
 // Booted reports whether NextBoot has ever succeeded for this directory.
 func (d *Dir) Booted() bool { return d.record != nil && d.record.Boot != 0 }
 
 func (d *Dir) save(r *record) error {
-	if err := writeEnvelope(d.in(recordFile), r); err != nil {
+	if err := writeEnvelope(d.inMember(recordFile), r); err != nil {
 		return writeFailure(err)
 	}
 	d.record = r
@@ -231,10 +239,10 @@ func writeFailure(err error) error {
 }
 
 // Journal is the path of the folder for the journal's checkpoints.
-func (d *Dir) Journal() string { return d.in(journalFolder) }
+func (d *Dir) Journal() string { return d.inMember(journalFolder) }
 
 // Store is the path of the folder for Badger.
-func (d *Dir) Store() string { return d.in(storeFolder) }
+func (d *Dir) Store() string { return d.inMember(storeFolder) }
 
 // Close releases the locks.
 func (d *Dir) Close() error {

@@ -16,13 +16,15 @@ func (d *Dir) Discard() error {
 	return nil
 }
 
-// forgetBoots comes first, since a node that has booted is refused without its WAL.
+// forgetBoots records that the node has never run. That must come first, since a node that has run
+// is refused once its WAL is gone.
 func (d *Dir) forgetBoots() error {
-	if err := d.claimWAL(0, d.record.Boot); err != nil {
+	if err := d.assignWAL(0, d.record.Boot); err != nil {
 		return err
 	}
 	next := *d.record
-	next.Boot, next.WALDir = 0, ""
+	next.Boot = 0
+	next.WALDir = ""
 	return d.save(&next)
 }
 
@@ -45,5 +47,5 @@ func (d *Dir) removeOwners() error {
 			return err
 		}
 	}
-	return remove(d.in(recordFile))
+	return remove(d.inMember(recordFile))
 }

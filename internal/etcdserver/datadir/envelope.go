@@ -12,17 +12,18 @@ import (
 	"path/filepath"
 )
 
-// envelope is the whole of a file that names a node. Only Format is promised to every format.
+// envelope is the JSON around the contents of recordFile and of ownerFile. Future formats may change
+// everything in it but Format.
 type envelope struct {
 	Format int `json:"format"`
-	// Checksum covers Node without its white space. One wrong digit in an ID
-	// would otherwise make this node another.
+	// Checksum covers Node, without its white space. One wrong digit in an ID would otherwise turn
+	// this node into another.
 	Checksum uint32          `json:"checksum"`
 	Node     json.RawMessage `json:"node"`
 }
 
-// readEnvelope returns an error that is fs.ErrNotExist if dir has no such file.
-// All formats so far have the same fields, so it also returns which one wrote the file.
+// readEnvelope returns the contents of a file, and the format that wrote it. All formats so far have
+// the same fields. If dir has no such file, the error is fs.ErrNotExist.
 func readEnvelope[N any](r role, dir, name string) (node *N, written int, err error) {
 	path := filepath.Join(dir, name)
 	data, err := readBounded(path)

@@ -11,18 +11,19 @@ const (
 	originalFolder = "etcd-original"
 	// etcdFirstLog is the only file in a WAL that etcdutl has made.
 	etcdFirstLog = "0000000000000000-0000000000000000.wal"
-	// etcdDatabase is in the folder whose name guardFile has.
+	// etcdDatabase is the name of etcd's database file. It lies in the folder that has the name guardFile.
 	etcdDatabase = "db"
 )
 
 // etcdFile is a file or folder of etcd's, and where an import sets it aside.
 type etcdFile struct{ from, to string }
 
-// etcdFiles returns the first file of etcd's WAL, and the folder of its database. A member
-// folder that was restored elsewhere and moved here holds its own WAL, whatever walDir is.
+// etcdFiles returns the first file of etcd's WAL, and the folder of its database. It looks for the
+// WAL in the member folder before walDir, since a member folder that was restored elsewhere and
+// moved here holds its own.
 func (d *Dir) etcdFiles(walDir string) (log, database etcdFile) {
-	database = etcdFile{d.in(guardFile), d.in(originalFolder, memberFolder, guardFile)}
-	log = etcdFile{d.in(walFolder, etcdFirstLog), d.in(originalFolder, memberFolder, walFolder, etcdFirstLog)}
+	database = etcdFile{d.inMember(guardFile), d.inMember(originalFolder, memberFolder, guardFile)}
+	log = etcdFile{d.inMember(walFolder, etcdFirstLog), d.inMember(originalFolder, memberFolder, walFolder, etcdFirstLog)}
 	if walDir != "" && !present(log.from) && !present(log.to) {
 		log = etcdFile{filepath.Join(walDir, etcdFirstLog), filepath.Join(walDir, originalFolder, etcdFirstLog)}
 	}
@@ -38,8 +39,8 @@ type EtcdFiles struct {
 	Original string
 }
 
-// FindEtcdFiles returns nil unless the directory holds etcd's files and is no
-// node's yet. An interrupted import may have set them aside already.
+// FindEtcdFiles returns etcd's files in a data directory that belongs to no node yet, or nil if
+// there are none. It also finds files that an interrupted import has already set aside.
 func FindEtcdFiles(path, walDir string) (*EtcdFiles, error) {
 	d := newDir(path)
 	if d.holdsFormat1Import() {
@@ -48,8 +49,8 @@ func FindEtcdFiles(path, walDir string) (*EtcdFiles, error) {
 			return nil, fmt.Errorf("undoing an interrupted import: %w", err)
 		}
 	}
-	unfinished := present(d.in(unfinishedFile))
-	if present(d.top(recordFile)) || present(d.in(recordFile)) && !unfinished {
+	unfinished := present(d.inMember(unfinishedFile))
+	if present(d.inTop(recordFile)) || present(d.inMember(recordFile)) && !unfinished {
 		return nil, nil
 	}
 	locate := func(f etcdFile, name string) string {
@@ -59,7 +60,7 @@ func FindEtcdFiles(path, walDir string) (*EtcdFiles, error) {
 		return filepath.Join(f.to, name)
 	}
 	log, database := d.etcdFiles(walDir)
-	found := &EtcdFiles{Log: locate(log, ""), Database: locate(database, etcdDatabase), Original: d.in(originalFolder)}
+	found := &EtcdFiles{Log: locate(log, ""), Database: locate(database, etcdDatabase), Original: d.inMember(originalFolder)}
 	if !present(found.Database) {
 		return nil, nil
 	}

@@ -61,7 +61,7 @@ func (osFiles) SyncDir(path string) error {
 	return cmp.Or(f.Sync(), f.Close())
 }
 
-// inOrder takes steps until one fails.
+// inOrder calls the functions in turn, and stops at the first error.
 func inOrder(steps ...func() error) error {
 	for _, step := range steps {
 		if err := step(); err != nil {
@@ -84,7 +84,8 @@ func makeDir(path string) error {
 			return err
 		}
 	}
-	// A folder that exists may be the unsynced work of a killed process, but not under a parent that we may not read.
+	// Sync the parent even if the folder existed, since a killed process may have created it and not
+	// synced that. If we may not read the parent, then no such process created anything in it.
 	if err := files.SyncDir(parent); !errors.Is(err, fs.ErrPermission) {
 		return err
 	}
@@ -159,9 +160,9 @@ func removeFiles(folder string) error {
 	return files.SyncDir(folder)
 }
 
-// move durably moves a file or a folder, and can be repeated after a crash at
-// any point. It is one rename where that is possible. Otherwise a folder goes
-// entry by entry, and a file is copied, so only one file ever exists twice.
+// move durably moves a file or a folder, and can be repeated after a crash at any point. It uses one
+// rename where that is possible. Otherwise it moves a folder entry by entry, and copies each file,
+// so at most one file exists twice at any time.
 func move(from, to string) error {
 	if !present(from) {
 		// A killed process may have moved it and not synced that.
@@ -230,7 +231,8 @@ func filesIn(folder string) (names []string, err error) {
 	return names, err
 }
 
-// holdsFiles reports whether a folder holds a file but for the named ones. One that cannot be listed may.
+// holdsFiles reports whether a folder holds any file other than the named ones. It returns true for
+// a folder that cannot be listed, to be safe.
 func holdsFiles(folder string, except ...string) bool {
 	names, err := filesIn(folder)
 	return err != nil || slices.ContainsFunc(names, func(name string) bool { return !slices.Contains(except, name) })
@@ -241,7 +243,7 @@ func present(path string) bool {
 	return err == nil
 }
 
-// isDir follows links.
+// isDir reports whether path is a folder, or a link to one.
 func isDir(path string) bool {
 	info, err := os.Stat(path)
 	return err == nil && info.IsDir()

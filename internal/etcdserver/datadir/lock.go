@@ -17,17 +17,17 @@ var (
 	walRole  = role{"WAL directory", "--wal-dir"}
 )
 
-// lock keeps other processes out of a directory, in two ways. The lock on the
-// directory itself needs no write, and is the one that format 1 takes. But NFS
-// keeps it within one client, so there is also a lock on a file, which is taken
-// as soon as that file exists and at the latest before anything else is written.
+// lock keeps other processes out of a directory, in two ways. The lock on the directory itself needs
+// no write, and is the one that a build of format 1 takes. But on NFS it holds only within one
+// client. So there is also a lock on a file, which is taken as soon as that file exists, and at the
+// latest before anything else is written.
 type lock struct {
 	role
 	dirPath, filePath string
 	dir, file         *os.File
 }
 
-// takeExisting locks as much as exists, and writes nothing.
+// takeExisting locks the directory and the lock file, if they exist. It writes nothing.
 func (l *lock) takeExisting() error {
 	if l.dir == nil {
 		dir, err := os.OpenFile(l.dirPath, os.O_RDONLY|unix.O_DIRECTORY, 0)
@@ -47,7 +47,8 @@ func (l *lock) takeExisting() error {
 	return l.takeFile()
 }
 
-// takeFile makes the lock file if need be. NFS locks only a file that is open for writing.
+// takeFile locks the lock file, and creates it if need be. It opens the file for writing, since NFS
+// locks no other.
 func (l *lock) takeFile() (err error) {
 	if l.file == nil {
 		l.file, err = l.flock(os.OpenFile(l.filePath, os.O_RDWR|os.O_CREATE, 0o600))
@@ -55,7 +56,7 @@ func (l *lock) takeFile() (err error) {
 	return err
 }
 
-// flock locks what was just opened, or closes it.
+// flock takes the results of opening a file, and locks that file. If it cannot, it closes the file.
 func (l *lock) flock(f *os.File, opening error) (*os.File, error) {
 	if opening != nil {
 		return nil, fmt.Errorf("cannot open the %s: %w; fix its permissions or choose another %s", l.name, opening, l.flag)
@@ -77,6 +78,7 @@ func (l *lock) release() (err error) {
 			err = errors.Join(err, f.Close())
 		}
 	}
-	l.file, l.dir = nil, nil
+	l.file = nil
+	l.dir = nil
 	return err
 }

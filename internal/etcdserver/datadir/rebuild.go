@@ -10,25 +10,27 @@ import (
 
 const (
 	scratchFolder = "rebuild-scratch"
-	// rebuiltFolder lies in a data folder, and holds the files that are to replace that
-	// folder's. It is not beside it, because a data folder that is a mount cannot be renamed.
+	// rebuiltFolder lies inside a data folder, and holds the files that are to replace those of the
+	// data folder. The two cannot simply be swapped, because a data folder that is a mount cannot be
+	// renamed.
 	rebuiltFolder = "rebuilt"
 	// incomingFolder is the name of rebuiltFolder once the old files are gone.
 	incomingFolder = "rebuilt-incoming"
 )
 
-// Rebuild is new files for a node, made while the old ones are still there. One write
-// of the record decides between them, and Settle carries that out after any crash.
+// Rebuild replaces a node's files atomically. The caller makes the new files while the old ones are
+// still there. One write of the record then decides for the new ones, and after a crash Settle
+// finishes whichever outcome the record shows.
 type Rebuild struct {
 	dir *Dir
 	// modified is when each folder had last changed, for Abandon.
 	modified map[string]time.Time
 }
 
-// Rebuild comes after Settle. Commit or Abandon must follow.
+// Rebuild begins a rebuild. Settle must have been called before, and Commit or Abandon must follow.
 func (d *Dir) Rebuild() (*Rebuild, error) {
 	r := &Rebuild{d, map[string]time.Time{}}
-	for _, folder := range []string{d.in(), d.WAL(), d.Journal(), d.Store()} {
+	for _, folder := range []string{d.inMember(), d.WAL(), d.Journal(), d.Store()} {
 		if info, err := os.Stat(folder); err == nil {
 			r.modified[folder] = info.ModTime()
 		}
@@ -36,8 +38,8 @@ func (d *Dir) Rebuild() (*Rebuild, error) {
 	return r, files.Mkdir(r.Scratch())
 }
 
-// Scratch is a folder that neither outcome keeps.
-func (r *Rebuild) Scratch() string { return r.dir.in(scratchFolder) }
+// Scratch is the path of a folder for temporary files. It is removed when the rebuild ends.
+func (r *Rebuild) Scratch() string { return r.dir.inMember(scratchFolder) }
 
 // WAL is the path of the folder whose files will replace those of Dir.WAL.
 func (r *Rebuild) WAL() string { return filepath.Join(r.dir.WAL(), rebuiltFolder) }
@@ -48,10 +50,14 @@ func (r *Rebuild) Journal() string { return filepath.Join(r.dir.Journal(), rebui
 // Store is the path of the folder whose files will replace those of Dir.Store.
 func (r *Rebuild) Store() string { return filepath.Join(r.dir.Store(), rebuiltFolder) }
 
-// Commit replaces the identity, and the files of each folder for which a new one was made. Those must be durable.
+// Commit replaces the node's identity, and the files of each data folder for which the caller has
+// made a new folder. The new files must be durable already.
 func (r *Rebuild) Commit(id Identity) error {
 	old, next := r.dir.record, newRecord(id)
-	next.Boot, next.WALDir, next.Forced, next.Rebuilt = old.Boot, old.WALDir, old.Forced, true
+	next.Boot = old.Boot
+	next.WALDir = old.WALDir
+	next.Forced = old.Forced
+	next.Rebuilt = true
 	if r.dir.wal != nil {
 		next.WALDir = r.dir.wal.path
 	}
@@ -75,7 +81,7 @@ func (r *Rebuild) Abandon() error {
 
 // settleRebuild finishes a rebuild that was committed, and clears away one that was not.
 func (d *Dir) settleRebuild() error {
-	err := remove(d.in(scratchFolder))
+	err := remove(d.inMember(scratchFolder))
 	for _, folder := range []string{d.WAL(), d.Journal(), d.Store()} {
 		if err == nil && d.record.Rebuilt {
 			err = replaceByRebuilt(folder)
@@ -93,7 +99,8 @@ func (d *Dir) settleRebuild() error {
 	return nil
 }
 
-// replaceByRebuilt can be repeated after a crash at any point.
+// replaceByRebuilt replaces a folder's files by those in its rebuiltFolder. It can be repeated after
+// a crash at any point.
 func replaceByRebuilt(folder string) error {
 	rebuilt, incoming := filepath.Join(folder, rebuiltFolder), filepath.Join(folder, incomingFolder)
 	if present(rebuilt) {

@@ -15,10 +15,10 @@ const (
 	maxRecordBytes = 1 << 20
 )
 
-// Identity says whose a directory is. Only a Rebuild changes it.
+// Identity says which node of which cluster a directory belongs to. Only a Rebuild changes it.
 type Identity struct {
 	Cluster uint64
-	// Lineage is zero until the cluster is forced from one member, and new each time.
+	// Lineage is zero until --force-new-cluster is used, and gets a new value each time that it is.
 	Lineage uint64
 	Node    raftimpl.NodeID
 	Name    string
@@ -26,7 +26,7 @@ type Identity struct {
 	Store bool
 	// Joined marks a member that takes its first state from the others.
 	Joined bool
-	// Reseeded marks a node whose store was once emptied for its damage.
+	// Reseeded marks a node that once emptied its damaged store, to take everything from the others again.
 	Reseeded bool
 	// Peers is the cluster as first configured, or as it was when the node was emptied.
 	Peers []Peer
@@ -52,7 +52,7 @@ type record struct {
 	// WALDir is where the log was at the last boot, if not in the data directory.
 	WALDir string `json:"wal-dir,omitempty"`
 	Forced bool   `json:"forced,omitempty"`
-	// Rebuilt says that the rebuilt folders count, and may not be in place yet.
+	// Rebuilt says that a rebuild is committed, and that its files may not all be in place yet.
 	Rebuilt  bool `json:"rebuilt,omitempty"`
 	Reseeded bool `json:"refilled,omitempty"`
 }

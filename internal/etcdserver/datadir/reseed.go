@@ -12,14 +12,15 @@ import (
 
 const damagedFolder = "damaged"
 
-// Damaged is the path of the folder in which Empty keeps files, in a numbered folder each time.
-func (d *Dir) Damaged() string { return d.in(damagedFolder) }
+// Damaged is the path of the folder in which Empty keeps the old files. Each call of Empty gets a
+// numbered folder within it.
+func (d *Dir) Damaged() string { return d.inMember(damagedFolder) }
 
-// Empty replaces the identity, and empties the store and the journal's folder,
-// all or nothing. The WAL stays. If keep is set, their files are added to Damaged.
+// Empty replaces the identity and empties the folders of the store and the journal, atomically. The
+// WAL stays. If keep is set, the old files are first added to Damaged.
 func (d *Dir) Empty(id Identity, keep bool) error {
 	if keep {
-		// What was kept before may be the last copy of a region.
+		// Files that an earlier call kept are not overwritten, since they may be the last copy of a region.
 		into := d.unusedInDamaged()
 		if err := cmp.Or(d.keep(storeFolder, into), d.keep(journalFolder, into)); err != nil {
 			return err
@@ -43,9 +44,10 @@ func (d *Dir) unusedInDamaged() string {
 	}
 }
 
-// keep links the files, so that the folder stays whole until it is replaced. From another mount it copies them.
+// keep makes hard links to a data folder's files under into, so that the data folder stays whole
+// until it is replaced. It copies files that are on another mount.
 func (d *Dir) keep(folder, into string) error {
-	from, to := d.in(folder), filepath.Join(into, folder)
+	from, to := d.inMember(folder), filepath.Join(into, folder)
 	if !present(from) {
 		return nil
 	}
@@ -55,7 +57,8 @@ func (d *Dir) keep(folder, into string) error {
 	}
 	for _, name := range names {
 		file, kept := filepath.Join(from, name), filepath.Join(to, name)
-		if err = os.Link(file, kept); errors.Is(err, unix.EXDEV) {
+		err = os.Link(file, kept)
+		if errors.Is(err, unix.EXDEV) {
 			err = copyFile(file, kept)
 		}
 		if err != nil {

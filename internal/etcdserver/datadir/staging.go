@@ -12,7 +12,8 @@ import (
 )
 
 const (
-	// unfinishedFile comes before all that a restore writes, and goes last.
+	// unfinishedFile marks a directory that a restore is filling. It is written before anything
+	// else, and removed last.
 	unfinishedFile = "restore-unfinished"
 	// fixturesFolder is in the data directory, and holds generated certificates.
 	fixturesFolder = "fixtures"
@@ -23,47 +24,49 @@ type Staging struct {
 	dir      *Dir
 	walDir   string
 	fromEtcd bool
-	// made lists what was missing, innermost first.
+	// made lists the paths that Stage had to create, innermost first. Abandon removes them.
 	made []string
 }
 
-// Stage locks a directory that holds no node, or was left by an interrupted
-// restore. With fromEtcd it holds etcd's files instead, which Commit sets aside.
-// Commit or Abandon must follow.
+// Stage begins a restore. It locks a directory that holds no node, or that an interrupted restore
+// has left. With fromEtcd, the directory holds etcd's files instead, which Commit sets aside. Commit
+// or Abandon must follow.
 func Stage(path, walDir string, fromEtcd bool) (*Staging, error) {
 	s := &Staging{dir: newDir(path), walDir: walDir, fromEtcd: fromEtcd}
-	for _, needed := range []string{s.dir.in(lockFile), s.dir.in(), path} {
+	for _, needed := range []string{s.dir.inMember(lockFile), s.dir.inMember(), path} {
 		if !present(needed) {
 			s.made = append(s.made, needed)
 		}
 	}
-	// The first check keeps a refusal from writing anything. Only the second has all the locks.
-	if err := inOrder(s.dir.lock.takeExisting, s.checkRoom, s.dir.lockForWriting, s.checkRoom, s.begin); err != nil {
+	// The directory is checked twice. The first check comes before any write, so that a refused
+	// directory stays as it was. The second is made with all the locks held.
+	if err := inOrder(s.dir.lock.takeExisting, s.checkVacant, s.dir.lockForWriting, s.checkVacant, s.begin); err != nil {
 		return nil, cmp.Or(err, s.dir.Close())
 	}
 	return s, nil
 }
 
-// CheckStage returns why Stage would refuse a restore's directory, and writes nothing.
+// CheckStage returns the error with which Stage would refuse a directory, if any. It writes nothing.
 func CheckStage(path, walDir string) error {
-	return (&Staging{dir: newDir(path), walDir: walDir}).checkRoom()
+	return (&Staging{dir: newDir(path), walDir: walDir}).checkVacant()
 }
 
-func (s *Staging) checkRoom() error {
-	if err := cmp.Or(s.checkHoldsOnly(s.dir.path, s.mayBeBesideMember), s.checkHoldsOnly(s.dir.in(), s.mayBeInMember)); err != nil {
+func (s *Staging) checkVacant() error {
+	if err := cmp.Or(s.checkHoldsOnly(s.dir.path, s.mayBeBesideMember), s.checkHoldsOnly(s.dir.inMember(), s.mayBeInMember)); err != nil {
 		return err
 	}
 	for _, m := range s.moves() {
-		if present(m.from) && present(m.to) && !present(s.dir.in(unfinishedFile)) {
+		if present(m.from) && present(m.to) && !present(s.dir.inMember(unfinishedFile)) {
 			return fmt.Errorf("%q is left from an earlier import; move it away", filepath.Dir(m.to))
 		}
 	}
-	// The first start claims the WAL directory. This only learns that it will be able to.
+	// Only the first start takes the WAL directory for this node. This checks that it will be able to.
 	probe := newDir(s.dir.path)
 	return cmp.Or(probe.placeWAL(s.walDir, true), probe.Close())
 }
 
-// checkHoldsOnly also allows folders without files, which may be mounts.
+// checkHoldsOnly fails if folder holds anything that is not allowed. Empty folders are always
+// allowed, since they may be mounts.
 func (s *Staging) checkHoldsOnly(folder string, allowed func(name string) bool) error {
 	entries, err := os.ReadDir(folder)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
@@ -91,7 +94,7 @@ func (s *Staging) mayBeBesideMember(name string) bool {
 	switch {
 	case name == memberFolder || name == fixturesFolder || s.walDir != "" && name == wal:
 		return true
-	case present(s.dir.top(strings.TrimSuffix(name, linkedSuffix) + linkedSuffix)):
+	case present(s.dir.inTop(strings.TrimSuffix(name, linkedSuffix) + linkedSuffix)):
 		return true
 	case slices.Contains(format1Staged, name) || name == unfinishedFile:
 		return s.dir.holdsFormat1Restore()
@@ -104,15 +107,15 @@ func (s *Staging) mayBeInMember(name string) bool {
 	case lockFile, unfinishedFile:
 		return true
 	case recordFile, recordFile + draftSuffix, journalFolder, storeFolder:
-		return present(s.dir.in(unfinishedFile))
+		return present(s.dir.inMember(unfinishedFile))
 	case guardFile:
-		return s.fromEtcd || !isDir(s.dir.in(guardFile))
+		return s.fromEtcd || !isDir(s.dir.inMember(guardFile))
 	}
 	return s.fromEtcd
 }
 
 func (s *Staging) begin() error {
-	if err := ensureFile(s.dir.in(unfinishedFile), ""); err != nil {
+	if err := ensureFile(s.dir.inMember(unfinishedFile), ""); err != nil {
 		return writeFailure(err)
 	}
 	if err := s.undo(); err != nil || s.fromEtcd {
@@ -150,12 +153,13 @@ func (s *Staging) Abandon() error {
 	return cmp.Or(err, s.dir.Close())
 }
 
-func (s *Staging) finish() error { return remove(s.dir.in(unfinishedFile)) }
+func (s *Staging) finish() error { return remove(s.dir.inMember(unfinishedFile)) }
 
+// undo removes all that a restore may have written, and puts etcd's files back.
 func (s *Staging) undo() error {
-	staged := []string{s.dir.in(recordFile), s.dir.in(recordFile + draftSuffix)}
-	if !isDir(s.dir.in(guardFile)) {
-		staged = append(staged, s.dir.in(guardFile))
+	staged := []string{s.dir.inMember(recordFile), s.dir.inMember(recordFile + draftSuffix)}
+	if !isDir(s.dir.inMember(guardFile)) {
+		staged = append(staged, s.dir.inMember(guardFile))
 	}
 	for _, path := range staged {
 		if err := remove(path); err != nil {

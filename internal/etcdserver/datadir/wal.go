@@ -14,36 +14,39 @@ import (
 const (
 	// ownerFile says whose log a WAL directory holds.
 	ownerFile = "hmetcd-wal.json"
-	// walLockFile is also a guard. etcd deletes a WAL directory in which no name
-	// ends in .wal, and stops at one in which it cannot read the files that do.
+	// walLockFile is the lock file, and also keeps etcd out. etcd deletes a WAL directory in which
+	// no name ends in .wal, but stops at one with such a file that it cannot read.
 	walLockFile = "hmetcd-lock.wal"
 )
 
-// walDir is a directory, apart from the member folder, that holds the log's folder.
+// walDir is the directory that --wal-dir names, if that is not the usual place. It holds the WAL's
+// folder, ownerFile and walLockFile.
 type walDir struct {
 	path string
 	lock lock
 	// restored says that a restore has made the member folder, which has not run yet.
 	restored bool
-	// replaced owns the log that is there, if that is the node which the member folder held before.
+	// replaced is set if the directory still holds the WAL of the node that the member folder held
+	// before. It is the owner of that WAL.
 	replaced *walOwner
 }
 
-// walOwner is stored in ownerFile. IDs follow from the flags, so only a boot
-// number tells one data directory from another, or from an older copy of itself.
+// walOwner is stored in ownerFile. A node's IDs follow from its flags, so they do not tell two data
+// directories of one node apart, nor a directory from an older copy of itself. The boot number does.
 type walOwner struct {
 	Cluster hexID  `json:"cluster"`
 	ID      hexID  `json:"id"`
 	Name    string `json:"name"`
-	// Boots is the record's boot number, and while that changes the next one too.
+	// Boots holds the boot number in the data directory's record. While NextBoot changes that, it
+	// holds both the old one and the new.
 	Boots []uint64 `json:"boots"`
 	// DataDir is where the data directory was at the last boot.
 	DataDir string `json:"data-dir,omitempty"`
 }
 
-// PlaceWAL keeps the log under path, if that is not empty. It refuses a path
-// that does not belong with the data directory, and writes nothing. Until its
-// first boot, a data directory takes any unused one.
+// PlaceWAL has the WAL kept under path, if that is not empty. It refuses a path that does not belong
+// with this data directory, and writes nothing. Until its first boot, a data directory accepts any
+// path that is unused.
 func (d *Dir) PlaceWAL(path string) error {
 	return d.placeWAL(path, d.record != nil && !d.Booted() && holdsFiles(d.Journal()))
 }
@@ -75,15 +78,16 @@ func (d *Dir) within(path string) (relative string, local bool) {
 	return relative, filepath.IsLocal(relative)
 }
 
-// pathApart makes a --wal-dir absolute, or empty if it spells the usual place.
+// pathApart returns a --wal-dir as an absolute path, or the empty string if it names the WAL's usual place.
 func (d *Dir) pathApart(path string) (string, error) {
 	if path == "" {
 		return "", nil
 	}
 	usual, taken := []string{".", filepath.Join(memberFolder, walFolder)}, []string{memberFolder, journalFolder, storeFolder}
 	if d.unmigrated || d.Booted() && d.record.WALDir == "" {
-		// wal/ is the usual place of format 1, and the flag outlives the migration.
-		usual, taken = append(usual, walFolder), append(taken, walFolder)
+		// wal/ is the usual place in format 1, and a --wal-dir that names it is still given after the migration.
+		usual = append(usual, walFolder)
+		taken = append(taken, walFolder)
 	}
 	within, _ := d.within(path)
 	if slices.Contains(usual, within) {
@@ -95,6 +99,7 @@ func (d *Dir) pathApart(path string) (string, error) {
 	return filepath.Abs(path)
 }
 
+// checkOwner refuses a WAL directory that belongs to another node, or to another run of this one.
 func (d *Dir) checkOwner() error {
 	path, r := d.wal.path, d.record
 	owner, _, err := readEnvelope[walOwner](walRole, path, ownerFile)
@@ -111,7 +116,7 @@ func (d *Dir) checkOwner() error {
 		return err
 	case !d.Booted() && slices.Contains(owner.Boots, 0) && owner.isOf(r):
 		return nil
-	case !d.Booted() && d.succeeds(owner):
+	case !d.Booted() && d.isMeantToReplace(owner):
 		d.wal.replaced = owner
 		return nil
 	case !d.Booted():
@@ -128,12 +133,15 @@ func (d *Dir) checkOwner() error {
 	return nil
 }
 
-// isOf holds for a missing record, which could yet be anyone's.
+// isOf reports whether the owner is the node of a record. It is true if there is no record, since a
+// new data directory can still become any node's.
 func (o *walOwner) isOf(r *record) bool { return r == nil || (o.Cluster == r.Cluster && o.ID == r.ID) }
 
-// succeeds reports whether a node that has never run is plainly meant to take the place of a log's
-// owner. An empty data directory is no proof of that, since its disk may only have failed to mount.
-func (d *Dir) succeeds(owner *walOwner) bool {
+// isMeantToReplace reports whether this node, which has never run, is plainly meant to take the
+// place of a WAL's owner. That is so if the WAL directory lies within the data directory, or if a
+// restore has filled the owner's data directory. An empty data directory alone is no proof, since
+// its disk may only have failed to mount.
+func (d *Dir) isMeantToReplace(owner *walOwner) bool {
 	if _, local := d.within(d.wal.path); local {
 		return true
 	}
@@ -153,9 +161,10 @@ func (d *Dir) lockWALForWriting() error {
 	return inOrder(d.wal.lock.takeExisting, d.wal.lock.takeFile, d.checkOwner)
 }
 
-// claimUnusedWAL gives a WAL directory, if there is one, to a node that has never run. It
-// keeps the log of a replaced node, as a WAL directory that the old member folder can run with.
-func (d *Dir) claimUnusedWAL(log *slog.Logger) error {
+// assignUnusedWAL gives the WAL directory, if there is one, to a node that has never run. If it
+// holds the WAL of a replaced node, that is moved to a folder which the old member folder can use as
+// its --wal-dir.
+func (d *Dir) assignUnusedWAL(log *slog.Logger) error {
 	if d.wal != nil && d.wal.replaced != nil {
 		aside := filepath.Join(d.wal.path, fmt.Sprint("replaced-", slices.Max(append(d.wal.replaced.Boots, 0))))
 		err := inOrder(
@@ -169,17 +178,19 @@ func (d *Dir) claimUnusedWAL(log *slog.Logger) error {
 		d.wal.replaced = nil
 		log.Warn("set aside the WAL of the node that this data directory held before; delete it once you do not need that node", "folder", aside)
 	}
-	return d.claimWAL(0)
+	return d.assignWAL(0)
 }
 
-// claimWAL gives a WAL directory, if there is one, to the record at any of these boots.
-func (d *Dir) claimWAL(boots ...uint64) error {
+// assignWAL records in the WAL directory, if there is one, that it belongs to this node at any of
+// these boot numbers.
+func (d *Dir) assignWAL(boots ...uint64) error {
 	if d.wal == nil {
 		return nil
 	}
 	data, err := filepath.Abs(d.path)
 	r := d.record
-	// Settle has synced the record, which the owner must not outlive.
+	// The owner file must never be durable without the record that it names. Settle has already
+	// synced that record.
 	if err = cmp.Or(err, writeEnvelope(filepath.Join(d.wal.path, ownerFile), walOwner{r.Cluster, r.ID, r.Name, boots, data})); err != nil {
 		return walFailure(err)
 	}
@@ -195,5 +206,5 @@ func (d *Dir) WAL() string {
 	if d.wal != nil {
 		return filepath.Join(d.wal.path, walFolder)
 	}
-	return d.in(walFolder)
+	return d.inMember(walFolder)
 }

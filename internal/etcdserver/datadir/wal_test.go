@@ -77,12 +77,12 @@ func TestPairsThatBelongTogether(t *testing.T) {
 		"cut off before the boot was recorded": func(t *testing.T) {
 			mustBoot(t, "data", "wal")
 			d := open(t, "data")
-			must(t, cmp.Or(d.PlaceWAL("wal"), d.claimWAL(d.record.Boot, d.record.Boot+1), d.Close()))
+			must(t, cmp.Or(d.PlaceWAL("wal"), d.assignWAL(d.record.Boot, d.record.Boot+1), d.Close()))
 		},
 		"cut off after the boot was recorded": func(t *testing.T) {
 			mustBoot(t, "data", "wal")
 			d := open(t, "data")
-			must(t, cmp.Or(d.PlaceWAL("wal"), d.claimWAL(d.record.Boot-1, d.record.Boot), d.Close()))
+			must(t, cmp.Or(d.PlaceWAL("wal"), d.assignWAL(d.record.Boot-1, d.record.Boot), d.Close()))
 		},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -8,14 +8,14 @@ import (
 	"github.com/hmetcd/hmetcd/internal/mvcc"
 )
 
-// These are etcd's.
+// These intervals are the same as in etcd.
 const (
 	revisionInterval   = 5 * time.Minute
 	longestInterval    = time.Hour
 	samplesPerInterval = 10
 )
 
-// History is the revisions that a compactor trims.
+// History is the old versions of keys, as automatic compaction sees them.
 type History interface {
 	// Bounds returns the compaction point and the latest revision.
 	Bounds() (compacted, latest mvcc.Revision)
@@ -32,9 +32,9 @@ func KeepRevisions(ctx context.Context, h History, revisions mvcc.Revision, log 
 	}
 }
 
-// KeepPeriod compacts what is older than period, until ctx ends. It does so
-// once in each period, or each hour if that is sooner. Followers note the
-// revisions too, so that an election does not start the wait anew.
+// KeepPeriod compacts what is older than period, until ctx ends. It does so once in each period, or
+// each hour if that is sooner. Every member samples the latest revision, and not only the leader, so
+// that an election does not restart the wait.
 func KeepPeriod(ctx context.Context, h History, period time.Duration, log *slog.Logger) {
 	type sample struct {
 		revision mvcc.Revision
@@ -55,7 +55,7 @@ func KeepPeriod(ctx context.Context, h History, period time.Duration, log *slog.
 	}
 }
 
-// compact reports whether it moved the compaction point.
+// compact compacts to rev if this member leads, and reports whether that moved the compaction point.
 func compact(ctx context.Context, h History, rev mvcc.Revision, log *slog.Logger) bool {
 	if compacted, _ := h.Bounds(); rev <= max(compacted, 0) || !h.Leads() {
 		return false

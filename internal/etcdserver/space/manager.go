@@ -1,6 +1,9 @@
-// Package space decides when a node's disk is too full for more writes, when
-// its store is worth rewriting, and when history is due for compaction. It
-// knows of the cluster only what its node tells it.
+// Package space decides when a node's disk is too full for more writes, when its store is worth
+// rewriting, and when history is due for compaction. It knows of the cluster only what its node
+// tells it.
+//
+// A node is "short" if it lacks the room that it may need to free space again. Its "headroom" is how
+// far it is from that. docs/disk.md gives the rules for operators.
 package space
 
 import (
@@ -16,19 +19,21 @@ import (
 )
 
 const (
-	// The pause between two looks is what the fastest writers need to use up the headroom.
+	// The pause between two checks of the disk is the time in which writes at fastestBytesPerSecond
+	// would use up the headroom, but within these bounds.
 	fastestBytesPerSecond = 1 << 30
 	shortestPause         = 20 * time.Millisecond
 	longestPause          = time.Second
-	// shortPause separates the looks while the node is short.
+	// shortPause is the shortest pause between checks while the node is short.
 	shortPause = 50 * time.Millisecond
 )
 
 // Node is what a Manager looks after. Its methods may block.
 type Node interface {
-	// MeasureUsage measures the node. Unless it is thorough it may overstate a shortage.
+	// MeasureUsage measures the node's disks. Unless thorough is set, it may leave out
+	// DiskUsage.Unfinished, which is slow to measure, and so overstate a shortage.
 	MeasureUsage(thorough bool) (DiskUsage, error)
-	// Reclaim frees all that the node may discard.
+	// Reclaim rewrites the store's tables, which frees all that may be discarded.
 	Reclaim(context.Context) error
 	// ShrinkLog starts to free what the WAL does not need. The Raft host goes on
 	// with that by itself when logs are cut later.
@@ -37,27 +42,31 @@ type Node interface {
 	// and calls saved on any goroutine once it is durable. It does nothing if the
 	// journal is busy or has no new entries. A store has no journal, and calls saved at once.
 	CheckpointJournal(saved func())
-	// Hurry asks the cluster to give up compacted history now.
+	// Hurry asks the cluster to move the GC safe point up to the compaction point now, without the usual wait.
 	Hurry(context.Context) error
-	// Report is told whenever the verdict on the disk changes. Until then the node has room.
+	// Report is called whenever the verdict on the disk changes. Until the first call, the node has room.
 	Report(multiregion.Disk)
-	// Alarm raises NOSPACE, unless it is raised already. It is called only if the driver will not.
+	// Alarm raises NOSPACE, unless it is raised already. It is called only if the placement driver
+	// is too old to do that.
 	Alarm(context.Context) error
 }
 
-// Manager looks after one node's disk.
+// Manager looks after one node's disk, with two goroutines. One checks the disk again and again,
+// reports whether the node is short, and decides when to free space. The other rewrites the store,
+// which can take minutes.
 type Manager struct {
 	node     Node
 	log      *slog.Logger
 	headroom atomic.Int64
-	// orders are for the goroutine that reclaims, which sends each its outcome.
-	orders chan chan error
-	last   atomic.Pointer[pass]
+	// reclaimRequests asks the rewriting goroutine to free space. Each request is a channel for its outcome.
+	reclaimRequests chan chan error
+	lastRewrite     atomic.Pointer[rewrite]
 	// shrinks counts the times that the WAL was shrunk, and checkpointed how many of
 	// those a checkpoint of the journal has followed.
 	shrinks, checkpointed atomic.Int64
 
-	// These belong to the goroutine that looks.
+	// These belong to the goroutine that checks the disk. seen is from its last check, and verdict
+	// is the last that it reported.
 	seen      engine.Reclaimable
 	shrinkDue bool // seen has changed since the WAL was last shrunk for that reason
 	judge     judge
@@ -65,30 +74,30 @@ type Manager struct {
 	warned    bool
 }
 
-// NewManager takes a first look, so that a node which starts short is known as that at once.
+// NewManager checks the disk once, so that a node which starts short is reported as such at once.
 func NewManager(node Node, log *slog.Logger) (*Manager, error) {
-	s := &Manager{node: node, log: log, orders: make(chan chan error)}
-	s.last.Store(&pass{ended: time.Now(), first: true})
-	v, err := s.survey()
+	m := &Manager{node: node, log: log, reclaimRequests: make(chan chan error)}
+	m.lastRewrite.Store(&rewrite{ended: time.Now(), first: true})
+	usage, err := m.measure()
 	if err == nil {
-		s.judge.graceFrom = v.Bytes + v.Pending
-		s.report(v, s.judge.take(v, s.last.Load(), time.Now()))
+		m.judge.graceFrom = usage.Bytes + usage.Pending
+		m.report(usage, m.judge.decide(usage, m.lastRewrite.Load(), time.Now()))
 	}
-	return s, err
+	return m, err
 }
 
 // Headroom is the bytes of disk that may still be used before the node is short. It can be negative.
-func (s *Manager) Headroom() int64 { return s.headroom.Load() }
+func (m *Manager) Headroom() int64 { return m.headroom.Load() }
 
-// Run works until ctx ends.
-func (s *Manager) Run(ctx context.Context) {
+// Run looks after the disk until ctx ends.
+func (m *Manager) Run(ctx context.Context) {
 	var reclaiming sync.WaitGroup
 	defer reclaiming.Wait()
-	reclaiming.Go(func() { s.serveOrders(ctx) })
+	reclaiming.Go(func() { m.serveReclaimRequests(ctx) })
 	for {
-		pause, err := s.look(ctx)
+		pause, err := m.check(ctx)
 		if err != nil && ctx.Err() == nil {
-			s.log.Warn("cannot look after the disk", "cause", err)
+			m.log.Warn("cannot look after the disk", "cause", err)
 			pause = longestPause
 		}
 		if !sleep(ctx, pause) {
@@ -97,102 +106,110 @@ func (s *Manager) Run(ctx context.Context) {
 	}
 }
 
-func (s *Manager) survey() (DiskUsage, error) {
-	v, err := s.node.MeasureUsage(false)
-	if err == nil && v.headroom() < 0 {
-		v, err = s.node.MeasureUsage(true)
+// measure does the thorough measurement only if the quick one shows a shortage.
+func (m *Manager) measure() (DiskUsage, error) {
+	usage, err := m.node.MeasureUsage(false)
+	if err == nil && usage.headroom() < 0 {
+		usage, err = m.node.MeasureUsage(true)
 	}
 	if err == nil {
-		s.headroom.Store(v.headroom())
+		m.headroom.Store(usage.headroom())
 	}
-	return v, err
+	return usage, err
 }
 
-func (s *Manager) look(ctx context.Context) (pause time.Duration, err error) {
-	began, last := time.Now(), s.last.Load()
-	v, err := s.survey()
+// check measures the disk once and acts on the result. It returns how long to wait until the next check.
+func (m *Manager) check(ctx context.Context) (pause time.Duration, err error) {
+	began, last := time.Now(), m.lastRewrite.Load()
+	usage, err := m.measure()
 	if err != nil {
 		return 0, err
 	}
-	headroom := v.headroom()
+	headroom := usage.headroom()
 	pause = min(max(time.Duration(float64(headroom)/fastestBytesPerSecond*float64(time.Second)), shortestPause), longestPause)
+	// Where measuring is slow, it should take only about a tenth of the time.
 	pause = max(pause, min(10*time.Since(began), longestPause))
 
-	s.shrinkLogAfterStore(v)
-	erasing := v.Reclaimable.Erasures != s.seen.Erasures
-	s.seen = v.Reclaimable
-	if !erasing && v.canReclaim() && last.isDue(v, began) || headroom < 0 && !v.settled() {
+	m.shrinkLogAfterStore(usage)
+	// A rewrite waits until the erasure of a replica has ended, so that one rewrite frees all of it.
+	erasing := usage.Reclaimable.Erasures != m.seen.Erasures
+	m.seen = usage.Reclaimable
+	rewriteIsDue := !erasing && usage.canReclaim() && last.isDue(usage, began)
+	mustHurry := headroom < 0 && !usage.settled()
+	if rewriteIsDue || mustHurry {
 		select {
-		case s.orders <- make(chan error, 1):
+		case m.reclaimRequests <- make(chan error, 1):
 		default:
 		}
 	}
 
-	s.report(v, s.judge.take(v, last, began))
-	if !s.verdict.Space.IsShort() {
+	m.report(usage, m.judge.decide(usage, last, began))
+	if !m.verdict.Space.IsShort() {
 		return pause, nil
 	}
-	if v.Outlook.Unheeded {
-		err = s.node.Alarm(ctx)
+	if usage.Outlook.Unheeded {
+		err = m.node.Alarm(ctx)
 	}
 	return max(pause, shortPause), err
 }
 
 // shrinkLogAfterStore shrinks the WAL once each time that the store has been
 // allowed to free data, as soon as no more of that is on its way.
-func (s *Manager) shrinkLogAfterStore(v DiskUsage) {
+func (m *Manager) shrinkLogAfterStore(usage DiskUsage) {
 	switch {
-	case v.Reclaimable != s.seen:
-		s.shrinkDue = true
-	case s.shrinkDue && v.settled():
-		s.shrinkDue = false
-		s.shrinkLog()
+	case usage.Reclaimable != m.seen:
+		m.shrinkDue = true
+	case m.shrinkDue && usage.settled():
+		m.shrinkDue = false
+		m.shrinkLog()
 		return
 	}
-	s.checkpointIfOwed()
+	m.checkpointIfOwed()
 }
 
 // shrinkLog also has the journal's log cut, since that log can pin much of the WAL.
-func (s *Manager) shrinkLog() {
-	s.node.ShrinkLog()
-	s.shrinks.Add(1)
-	s.checkpointIfOwed()
+func (m *Manager) shrinkLog() {
+	m.node.ShrinkLog()
+	m.shrinks.Add(1)
+	m.checkpointIfOwed()
 }
 
 // checkpointIfOwed asks for a checkpoint unless one has followed the last shrink.
 // A busy journal ignores the request, so every check of the disk repeats it.
-func (s *Manager) checkpointIfOwed() {
-	if shrinks := s.shrinks.Load(); s.checkpointed.Load() < shrinks {
-		s.node.CheckpointJournal(func() { s.checkpointed.Store(shrinks) })
+func (m *Manager) checkpointIfOwed() {
+	if shrinks := m.shrinks.Load(); m.checkpointed.Load() < shrinks {
+		m.node.CheckpointJournal(func() { m.checkpointed.Store(shrinks) })
 	}
 }
 
-func (s *Manager) report(v DiskUsage, verdict multiregion.Disk) {
+// report passes a verdict on to the node if it has changed, and logs the start and the end of a shortage.
+func (m *Manager) report(usage DiskUsage, verdict multiregion.Disk) {
 	if verdict.RefusesSnapshots {
-		verdict.Allowance = v.allowance()
+		verdict.Allowance = usage.allowance()
 	}
-	was := s.verdict
-	if s.verdict = verdict; verdict == was {
+	was := m.verdict
+	m.verdict = verdict
+	if verdict == was {
 		return
 	}
-	s.node.Report(verdict)
+	m.node.Report(verdict)
 	switch {
 	case verdict.Space.IsShort() && !was.Space.IsShort():
-		s.shrinkLog()
-		s.log.Warn(v.shortage(), "lacking-bytes", margin-v.headroom(),
-			"store-bytes", v.Tables, "free-bytes", v.Room, "free-bytes-for-wal", v.LogRoom, "bytes-within-open-file-limit", v.Openable)
-		s.warned = true
-	case verdict == ample && s.warned:
-		s.log.Info("the disk has room again", "spare-bytes", v.headroom())
-		s.warned = false
+		m.shrinkLog()
+		m.log.Warn(usage.shortage(), "lacking-bytes", margin-usage.headroom(),
+			"store-bytes", usage.Tables, "free-bytes", usage.Room, "free-bytes-for-wal", usage.LogRoom, "bytes-within-open-file-limit", usage.Openable)
+		m.warned = true
+	case verdict == ample && m.warned:
+		m.log.Info("the disk has room again", "spare-bytes", usage.headroom())
+		m.warned = false
 	}
 }
 
 // Reclaim frees what can be freed now, and waits for that. The work goes on if ctx ends.
-func (s *Manager) Reclaim(ctx context.Context) error {
+func (m *Manager) Reclaim(ctx context.Context) error {
 	outcome := make(chan error, 1)
 	select {
-	case s.orders <- outcome:
+	case m.reclaimRequests <- outcome:
 	case <-ctx.Done():
 		return ctx.Err()
 	}
@@ -204,13 +221,14 @@ func (s *Manager) Reclaim(ctx context.Context) error {
 	}
 }
 
-func (s *Manager) serveOrders(ctx context.Context) {
+func (m *Manager) serveReclaimRequests(ctx context.Context) {
 	for {
 		select {
-		case outcome := <-s.orders:
-			err := s.reclaim(ctx)
-			if outcome <- err; err != nil && ctx.Err() == nil && !errors.Is(err, engine.ErrNoRoom) {
-				s.log.Warn("cannot reclaim space", "cause", err)
+		case outcome := <-m.reclaimRequests:
+			err := m.reclaim(ctx)
+			outcome <- err
+			if err != nil && ctx.Err() == nil && !errors.Is(err, engine.ErrNoRoom) {
+				m.log.Warn("cannot reclaim space", "cause", err)
 			}
 		case <-ctx.Done():
 			return
@@ -218,29 +236,32 @@ func (s *Manager) serveOrders(ctx context.Context) {
 	}
 }
 
-func (s *Manager) reclaim(ctx context.Context) error {
-	v, err := s.survey()
-	if err == nil && v.headroom() < 0 && !v.settled() {
-		if err = s.node.Hurry(ctx); err == nil {
-			v, err = s.survey()
+// reclaim hurries the safe point if the node is short. Then, if anything new may be discarded, it
+// shrinks the WAL and rewrites the store.
+func (m *Manager) reclaim(ctx context.Context) error {
+	usage, err := m.measure()
+	if err == nil && usage.headroom() < 0 && !usage.settled() {
+		if err = m.node.Hurry(ctx); err == nil {
+			usage, err = m.measure()
 		}
 	}
-	if err != nil || !s.last.Load().leftWork(v) {
+	if err != nil || !m.lastRewrite.Load().leftWork(usage) {
 		return err
 	}
-	s.shrinkLog()
-	if !v.canReclaim() {
+	m.shrinkLog()
+	if !usage.canReclaim() {
 		return engine.ErrNoRoom
 	}
 	began := time.Now()
-	err = s.node.Reclaim(ctx)
-	done := &pass{covered: v.Reclaimable, ended: time.Now(), took: time.Since(began)}
-	if s.last.Store(done); err != nil {
+	err = m.node.Reclaim(ctx)
+	done := &rewrite{covered: usage.Reclaimable, ended: time.Now(), took: time.Since(began)}
+	m.lastRewrite.Store(done)
+	if err != nil {
 		return err
 	}
-	after, err := s.survey()
+	after, err := m.measure()
 	if err == nil {
-		s.log.Info("reclaimed space", "bytes-before", v.Tables, "bytes-after", after.Tables, "took", done.took)
+		m.log.Info("reclaimed space", "bytes-before", usage.Tables, "bytes-after", after.Tables, "took", done.took)
 	}
 	return err
 }

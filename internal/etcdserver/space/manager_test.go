@@ -37,7 +37,7 @@ type disk struct {
 	verdict   multiregion.Disk
 	allowance int64
 	outlook   multiregion.Outlook
-	passes    int
+	rewrites  int
 	// shrinks and checkpoints count what was done. A busy journal takes no checkpoint.
 	shrinks, checkpoints int
 	journalBusy          bool
@@ -72,7 +72,7 @@ func (d *disk) Reclaim(context.Context) error {
 		}
 	})
 	time.Sleep(time.Second)
-	d.do(func() { d.tables, d.unfinished, d.passes = d.unfinished+d.fresh, 0, d.passes+1 })
+	d.do(func() { d.tables, d.unfinished, d.rewrites = d.unfinished+d.fresh, 0, d.rewrites+1 })
 	return nil
 }
 
@@ -150,13 +150,13 @@ func (d *disk) settle() {
 	})
 }
 
-func (d *disk) wantAfter(wait time.Duration, passes int, alarmed bool) {
+func (d *disk) wantAfter(wait time.Duration, rewrites int, alarmed bool) {
 	d.t.Helper()
 	time.Sleep(wait)
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if d.passes != passes || d.alarmed != alarmed {
-		d.t.Fatalf("got %d passes and alarm %t, want %d and %t", d.passes, d.alarmed, passes, alarmed)
+	if d.rewrites != rewrites || d.alarmed != alarmed {
+		d.t.Fatalf("got %d rewrites and alarm %t, want %d and %t", d.rewrites, d.alarmed, rewrites, alarmed)
 	}
 }
 
@@ -176,7 +176,7 @@ func onDisk(t *testing.T, size, used int64, test func(*disk)) {
 	})
 }
 
-func TestPassesFollowTheWaste(t *testing.T) {
+func TestRewritesFollowTheWaste(t *testing.T) {
 	onDisk(t, 1<<40, 2048*mib, func(d *disk) {
 		d.wantAfter(time.Hour, 0, false)
 		d.compact(90)
@@ -234,7 +234,7 @@ func TestABusyJournalIsCheckpointedLater(t *testing.T) {
 	})
 }
 
-func TestAPassWaitsForAnErasureToEnd(t *testing.T) {
+func TestARewriteWaitsForAnErasureToEnd(t *testing.T) {
 	onDisk(t, 1<<40, 2048*mib, func(d *disk) {
 		for range 100 {
 			d.do(func() { d.live, d.erasures = 0, d.erasures+1 })
@@ -282,7 +282,7 @@ func TestDisarmingAloneDoesNotHelp(t *testing.T) {
 	})
 }
 
-func TestNoPassStartsWithoutRoomForIt(t *testing.T) {
+func TestNoRewriteStartsWithoutRoomForIt(t *testing.T) {
 	onDisk(t, 1200*mib, 1000*mib, func(d *disk) {
 		d.compact(50)
 		d.wantAfter(time.Minute, 0, true)

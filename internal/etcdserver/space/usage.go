@@ -9,14 +9,14 @@ import (
 )
 
 const (
-	// reserve is kept for memtables, and for the logs of the deletions that end a shortage.
+	// reserve is the free space that is kept for memtables, and for logging the deletions that end a shortage.
 	reserve = 128 << 20
-	// logReserve is the logs' part of that, on a disk of their own.
+	// logReserve is the WAL's part of the reserve. It matters if the WAL is on a disk of its own.
 	logReserve = 64 << 20
 
-	// minWaste is the least that is worth rewriting the store for.
+	// minWaste is the least waste that is worth a rewrite of the store.
 	minWaste = 1 << 20
-	// idleBytesPerSecond is how much rewriting, on average, a little waste is worth.
+	// idleBytesPerSecond bounds the average rate of rewriting, while less than a quarter of the store is waste.
 	idleBytesPerSecond = 2 << 20
 	// recordBytes is more than a stored version takes besides its key and value.
 	recordBytes = 64
@@ -25,102 +25,119 @@ const (
 	walLag = 4 * time.Second
 )
 
-// DiskUsage is a node's use of its disks.
+// DiskUsage is one measurement of a node's disks, with what is needed to judge it: the size of its
+// tables, the logical size of its replicas, the free space, and the state of the cluster.
 type DiskUsage struct {
 	engine.Footprint
 	multiregion.Holdings
 	// Room and LogRoom are what is free for the store and for the WAL, which may be the same bytes.
 	Room, LogRoom int64
-	// Unfinished is the output of compactions under way, which will free their input.
+	// Unfinished is the bytes that Badger's running compactions have written so far. It counts as
+	// free, since they will delete their input.
 	Unfinished int64
-	// Discardable is where the discard point is going.
+	// Discardable is the revision that the GC safe point will reach, given the compactions so far.
 	Discardable mvcc.Revision
-	// Pending is the changes on their way to the regions.
+	// Pending is the bytes of the changes that are committed, and not yet in their regions.
 	Pending int64
 	Outlook multiregion.Outlook
 }
 
-// headroom keeps room for a copy of the tables, since one of Badger's own
-// compactions can rewrite them all, and a full disk can stop the node. What is
-// pending will be in a log, in a table and in that copy.
-func (v DiskUsage) headroom() int64 {
+// headroom is the bytes that can still be used before the node is short. It is the least of what the
+// store's disk, the WAL's disk and the limit on open files allow.
+//
+// It keeps room for a copy of the tables, since one of Badger's own compactions can rewrite them
+// all, and a full disk can stop the node. Pending changes count three times: they will be in a log,
+// in a table and in that copy.
+func (u DiskUsage) headroom() int64 {
 	return min(
-		v.Room+v.Unfinished-v.Tables-3*v.Pending-reserve,
-		v.LogRoom+v.Unfinished-v.Pending-logReserve,
-		v.openHeadroom(),
+		u.Room+u.Unfinished-u.Tables-3*u.Pending-reserve,
+		u.LogRoom+u.Unfinished-u.Pending-logReserve,
+		u.openHeadroom(),
 	)
 }
 
-func (v DiskUsage) openHeadroom() int64 { return v.Openable - v.Tables }
+// openHeadroom is how much the tables may grow within the limit on open files.
+func (u DiskUsage) openHeadroom() int64 { return u.Openable - u.Tables }
 
-// withTables is the survey as it would be if the tables took that many bytes.
-func (v DiskUsage) withTables(bytes int64) DiskUsage {
-	growth := bytes - v.Tables
-	v.Tables, v.Room, v.Openable = bytes, v.Room-growth, v.Openable-growth
-	return v
+// withTables returns the usage as it would be if the tables took that many bytes.
+func (u DiskUsage) withTables(bytes int64) DiskUsage {
+	growth := bytes - u.Tables
+	u.Tables = bytes
+	u.Room = u.Room - growth
+	u.Openable = u.Openable - growth
+	return u
 }
 
-// shortage names what bounds the headroom, and its remedy.
-func (v DiskUsage) shortage() string {
-	if v.headroom() == v.openHeadroom() {
+// shortage returns a warning that names the resource which is short, and the remedy.
+func (u DiskUsage) shortage() string {
+	if u.headroom() == u.openHeadroom() {
 		return "the store is too large for the limit on open files: raise it (ulimit -n), or delete keys and compact"
 	}
 	return "the disk is nearly full: make room, or delete keys and compact"
 }
 
-// settled reports whether all that is compacted may be discarded.
-func (v DiskUsage) settled() bool {
-	return !v.Any || mvcc.Revision(v.Reclaimable.Discard) >= v.Discardable
+// settled reports whether the safe point has caught up with the compactions, so that the store may
+// discard all that was compacted.
+func (u DiskUsage) settled() bool {
+	return !u.Any || mvcc.Revision(u.Reclaimable.Discard) >= u.Discardable
 }
 
-// waste is an estimate: the tables have overhead, and share their keys' prefixes.
-func (v DiskUsage) waste() int64 { return v.Tables - v.Bytes }
+// waste estimates the bytes that a rewrite would free. It is inexact, because tables have overhead
+// and share their keys' prefixes.
+func (u DiskUsage) waste() int64 { return u.Tables - u.Bytes }
 
-func (v DiskUsage) canReclaim() bool { return v.roomAfterReclaim() >= 0 }
+func (u DiskUsage) canReclaim() bool { return u.roomAfterReclaim() >= 0 }
 
-// roomAfterReclaim is what would be left at the height of a rewrite. The change
-// index holds each key a second time.
-func (v DiskUsage) roomAfterReclaim() int64 {
-	kept := v.Tables
-	if v.settled() {
-		kept = min(kept, 2*v.Bytes+recordBytes*v.Keys)
+// roomAfterReclaim is the room that would be left at the fullest moment of a rewrite, when the old
+// tables and the new both exist. The new ones are estimated at twice the logical bytes, because the
+// change index holds each key a second time.
+func (u DiskUsage) roomAfterReclaim() int64 {
+	kept := u.Tables
+	if u.settled() {
+		kept = min(kept, 2*u.Bytes+recordBytes*u.Keys)
 	}
-	return min(v.Room+v.Unfinished-engine.MinRoom, v.Openable) - kept
+	return min(u.Room+u.Unfinished-engine.MinRoom, u.Openable) - kept
 }
 
-// pass is one rewriting of the store.
-type pass struct {
-	// first stands for the node's start, before which anything may have been left.
-	first   bool
+// rewrite records one finished rewrite of the store.
+type rewrite struct {
+	// first marks the record that stands in for the node's start. Nothing is known of what was freed before that.
+	first bool
+	// covered is what the store was allowed to free when the rewrite began.
 	covered engine.Reclaimable
 	ended   time.Time
 	took    time.Duration
 }
 
-func (p *pass) leftWork(v DiskUsage) bool { return p.first || p.covered != v.Reclaimable }
+// leftWork reports whether the store may hold anything to free that this rewrite did not cover.
+func (r *rewrite) leftWork(u DiskUsage) bool { return r.first || r.covered != u.Reclaimable }
 
-// promisesRoom reports whether space is on its way back.
-func (p *pass) promisesRoom(v DiskUsage, now time.Time) bool {
-	if v.Room+v.Unfinished < engine.MinRoom {
+// promisesRoom reports whether space is about to come back: the safe point has yet to move, a
+// rewrite is due and fits, or one has only just ended.
+func (r *rewrite) promisesRoom(u DiskUsage, now time.Time) bool {
+	if u.Room+u.Unfinished < engine.MinRoom {
 		return false
 	}
-	return !v.settled() || p.isDue(v, now) && v.canReclaim() || !p.first && now.Sub(p.ended) < walLag
+	return !u.settled() || r.isDue(u, now) && u.canReclaim() || !r.first && now.Sub(r.ended) < walLag
 }
 
-// isDue weighs the next pass. A quarter of the store is freed at once, unless
-// more is about to follow; less waits in proportion to the work.
-func (p *pass) isDue(v DiskUsage, now time.Time) bool {
-	since, waste := now.Sub(p.ended), v.waste()
+// isDue reports whether the rewrite after this one should start now.
+//
+// On a node that is short, any waste of minWaste or more is freed at once. Otherwise so is waste of
+// a quarter of the tables, but while the safe point is still moving, rewrites take at most about a
+// tenth of the time. Waste of a sixteenth waits for a time that grows with the tables' size.
+func (r *rewrite) isDue(u DiskUsage, now time.Time) bool {
+	since, waste := now.Sub(r.ended), u.waste()
 	switch {
-	case !p.leftWork(v), !v.settled() && v.Reclaimable == engine.Reclaimable{}:
+	case !r.leftWork(u), !u.settled() && u.Reclaimable == engine.Reclaimable{}:
 		return false
-	case v.headroom() < 0:
+	case u.headroom() < 0:
 		return waste >= minWaste
-	case waste < max(minWaste, v.Tables/16):
+	case waste < max(minWaste, u.Tables/16):
 		return false
-	case waste >= v.Tables/4 && (v.settled() || !p.first && since >= 10*p.took):
+	case waste >= u.Tables/4 && (u.settled() || !r.first && since >= 10*r.took):
 		return true
 	default:
-		return since.Seconds() >= float64(v.Tables)/idleBytesPerSecond
+		return since.Seconds() >= float64(u.Tables)/idleBytesPerSecond
 	}
 }

@@ -10,54 +10,62 @@ import (
 )
 
 const (
-	// grace is the logical bytes that a disk which is short may take while space is
-	// coming back, so that an alarm which is disarmed right after a compaction stays off.
-	// A node that no quorum needs raises no alarm, and gets none.
+	// grace is the logical bytes that a node without headroom may still take while space is about to
+	// come back. It lets an alarm that is disarmed right after a compaction stay off. A node that no
+	// quorum needs raises no alarm, and so gets no grace.
 	grace = 4 << 20
 	// margin is the headroom that ends a shortage, so that the next write does not begin another.
 	margin = 16 << 20
-	// A short node shrinks its WAL, which gives it headroom that new writes soon take
-	// back. So less than ampleHeadroom has to last for probation before it ends a shortage.
+	// A short node shrinks its WAL, which gives it headroom that new writes soon take back. So
+	// headroom below ampleHeadroom ends a shortage only once it has lasted for probation.
 	ampleHeadroom = 256 << 20
 	probation     = 5 * time.Second
 )
 
+// These are the possible verdicts on a disk.
 var (
 	ample = multiregion.Disk{Space: raftimpl.SpaceAmple}
-	// catchingUp may copy the regions that it has missed, and inGrace may not.
+	// catchingUp is the verdict on a node that may fetch the regions' data that it has missed.
+	// inGrace is that on a node which is using its grace, and takes no snapshots.
 	catchingUp = multiregion.Disk{Space: raftimpl.SpaceReturning}
 	inGrace    = multiregion.Disk{Space: raftimpl.SpaceReturning, RefusesSnapshots: true}
 	short      = multiregion.Disk{Space: raftimpl.SpaceShort, RefusesSnapshots: true}
 )
 
-// judge says, from one survey after another, whether a node is short.
+// judge turns a series of measurements into verdicts on whether the node is short. It remembers
+// enough to keep the verdict from flapping.
 type judge struct {
-	// graceFrom is the least that the node has held since it last had no need of grace.
+	// graceFrom is the logical size from which grace is counted: the least that the node has held
+	// since it last had no need of grace.
 	graceFrom int64
-	// shortage is nil unless the node has been short, and has not had room since.
+	// shortage is set from when the node becomes short until it has room again.
 	shortage *shortage
 }
 
+// shortage is what the judge remembers while the node is short.
 type shortage struct {
-	// overhead is the least by which the tables have exceeded the logical bytes,
-	// since the shortage began or they were last rewritten. The rest is waste.
+	// overhead is the least by which the tables have exceeded the logical bytes, since the shortage
+	// began or since the rewrite in last. It estimates what no rewrite can free.
 	overhead int64
-	last     *pass
-	// graceSpent says that grace has run out, and that the next needs a compaction beyond spentAt.
+	last     *rewrite
+	// graceSpent says that the grace has run out. There is no more until a compaction goes beyond spentAt.
 	graceSpent bool
 	spentAt    mvcc.Revision
-	// roomSince is when the node began to have a margin, or zero if it has none.
+	// roomSince is since when hasRoom has held, or zero if it does not.
 	roomSince time.Time
-	// shareFits says that the node's share has fitted ever since the compaction at fitsAt.
+	// shareFits says that the node's share of the regions would fit on its disk, and that this has
+	// been so since the compaction point was fitsAt.
 	shareFits bool
 	fitsAt    mvcc.Revision
-	copying   bool
+	// copying says that the node has been allowed to fetch its share.
+	copying bool
 }
 
-func (j *judge) take(v DiskUsage, last *pass, now time.Time) multiregion.Disk {
-	s, headroom, held := j.shortage, v.headroom(), v.Bytes+v.Pending
-	promised := headroom < margin && last.promisesRoom(v, now)
-	graced := promised && !v.Outlook.Dispensable && held < j.graceFrom+grace && (s == nil || !s.graceSpent || v.Discardable > s.spentAt)
+// decide returns the verdict for a new measurement. last is the latest rewrite of the store.
+func (j *judge) decide(u DiskUsage, last *rewrite, now time.Time) multiregion.Disk {
+	s, headroom, held := j.shortage, u.headroom(), u.Bytes+u.Pending
+	promised := headroom < margin && last.promisesRoom(u, now)
+	graced := promised && !u.Outlook.Dispensable && held < j.graceFrom+grace && (s == nil || !s.graceSpent || u.Discardable > s.spentAt)
 	if !graced || held < j.graceFrom || s == nil && headroom >= 0 {
 		j.graceFrom = held
 	}
@@ -71,13 +79,15 @@ func (j *judge) take(v DiskUsage, last *pass, now time.Time) multiregion.Disk {
 		j.shortage = s
 	}
 	if promised && !graced {
-		s.graceSpent, s.spentAt = true, v.Discardable
+		s.graceSpent = true
+		s.spentAt = u.Discardable
 	}
-	if s.last != last || v.waste() < s.overhead {
-		s.last, s.overhead = last, v.waste()
+	if s.last != last || u.waste() < s.overhead {
+		s.last = last
+		s.overhead = u.waste()
 	}
 
-	hasRoom, mayCopy := s.hasRoom(v, now), s.mayCopy(v)
+	hasRoom, mayCopy := s.hasRoom(u, now), s.mayCopy(u)
 	switch {
 	case hasRoom && (headroom >= ampleHeadroom || now.Sub(s.roomSince) >= probation):
 		j.shortage = nil
@@ -90,24 +100,27 @@ func (j *judge) take(v DiskUsage, last *pass, now time.Time) multiregion.Disk {
 	return short
 }
 
-// allowance is the largest snapshot that a short node takes for a quorum's sake. The copy
-// takes its size once on the disk and once in the next rewrite, and may be larger than it says.
-func (v DiskUsage) allowance() int64 {
-	if !v.Outlook.Known || v.Outlook.Dispensable {
+// allowance is the largest snapshot that a short node accepts because a quorum needs it. It is a
+// third of the room, since the snapshot takes its size once on the disk and once more in the next
+// rewrite, and may be larger than it says.
+func (u DiskUsage) allowance() int64 {
+	if !u.Outlook.Known || u.Outlook.Dispensable {
 		return 0
 	}
-	// It is in whole MiB, so that it seldom changes.
-	return max(v.roomAfterReclaim()/3, 0) &^ (1<<20 - 1)
+	// It is rounded down to whole MiB, so that the verdict seldom changes.
+	return max(u.roomAfterReclaim()/3, 0) &^ (1<<20 - 1)
 }
 
-// caughtUp is the survey as it would be once the node held its share, and had rewritten its tables.
-func (s *shortage) caughtUp(v DiskUsage) DiskUsage {
-	return v.withTables(v.Outlook.Bytes + max(s.overhead, 0))
+// caughtUp returns the usage as it would be once the node held its present share of the regions, and
+// had rewritten its tables.
+func (s *shortage) caughtUp(u DiskUsage) DiskUsage {
+	return u.withTables(u.Outlook.Bytes + max(s.overhead, 0))
 }
 
-// hasRoom counts what the node has missed, or it would come back only to fill up again.
-func (s *shortage) hasRoom(v DiskUsage, now time.Time) bool {
-	if v.headroom() < margin || v.Outlook.Known && s.caughtUp(v).headroom() < 0 {
+// hasRoom reports whether the node has a margin now, and would have headroom after catching up.
+// Without the second condition it would come back only to fill up again.
+func (s *shortage) hasRoom(u DiskUsage, now time.Time) bool {
+	if u.headroom() < margin || u.Outlook.Known && s.caughtUp(u).headroom() < 0 {
 		s.roomSince = time.Time{}
 		return false
 	}
@@ -117,24 +130,30 @@ func (s *shortage) hasRoom(v DiskUsage, now time.Time) bool {
 	return true
 }
 
-// mayCopy reports whether the cluster has shrunk so far that the node gains room
-// by catching up. A node that takes no data would never learn of the deletions.
-func (s *shortage) mayCopy(v DiskUsage) bool {
-	o := v.Outlook
+// mayCopy reports whether the cluster's data has shrunk so far that the node would gain room by
+// catching up. It must then be allowed to, although it is short, because a node that takes no data
+// never learns of the deletions.
+func (s *shortage) mayCopy(u DiskUsage) bool {
+	o := u.Outlook
 	if !o.Known {
-		return s.copying && v.Room >= engine.MinRoom+margin
+		return s.copying && u.Room >= engine.MinRoom+margin
 	}
-	if v.Room < engine.MinRoom+margin || s.caughtUp(v).headroom() < margin {
-		s.shareFits, s.copying = false, false
+	if u.Room < engine.MinRoom+margin || s.caughtUp(u).headroom() < margin {
+		s.shareFits = false
+		s.copying = false
 		return false
 	}
 	if !s.shareFits {
-		s.shareFits, s.fitsAt = true, o.Compacted
+		s.shareFits = true
+		s.fitsAt = o.Compacted
 	}
-	// The new copies come beside the old ones, and until the safe point has followed
-	// the compaction they bring all that it freed. A rewrite must still fit then.
-	copied := v.withTables(v.Tables + o.Bytes)
-	copied.Bytes, copied.Keys, copied.Any = o.Bytes, o.Keys, false
+	// The new copies of the regions arrive beside the old ones, and a rewrite must still fit then.
+	// Until the safe point has followed the compaction, they would also bring all the versions that
+	// it freed.
+	copied := u.withTables(u.Tables + o.Bytes)
+	copied.Bytes = o.Bytes
+	copied.Keys = o.Keys
+	copied.Any = false
 	s.copying = s.copying || o.SafePoint >= s.fitsAt-1 && copied.canReclaim()
 	return s.copying
 }

@@ -14,14 +14,17 @@ import (
 
 var errPowerCut = errors.New("simulated power cut")
 
-// Dir is a disk.Dir that can lose power.
+// Dir is a disk.Dir that can lose power. For the directory and for each file it keeps the present
+// state, the state at the last sync, and the changes in between. Crash keeps a random subset of
+// those changes.
 type Dir struct {
 	mu      sync.Mutex // guards the files' contents too
 	files   map[string]*contents
 	durable map[string]*contents
 	pending []move // what turns durable into files
-	boot    int    // counts crashes
-	// changesLeft is how many changes precede the failure; negative means never.
+	// boot counts the crashes. A file that was opened before the last one no longer works.
+	boot int
+	// changesLeft is how many more changes succeed before everything fails. If it is negative, nothing fails.
 	changesLeft int
 }
 
@@ -56,8 +59,8 @@ func (m *Dir) FailAfter(n int) {
 	}
 }
 
-// Crash cuts the power and restores it. Of what was not synced, r picks the
-// directory changes and the sectors that survive. Open files are dead.
+// Crash cuts the power and restores it. Of what was not synced, r picks the directory changes and
+// the sectors that survive. Files that were open can no longer be used.
 func (m *Dir) Crash(r *rand.Rand) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -67,7 +70,8 @@ func (m *Dir) Crash(r *rand.Rand) {
 			mv.apply(m.durable)
 		}
 	}
-	m.files, m.pending = map[string]*contents{}, nil
+	m.files = map[string]*contents{}
+	m.pending = nil
 	for _, name := range slices.Sorted(maps.Keys(m.durable)) {
 		m.files[name] = m.durable[name].afterCrash(r)
 	}
@@ -100,8 +104,9 @@ func (m *Dir) Clone() *Dir {
 	return clone
 }
 
-// drawSurvival favours the extremes, which even odds would hardly ever reach:
-// nothing survives, everything does, or nearly everything.
+// drawSurvival returns a function that says whether the next unsynced change survives. It favours
+// the extreme cases, which even odds would hardly ever reach: nothing survives, everything does, or
+// nearly everything.
 func drawSurvival(r *rand.Rand) func() bool {
 	odds := []float64{0, 0.5, 0.9, 1}[r.IntN(4)]
 	return func() bool { return r.Float64() < odds }
@@ -121,7 +126,7 @@ func (m *Dir) read(op, name string, run func() error) error {
 	return nil
 }
 
-// change is read for an operation that FailAfter counts.
+// change runs an operation unless the power is off, and counts it toward FailAfter.
 func (m *Dir) change(op, name string, run func() error) error {
 	return m.read(op, name, func() error {
 		err := run()
@@ -189,7 +194,8 @@ func (m *Dir) Remove(name string) error {
 // Sync implements disk.Dir.
 func (m *Dir) Sync() error {
 	return m.change("sync", "", func() error {
-		m.durable, m.pending = maps.Clone(m.files), nil
+		m.durable = maps.Clone(m.files)
+		m.pending = nil
 		return nil
 	})
 }

@@ -18,7 +18,7 @@ type Simulator struct {
 	serial uint64
 }
 
-// New draws the duration of jobs from r.
+// New returns a simulator that draws the durations of jobs from r.
 func New(r *rand.Rand) *Simulator { return &Simulator{rand: r} }
 
 // Now is the simulated time.
@@ -51,7 +51,7 @@ func (s *Simulator) RunUntil(limit time.Duration, reached func() bool) bool {
 	return true
 }
 
-// NewLoop returns the loop of one run of one node.
+// NewLoop returns a loop for one node, from a start until its next crash or shutdown.
 func (s *Simulator) NewLoop() *Loop { return &Loop{sim: s} }
 
 // Loop is a loop.Loop of a Simulator.
@@ -93,7 +93,7 @@ func (l *Loop) Go(job, done func()) {
 	})
 }
 
-// jobDelay is usually short, and now and then as long as a stalled disk.
+// jobDelay returns a random delay. It is usually short, and now and then as long as a stall of a disk.
 func (s *Simulator) jobDelay() time.Duration {
 	longest := time.Millisecond
 	if s.rand.IntN(100) == 0 {

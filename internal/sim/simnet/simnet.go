@@ -27,8 +27,7 @@ type Network struct {
 	// Loss and Duplication are the odds for each message. While either is
 	// above zero, some messages are also reordered.
 	Loss, Duplication float64
-	// MaxDelay bounds the time that a message takes, or a third of the time
-	// that a reordered one does.
+	// MaxDelay bounds the time that a message takes. A reordered message may take three times as long.
 	MaxDelay time.Duration
 	// Blocked, if set, is asked once as each message, request or reply is sent.
 	// A message that it blocks vanishes silently.
@@ -56,8 +55,8 @@ func New(sim *simloop.Simulator, r *rand.Rand) *Network {
 	}
 }
 
-// Join connects a node, in place of its earlier run. Messages that were on
-// their way to that run may reach this one.
+// Join connects a node, in place of any earlier start of it. Messages that were on their way to the
+// earlier one may reach the new one.
 func (s *Network) Join(id raftimpl.NodeID, l loop.Loop) peer.Network {
 	s.Leave(id)
 	n := &node{Endpoint: peer.NewEndpoint(id, l), self: id, net: s}
@@ -65,7 +64,7 @@ func (s *Network) Join(id raftimpl.NodeID, l loop.Loop) peer.Network {
 	return n
 }
 
-// Leave disconnects a node, which the others notice.
+// Leave disconnects a node, and reports the loss to all the others.
 func (s *Network) Leave(id raftimpl.NodeID) {
 	if s.nodes[id] == nil {
 		return

@@ -6,7 +6,7 @@ import (
 	"testing"
 )
 
-// A decoder may allocate so much at all, and so much more for each byte that it is given.
+// A decoder may allocate baseBytes, plus bytesPerByte for each byte of its input.
 const (
 	baseBytes    = 16 << 20
 	bytesPerByte = 1024
