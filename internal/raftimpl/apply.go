@@ -8,12 +8,13 @@ import (
 // maxApplyBytes bounds a batch of Committed, unless one proposal is larger.
 const maxApplyBytes = 4 << 20
 
-// Committed returns a copy of the next entries to apply: committed, and on this
-// disk. They never end in an EntryFragment, and an EntryMembership comes last.
+// Committed returns a copy of the next entries to apply. They are committed, and on this replica's
+// disk. A batch never ends in an EntryFragment, and an EntryMembership is always the last of its
+// batch.
 //
-// An EntryMembership also waits until the disk knows it to be committed. If one
-// of two voters forgot the other's removal, it could never be elected again.
-// Meeting one that waits asks for that write, so HasWrite may become true.
+// An EntryMembership is also held back until a commit index that covers it is on disk. Otherwise one
+// of two voters could apply the other's removal, forget it in a crash, and then wait for ever for
+// that voter's vote. Committed asks for that write itself, so HasWrite may be true after the call.
 func (r *Replica) Committed() []Entry {
 	l := &r.log
 	if r.lacksState() {
@@ -22,7 +23,8 @@ func (r *Replica) Committed() []Entry {
 	ready := l.between(l.applied, min(l.commit, l.stable))
 	n, size := 0, 0
 	for i, e := range ready {
-		if size += e.size(); size > maxApplyBytes && n > 0 {
+		size += e.size()
+		if size > maxApplyBytes && n > 0 {
 			break
 		}
 		if e.Kind == EntryMembership && e.Index > l.stableCommit {
@@ -46,8 +48,8 @@ func (r *Replica) Committed() []Entry {
 // index, and who the members are now.
 func (r *Replica) Applied(index Index, members Membership) {
 	isChange := r.log.between(index-1, index)[0].Kind == EntryMembership
-	voters := distance(members.Voters, r.members.Voters)
-	if voters > 1 || !isChange && voters+distance(members.Learners, r.members.Learners) > 0 {
+	voters := countDifferent(members.Voters, r.members.Voters)
+	if voters > 1 || !isChange && voters+countDifferent(members.Learners, r.members.Learners) > 0 {
 		panic(fmt.Sprintf("raft: entry %d turned %v into %v, but only a membership entry may change the members, and one voter at most",
 			index, r.members, members))
 	}
@@ -57,8 +59,9 @@ func (r *Replica) Applied(index Index, members Membership) {
 	}
 }
 
-// ProveCommit takes it on trust that p is committed. If the log lacks p, the
-// highest such proof waits for it.
+// ProveCommit commits the log through p, on the caller's evidence that p is committed. It needs no
+// leader. If the log does not hold p yet, the replica remembers the highest such position, and
+// commits it when the entry arrives.
 func (r *Replica) ProveCommit(p Position) {
 	if r.log.has(p) {
 		r.log.commit = max(r.log.commit, p.Index)
@@ -67,13 +70,15 @@ func (r *Replica) ProveCommit(p Position) {
 	}
 }
 
-// lacksState reports whether no entry can be applied until a snapshot comes.
+// lacksState reports whether the machine has no state, or one so old that the log does not continue
+// it. Nothing can then be applied until Restore.
 func (r *Replica) lacksState() bool {
 	return r.log.applied == 0 || r.log.applied < r.log.cut.Index
 }
 
-// WantsSnapshot reports whether the state at p takes the replica further than
-// its own log can.
+// WantsSnapshot reports whether the replica should install a snapshot of the state at p. With a
+// usable state, it wants only one that its own log cannot reach. Without, it wants any that lies at
+// or after the log's cut and does not contradict the committed entries.
 func (r *Replica) WantsSnapshot(p Position) bool {
 	if r.lacksState() {
 		return p.Index > 0 && p.Index >= r.log.cut.Index && (r.log.has(p) || p.Index > r.log.commit)
@@ -81,33 +86,40 @@ func (r *Replica) WantsSnapshot(p Position) bool {
 	return p.Index > r.log.commit && !r.log.has(p)
 }
 
-// Restore says that the machine's state is now the one at p, which is committed
-// and after all that it had applied.
+// Restore tells the replica that its machine now has the state at p, usually from a snapshot. p must
+// be committed, and after all that the machine had applied. A follower then asks its leader for a
+// heartbeat, so that replication resumes at once.
 func (r *Replica) Restore(p Position, members Membership) {
-	r.adopt(p, members)
-	r.Trim(p.Index)
+	r.adoptState(p, members)
+	r.CutLog(p.Index)
 	r.unsaved.whole = true
 	r.Wake()
 	if r.role == roleFollower && r.leader != (ReplicaID{}) {
-		r.send(r.message(msgPoke, r.leader))
+		r.send(r.message(msgWake, r.leader))
 	}
 }
 
-// adopt keeps a log that holds p, since the entries after it may have been
-// acknowledged. So it does one that is cut beyond p, and waits for a later state.
-func (r *Replica) adopt(p Position, members Membership) {
+// adoptState makes the log agree with a machine whose state is at p.
+//
+// A log that holds p is kept, since the entries after p may have been acknowledged. A log that is
+// cut beyond p is kept too, and the replica waits for a later state. Any other log is replaced by an
+// empty one that continues from p.
+func (r *Replica) adoptState(p Position, members Membership) {
 	l := &r.log
 	if p.Term > r.term {
 		r.enterTerm(p.Term)
 	}
 	if p.Index >= l.cut.Index && !l.has(p) {
 		l.reset(p)
-		r.unsaved.whole, r.following = true, following{}
+		r.unsaved.whole = true
+		r.following = following{}
 		if r.role != roleFollower {
 			r.becomeFollower()
 		}
 	}
-	l.applied, l.commit = p.Index, max(l.commit, p.Index)
-	l.taken, l.stable = max(l.taken, p.Index), max(l.stable, p.Index)
+	l.applied = p.Index
+	l.commit = max(l.commit, p.Index)
+	l.taken = max(l.taken, p.Index)
+	l.stable = max(l.stable, p.Index)
 	r.setMembers(members)
 }

@@ -34,7 +34,7 @@ func expect[T any](t *testing.T, what string, got, want T) {
 	}
 }
 
-// cluster drives replicas by hand. Nothing happens but what a script asks for.
+// cluster drives replicas by hand. Nothing happens but what a test asks for.
 type cluster struct {
 	t        *testing.T
 	config   *Config
@@ -82,14 +82,14 @@ func led(t *testing.T, n NodeID) (*cluster, *testReplica) {
 
 func (c *cluster) join(id ReplicaID, state Position, members Membership) *testReplica {
 	r := &testReplica{state: state, stateMembers: members}
-	r.Replica = NewReplica(c.config, Origin{ID: id, Applied: state, Members: members, MaySleep: c.maySleep})
+	r.Replica = NewReplica(c.config, StartState{ID: id, Applied: state, Members: members, MaySleep: c.maySleep})
 	c.nodes = append(c.nodes, r)
 	return r
 }
 
-// restart keeps only the disk, and the machine's state as the script left it.
+// restart keeps only the disk, and the machine's state as the test left it.
 func (c *cluster) restart(r *testReplica) {
-	r.Replica = NewReplica(c.config, Origin{
+	r.Replica = NewReplica(c.config, StartState{
 		ID: r.id, Stored: r.disk, Synced: true, Applied: r.state, Members: r.stateMembers, MaySleep: c.maySleep,
 	})
 }
@@ -103,8 +103,11 @@ func (c *cluster) at(node NodeID) *testReplica {
 	return nil
 }
 
-func (r *testReplica) write() {
-	w, whole := r.TakeWrite()
+// write does a whole write at once.
+func (r *testReplica) write() { r.finishWrite(r.TakeWrite()) }
+
+// finishWrite puts the result of a TakeWrite on the disk.
+func (r *testReplica) finishWrite(w Stored, whole bool) {
 	if !whole {
 		kept := slices.DeleteFunc(slices.Clone(r.disk.Entries), func(e Entry) bool {
 			return e.Index <= w.Cut.Index || len(w.Entries) > 0 && e.Index >= w.Entries[0].Index

@@ -2,27 +2,34 @@ package raftimpl
 
 import "slices"
 
-// urge is a reason to campaign.
-type urge byte
+// campaignKind says how a campaign begins.
+type campaignKind byte
 
 const (
-	urgeNone  urge = iota
-	urgePoll       // begin with a pre-vote
-	urgeForce      // the leader asked for it: skip the pre-vote, and override loyalty
+	campaignNone campaignKind = iota
+	// campaignPreVote begins with a pre-vote, which raises nobody's term.
+	campaignPreVote
+	// campaignTransfer was asked for by the leader. It skips the pre-vote, and the others vote
+	// although they have a working leader.
+	campaignTransfer
 )
 
+// election is a replica's election timer, and the state of its campaign.
 type election struct {
 	deadline int // the tick at which to campaign
-	grants   []ReplicaID
-	forced   bool
-	// urge is a campaign that waits for a membership entry to be applied.
-	urge urge
+	// votes lists who has granted the present pre-vote or vote, including the replica itself.
+	votes []ReplicaID
+	// isTransfer says that the present campaign is a campaignTransfer.
+	isTransfer bool
+	// deferred is a campaign that has to wait until a committed membership change is applied.
+	deferred campaignKind
 }
 
 func (r *Replica) resetElectionTimer() {
 	r.election.deadline = r.now + r.config.ElectionTicks + r.config.Rand.IntN(r.config.ElectionTicks)
 }
 
+// campaignWithin makes the election timer run out after at most that many ticks.
 func (r *Replica) campaignWithin(ticks int) {
 	r.election.deadline = min(r.election.deadline, r.now+ticks)
 }
@@ -30,107 +37,126 @@ func (r *Replica) campaignWithin(ticks int) {
 func (r *Replica) electionTimedOut() {
 	r.becomeFollower()
 	r.resetElectionTimer()
-	r.campaign(urgePoll)
+	r.campaign(campaignPreVote)
 	if r.role == roleFollower && r.maySleep {
-		// It sends no pre-vote that would wake a sleeping leader.
-		r.send(r.message(msgPoke, ReplicaID{}))
+		// This replica could not campaign, so it has sent no pre-vote that would wake a sleeping
+		// leader. It does not know the leader, and asks every node.
+		r.send(r.message(msgWake, ReplicaID{}))
 	}
 }
 
 // Campaign starts a pre-vote without waiting for the timeout.
 func (r *Replica) Campaign() {
 	r.Wake()
-	r.campaign(urgePoll)
+	r.campaign(campaignPreVote)
 }
 
-func (r *Replica) campaign(u urge) {
+// campaign starts an election, if this replica is a voter with a usable state.
+//
+// It waits while a committed membership change is unapplied. So no candidate counts votes under a
+// membership that is more than one change old, and its quorum overlaps every other that is in use.
+func (r *Replica) campaign(kind campaignKind) {
 	if r.role == roleLeader || r.lacksState() {
 		return
 	}
-	if r.log.lastChange(r.log.commit) != 0 {
-		r.election.urge = u
+	if r.log.lastMembershipIndex(r.log.commit) != 0 {
+		r.election.deferred = kind
 		return
 	}
-	r.election.urge = urgeNone
+	r.election.deferred = campaignNone
 	switch {
 	case !r.isVoter(r.id):
-	case u == urgeForce:
-		r.stand(roleCandidate, true)
+	case kind == campaignTransfer:
+		r.becomeCandidate(roleCandidate, true)
 	default:
-		r.stand(rolePreCandidate, false)
+		r.becomeCandidate(rolePreCandidate, false)
 	}
 }
 
-func (r *Replica) stand(as role, forced bool) {
+// becomeCandidate starts a pre-vote or a real election, according to the role. Only a real election
+// enters a new term.
+func (r *Replica) becomeCandidate(as role, isTransfer bool) {
 	if as == roleCandidate {
 		r.enterTerm(r.term + 1)
 		r.vote = r.id
 	} else {
 		r.becomeFollower()
 	}
-	r.role, r.election.forced, r.election.grants = as, forced, []ReplicaID{r.id}
+	r.role = as
+	r.election.isTransfer = isTransfer
+	r.election.votes = []ReplicaID{r.id}
 	r.resetElectionTimer()
 	r.requestVotes()
-	r.tally()
+	r.tallyVotes()
 }
 
-// requestVotes asks those who have not granted theirs.
+// requestVotes asks each voter that has not granted its vote yet.
 //
-// Requests and refusals carry a proof of commit. Without it, a group is stuck
-// if the replica with the best log has not heard that its promotion committed,
-// or the only remaining voter has not heard of the others' removal.
+// Requests and refusals carry the sender's last committed entry, for ProveCommit. Without that, a
+// group would be stuck if the replica with the best log has not heard that its own promotion
+// committed, or if the only remaining voter has not heard that the others were removed.
 func (r *Replica) requestVotes() {
 	if r.role == roleFollower {
 		return
 	}
 	for _, id := range r.members.Voters {
-		if slices.Contains(r.election.grants, id) {
+		if slices.Contains(r.election.votes, id) {
 			continue
 		}
 		m := r.message(msgVote, id)
-		m.position, m.commit, m.urgent = r.log.last(), r.log.position(r.log.commit), r.election.forced
+		m.position = r.log.last()
+		m.commit = r.log.position(r.log.commit)
+		m.urgent = r.election.isTransfer
 		if r.role == rolePreCandidate {
-			m.kind, m.term = msgPreVote, r.term+1
+			m.kind = msgPreVote
+			m.term = r.term + 1
 		}
 		r.send(m)
 	}
 }
 
 func (r *Replica) countVote(from ReplicaID) {
-	if r.isVoter(from) && !slices.Contains(r.election.grants, from) {
-		r.election.grants = append(r.election.grants, from)
-		r.tally()
+	if r.isVoter(from) && !slices.Contains(r.election.votes, from) {
+		r.election.votes = append(r.election.votes, from)
+		r.tallyVotes()
 	}
 }
 
-func (r *Replica) tally() {
-	switch {
-	case len(r.members.Voters)-missing(r.members.Voters, r.election.grants) < r.quorum():
-	case r.role == rolePreCandidate:
-		r.stand(roleCandidate, false)
-	default:
+// tallyVotes moves on from a pre-vote to an election, or from an election to leadership, if a quorum
+// of the present voters has agreed.
+func (r *Replica) tallyVotes() {
+	granted := len(r.members.Voters) - countMissing(r.members.Voters, r.election.votes)
+	if granted < r.quorum() {
+		return
+	}
+	if r.role == rolePreCandidate {
+		r.becomeCandidate(roleCandidate, false)
+	} else {
 		r.becomeLeader()
 	}
 }
 
-// loyal reports whether the replica has a working leader other than candidate.
-func (r *Replica) loyal(candidate ReplicaID) bool {
+// hasWorkingLeader reports whether the replica leads, or has heard from its leader within the
+// election timeout. A leader that is itself the candidate does not count, since it has evidently
+// stopped leading.
+func (r *Replica) hasWorkingLeader(candidate ReplicaID) bool {
 	if r.leader == (ReplicaID{}) || r.leader == candidate {
 		return false
 	}
-	return r.role == roleLeader || r.now-r.following.heard < r.config.ElectionTicks
+	return r.role == roleLeader || r.now-r.following.heardAt < r.config.ElectionTicks
 }
 
-// outranks reports whether this log is more up to date than one that ends at p.
-func (r *Replica) outranks(p Position) bool {
+// isMoreUpToDate reports whether this replica's log is more up to date, in the paper's sense, than
+// one that ends at p.
+func (r *Replica) isMoreUpToDate(p Position) bool {
 	last := r.log.last()
 	return last.Term > p.Term || last.Term == p.Term && last.Index > p.Index
 }
 
-// Neither kind of vote depends on the voter's own view of the membership, which
-// may be behind the candidate's.
+// handlePreVote says whether the replica would vote for the sender, and changes no state. Like
+// handleVote it does not consult the membership, since its own may be behind the candidate's.
 func (r *Replica) handlePreVote(m Message) {
-	if m.term <= r.term || r.loyal(m.From) || r.outranks(m.position) {
+	if m.term <= r.term || r.hasWorkingLeader(m.From) || r.isMoreUpToDate(m.position) {
 		r.refuse(m.From)
 		return
 	}
@@ -139,19 +165,22 @@ func (r *Replica) handlePreVote(m Message) {
 	r.send(grant)
 }
 
+// handleVote grants at most one vote in a term, and only to a log that is at least as up to date as its own.
 func (r *Replica) handleVote(m Message) {
-	// The vote may be split. Of two rivals, just the stronger tries again without a whole timeout.
-	if r.role == roleCandidate && (r.outranks(m.position) || m.position == r.log.last() && r.id.Node < m.From.Node) {
+	// Two candidates in one term may split the vote. The one with the better log, or else the lower
+	// ID, tries again soon. The other waits out its timeout, so they do not collide again.
+	if r.role == roleCandidate && (r.isMoreUpToDate(m.position) || m.position == r.log.last() && r.id.Node < m.From.Node) {
 		r.campaignWithin(r.config.HeartbeatTicks/2 + 1)
 	}
 	if r.vote != m.From {
-		if r.vote != (ReplicaID{}) || r.leader != (ReplicaID{}) || r.outranks(m.position) {
+		if r.vote != (ReplicaID{}) || r.leader != (ReplicaID{}) || r.isMoreUpToDate(m.position) {
 			r.refuse(m.From)
 			return
 		}
 		r.becomeFollower()
 		r.resetElectionTimer()
-		r.vote, r.unsaved.vote = m.From, true
+		r.vote = m.From
+		r.unsaved.vote = true
 	}
 	r.send(r.message(msgVoteGrant, m.From))
 }

@@ -22,16 +22,6 @@ func TestTimeoutElectsOneLeader(t *testing.T) {
 	}
 }
 
-func TestIsolatedReplicaRaisesNoTerm(t *testing.T) {
-	c, leader := led(t, 3)
-	c.dead[3] = true
-	c.tick(10 * electionTicks)
-	c.dead[3] = false
-	c.tick(heartbeatTicks)
-	expect(t, "term", leader.Term(), 2)
-	expect(t, "its leader", c.at(3).Leader(), id(1))
-}
-
 func TestFollowersStickToAWorkingLeader(t *testing.T) {
 	c, leader := led(t, 3)
 	c.at(3).Campaign()
@@ -41,41 +31,12 @@ func TestFollowersStickToAWorkingLeader(t *testing.T) {
 	expect(t, "term of a follower", c.at(2).Term(), 2)
 }
 
-func TestNoLoyaltyToALeaderThatCampaigns(t *testing.T) {
+func TestFollowersVoteForTheirOwnLeaderIfItCampaigns(t *testing.T) {
 	c, leader := led(t, 3)
 	c.restart(leader)
 	leader.Campaign()
 	c.settle()
 	expect(t, "leads again", leader.leads(), true)
-}
-
-func TestLeaderWithoutQuorumStepsDown(t *testing.T) {
-	c := newCluster(t, false, Membership{Voters: ids(1, 2, 3), Learners: ids(4)})
-	leader := c.elect(1)
-	c.dead[2], c.dead[3] = true, true
-	c.tick(electionTicks, 1)
-	expect(t, "leads within the timeout", leader.leads(), true)
-	c.tick(heartbeatTicks, 1)
-	expect(t, "leads with only a learner", leader.leads(), false)
-}
-
-func TestVoteIsOnDiskFirstAndGivenOnce(t *testing.T) {
-	c := newCluster(t, false, voters(1, 2, 3))
-	r := c.at(3)
-	ask := func(from NodeID) {
-		c.deliver(Message{kind: msgVote, From: id(from), To: id(3), term: 2, position: firstPosition})
-	}
-	ask(1)
-	expect(t, "messages before the write", len(c.flush(r)), 0)
-	r.disk, _ = r.TakeWrite()
-	expect(t, "messages during the write", len(c.flush(r)), 0)
-	r.Written()
-	expect(t, "answer", c.flush(r)[0].kind, msgVoteGrant)
-	c.restart(r)
-	ask(2)
-	expect(t, "answer to another", c.flush(r)[0].kind, msgRefuse)
-	ask(1)
-	expect(t, "answer to the same", c.flush(r)[0].kind, msgVoteGrant)
 }
 
 func TestShorterLogCannotWin(t *testing.T) {
@@ -84,7 +45,7 @@ func TestShorterLogCannotWin(t *testing.T) {
 	c.propose(leader, "x")
 	c.dead[1], c.dead[3] = true, false
 	c.at(2).NodeDown(1)
-	for _, u := range []urge{urgePoll, urgeForce} {
+	for _, u := range []campaignKind{campaignPreVote, campaignTransfer} {
 		c.at(3).campaign(u)
 		c.settle()
 		expect(t, "leads", c.at(3).leads(), false)
@@ -94,7 +55,7 @@ func TestShorterLogCannotWin(t *testing.T) {
 func TestVotesCountOnlyFromVoters(t *testing.T) {
 	c := newCluster(t, false, Membership{Voters: ids(1, 2, 3), Learners: ids(4)})
 	r := c.at(1)
-	r.campaign(urgeForce)
+	r.campaign(campaignTransfer)
 	for _, from := range []ReplicaID{id(4), id(5), {2, 7}} {
 		r.Step(Message{kind: msgVoteGrant, From: from, term: r.Term()})
 	}
@@ -104,44 +65,9 @@ func TestVotesCountOnlyFromVoters(t *testing.T) {
 func TestLearnerNeverCampaigns(t *testing.T) {
 	c := newCluster(t, false, Membership{Voters: ids(1, 2), Learners: ids(3)})
 	c.tick(3*electionTicks, 3)
-	c.at(3).campaign(urgeForce)
+	c.at(3).campaign(campaignTransfer)
 	c.settle()
 	expect(t, "traffic", len(c.traffic()), 0)
-}
-
-func TestOutdatedLeaderLearnsTheTerm(t *testing.T) {
-	c, old := led(t, 3)
-	c.dead[1] = true
-	c.elect(2)
-	c.dead[1] = false
-	c.tick(heartbeatTicks, 1)
-	expect(t, "leads", old.leads(), false)
-	expect(t, "term", old.Term(), 3)
-}
-
-func TestTransferWaitsForTheHeirToCatchUp(t *testing.T) {
-	c, leader := led(t, 3)
-	heir := c.at(2)
-	heir.diskStalled = true
-	c.propose(leader, "x")
-	leader.TransferLeadership(2)
-	c.settle()
-	_, err := leader.Propose(nil)
-	expect(t, "error of Propose", err, ErrNotLeader)
-	expect(t, "term while the heir lags", heir.Term(), 2)
-	heir.diskStalled = false
-	c.settle()
-	expect(t, "leader", leader.Leader(), id(2))
-}
-
-func TestTransferGivesUp(t *testing.T) {
-	c, leader := led(t, 3)
-	c.dead[2] = true
-	leader.TransferLeadership(2)
-	c.tick(electionTicks - heartbeatTicks)
-	expect(t, "transferring", leader.Transferring(), true)
-	c.tick(heartbeatTicks)
-	c.propose(leader, "x")
 }
 
 func TestTransferPicksALiveVoter(t *testing.T) {

@@ -31,8 +31,8 @@ func TestASplitVoteIsSettledWithinAHeartbeat(t *testing.T) {
 			c.propose(leader, "x")
 		}
 		c.dead = map[NodeID]bool{1: true}
-		c.at(2).campaign(urgeForce)
-		c.at(3).campaign(urgeForce)
+		c.at(2).campaign(campaignTransfer)
+		c.at(3).campaign(campaignTransfer)
 		c.settle()
 		expect(t, "somebody leads", c.at(2).leads() || c.at(3).leads(), false)
 		c.tick(heartbeatTicks, 2, 3)

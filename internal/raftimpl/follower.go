@@ -1,17 +1,21 @@
 package raftimpl
 
-// following is what a replica knows of its term's leader.
+// following is what a follower knows of the leader of its term. It is reset with each new term.
 type following struct {
-	heard int // the tick of the last append
-	// matched is how far the log is known to equal the leader's. The commit
-	// index says nothing about that: a proof may be newer than this leader.
+	heardAt int // the tick of the last append
+	// matched is how far the log is known to equal this leader's. The commit index cannot stand in
+	// for it, because ProveCommit may have committed an entry of a later leader.
 	matched Index
-	acked   Index
-	owed    bool // an answer is due, even with nothing new on disk
-	// replicated is the leader's Replicated.
+	// acked is the last index that was acknowledged as being on disk.
+	acked Index
+	// answerDue says that the leader wants an answer, even if nothing new is on disk.
+	answerDue bool
+	// replicated is the leader's value of Replicated, as of its last append.
 	replicated Index
 }
 
+// handleAppend is the receiving side of the paper's AppendEntries. It queues a rejection at once,
+// but leaves an acknowledgement to the next Flush.
 func (r *Replica) handleAppend(m Message) {
 	f := &r.following
 	if r.leader != m.From {
@@ -20,37 +24,42 @@ func (r *Replica) handleAppend(m Message) {
 		r.reads.retry()
 	}
 	r.resetElectionTimer()
-	r.asleep, r.election.urge = false, urgeNone
-	f.heard, f.replicated = r.now, m.index
-	f.owed = f.owed || m.urgent || m.round > r.round
+	r.asleep = false
+	r.election.deferred = campaignNone
+	f.heardAt = r.now
+	f.replicated = m.index
+	f.answerDue = f.answerDue || m.urgent || m.round > r.round
 	r.round = max(r.round, m.round)
 
 	switch {
 	case r.lacksState():
-		// The proof lets the leader apply far enough for a snapshot that fits this log.
-		r.decline(msgNeedSnapshot, Position{}, r.log.position(r.log.commit))
-	case !r.continues(m.position):
+		// The answer carries this log's last committed entry. That lets the leader apply at least so
+		// far, and then send a snapshot that this replica can use.
+		r.rejectAppend(msgNeedSnapshot, Position{}, r.log.position(r.log.commit))
+	case !r.matchesLeaderAt(m.position):
 		hint, _ := r.log.lastWithin(m.position)
-		r.decline(msgReject, hint, Position{})
-	case r.merge(m.entries):
+		r.rejectAppend(msgReject, hint, Position{})
+	case r.appendFromLeader(m.entries):
 		f.matched = max(f.matched, m.position.Index+Index(len(m.entries)))
 		r.log.commit = max(r.log.commit, min(m.commit.Index, f.matched))
 		r.ProveCommit(r.proof)
-		r.asleep = m.sleep && m.position.Index == r.log.lastIndex() && r.settled() && r.isVoter(m.From)
+		r.asleep = m.sleep && m.position.Index == r.log.lastIndex() && r.isIdle() && r.isVoter(m.From)
 	}
 }
 
-// continues reports whether the log is known to hold the leader's entry p.
-func (r *Replica) continues(p Position) bool {
+// matchesLeaderAt reports whether the log is known to hold the leader's entry p. An entry before the
+// cut cannot be compared, but it matches if a later one has matched.
+func (r *Replica) matchesLeaderAt(p Position) bool {
 	if p.Index < r.log.cut.Index {
 		return r.following.matched >= r.log.cut.Index
 	}
 	return r.log.has(p)
 }
 
-// merge adds the leader's entries, in place of any that conflict. It refuses to
-// replace a committed one, which only a leader that is already deposed can ask.
-func (r *Replica) merge(entries []Entry) bool {
+// appendFromLeader adds the leader's entries to the log, and truncates any that conflict with them.
+// It returns false, and changes nothing, if that would replace a committed entry. Only a leader that
+// is already deposed can ask for that.
+func (r *Replica) appendFromLeader(entries []Entry) bool {
 	for i, e := range entries {
 		if e.Index <= r.following.matched || r.log.has(e.Position) {
 			continue
@@ -65,23 +74,29 @@ func (r *Replica) merge(entries []Entry) bool {
 	return true
 }
 
-func (r *Replica) decline(kind messageKind, hint, commit Position) {
+func (r *Replica) rejectAppend(kind messageKind, hint, commit Position) {
 	m := r.message(kind, r.leader)
-	m.position, m.commit, m.round = hint, commit, r.round
-	r.following.owed = false
+	m.position = hint
+	m.commit = commit
+	m.round = r.round
+	r.following.answerDue = false
 	r.send(m)
 }
 
-// acknowledge answers when asked to, or when more entries have reached the
-// disk. So a commit notice costs no answer, and a run of appends only one.
+// acknowledge answers the leader if it asked for that, or if more of its entries have reached the
+// disk. So a commit notice costs no answer, and a run of appends costs only one.
 func (r *Replica) acknowledge(emit func(Message)) {
 	f := &r.following
 	durable := min(f.matched, r.log.stable)
-	if r.leader == (ReplicaID{}) || !f.owed && durable <= f.acked {
+	if r.leader == (ReplicaID{}) || !f.answerDue && durable <= f.acked {
 		return
 	}
-	f.owed, f.acked = false, durable
+	f.answerDue = false
+	f.acked = durable
 	m := r.message(msgAccept, r.leader)
-	m.position.Index, m.index, m.round, m.sleep = f.matched, durable, r.round, r.asleep
+	m.position.Index = f.matched
+	m.index = durable
+	m.round = r.round
+	m.sleep = r.asleep
 	emit(m)
 }

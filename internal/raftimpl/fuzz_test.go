@@ -9,7 +9,7 @@ import (
 
 func FuzzMessage(f *testing.F) {
 	var seeds [][]byte
-	for kind := range msgPoke + 1 {
+	for kind := range msgWake + 1 {
 		m := Message{kind: kind, From: id(1), To: id(2), term: 3, position: Position{4, 3}}
 		var w wire.Writer
 		m.Encode(&w)

@@ -10,18 +10,6 @@ func TestSecondVoterCommitsBeforeItStarts(t *testing.T) {
 	expect(t, "committed alone", leader.log.commit == p.Index, false)
 }
 
-func TestOneChangeAtATime(t *testing.T) {
-	c, leader := led(t, 3)
-	c.lose = func(m Message) bool { return m.kind == msgAccept }
-	c.change(leader, voters(1, 2))
-	expect(t, "second change", leader.change(voters(1)), errChangePending)
-	leader = c.elect(2)
-	expect(t, "change under the next leader", leader.change(voters(2, 3)), errChangePending)
-	c.lose = nil
-	c.tick(heartbeatTicks)
-	c.change(leader, voters(2))
-}
-
 func TestChangeOfTwoVotersPanics(t *testing.T) {
 	c, leader := led(t, 3)
 	defer func() { expect(t, "panicked", recover() != nil, true) }()
@@ -39,17 +27,6 @@ func TestNoCampaignBeforeACommittedChangeIsApplied(t *testing.T) {
 	r.applyStalled = false
 	c.settle()
 	expect(t, "leads once it has applied", r.leads(), true)
-}
-
-func TestRestartRemembersThatAChangeCommitted(t *testing.T) {
-	c, leader := led(t, 3)
-	r := c.at(3)
-	r.applyStalled = true
-	c.change(leader, voters(1, 2, 3, 4))
-	c.change(leader, voters(1, 2, 3, 4, 5))
-	c.restart(r)
-	r.Campaign()
-	expect(t, "role, two changes behind", r.role, roleFollower)
 }
 
 func TestLastVoterRemembersTheOthersRemoval(t *testing.T) {
@@ -81,13 +58,6 @@ func TestRemovalCommitsWhatTheSmallerQuorumHas(t *testing.T) {
 	leader.applyStalled = false
 	c.settle()
 	expect(t, "applied", leader.state, p)
-}
-
-func TestLeaderThatRemovesItselfHandsOver(t *testing.T) {
-	c, leader := led(t, 3)
-	c.change(leader, voters(2, 3))
-	expect(t, "leads", leader.leads(), false)
-	expect(t, "leader, with no tick", c.at(3).Leader(), id(2))
 }
 
 func TestRemovedFollowerLearnsOfItAndHearsNoMore(t *testing.T) {

@@ -2,16 +2,25 @@ package raftimpl
 
 import "math/rand/v2"
 
+// A read index is a commit index that covers every entry committed before the read began. The
+// leader may give out its own commit index as one, once it has made sure that no later leader
+// existed at that time. For that it starts a round: it raises the round number that its appends
+// carry, and waits until a quorum has echoed the new number.
+
 // ReadID names a request for a read index. A replica's IDs rise by one.
 type ReadID uint64
 
-// reads is the asking side of ReadIndex. One request is out at a time, and all
-// the reads that arrive meanwhile share the next.
+// reads is the side of ReadIndex that asks, on a leader or a follower. One request is out at a time,
+// and all the reads that arrive meanwhile share the next.
 type reads struct {
+	// asked is the latest request, and answered the latest that has an answer. They differ while a request is out.
 	asked, answered ReadID
-	index           Index // the answer, until it is taken
-	waiting         bool  // for the request after asked
-	unsent          bool
+	// index is the answer to answered, or zero once TakeRead has returned it.
+	index Index
+	// waiting says that reads are waiting for the request after asked.
+	waiting bool
+	// unsent says that the request asked has to be sent, or sent again.
+	unsent bool
 }
 
 // newReads starts at a random ID, so that an answer to a request from before a
@@ -23,19 +32,23 @@ func newReads(r *rand.Rand) reads {
 
 func (q *reads) busy() bool { return q.waiting || q.asked != q.answered }
 
-// retry keeps the ID: any answer to it was made after its reads began.
+// retry has the open request sent again. It keeps its ID, because an answer to any copy of it was
+// made after its reads began.
 func (q *reads) retry() { q.unsent = q.asked != q.answered }
 
 func (q *reads) answer(id ReadID, index Index) {
 	if id == q.asked && id != q.answered {
-		q.answered, q.index, q.unsent = id, index, false
+		q.answered = id
+		q.index = index
+		q.unsent = false
 	}
 }
 
 // pendingRead is a request that a leader has not answered yet.
 type pendingRead struct {
-	id    ReadID // zero if there is none
-	round uint64 // that confirms it; zero until it has an index
+	id ReadID // zero if there is none
+	// round is the read round that confirms the request. It is zero until index has been chosen.
+	round uint64
 	index Index
 }
 
@@ -45,8 +58,8 @@ func (p *pendingRead) request(id ReadID) {
 	}
 }
 
-// Read asks for an index that covers every entry committed before the call. It
-// is answered once TakeRead returns this ID or a later one.
+// Read asks for an index that covers every entry committed before the call. The answer has come once
+// TakeRead returns this ID or a later one.
 func (r *Replica) Read() ReadID {
 	r.Wake()
 	r.reads.waiting = true
@@ -61,14 +74,17 @@ func (r *Replica) TakeRead() (ReadID, Index) {
 	return r.reads.answered, index
 }
 
+// advanceReads sends this replica's next request and, on a leader, answers every request that a
+// quorum has confirmed.
 func (r *Replica) advanceReads() {
 	r.askRead()
-	// Until it commits an entry of its own, a leader does not know all that is committed.
+	// Until a leader has committed an entry of its own term, its commit index may be behind that of
+	// its predecessor.
 	if r.role != roleLeader || r.log.position(r.log.commit).Term != r.term {
 		return
 	}
 	round := r.round + 1
-	// The answer to one request of its own frees the next.
+	// Once the leader has answered its own request, it can make the next one for the reads that were waiting.
 	for r.serveRead(&r.leading.read, r.id, round) {
 		r.askRead()
 	}
@@ -81,7 +97,9 @@ func (r *Replica) advanceReads() {
 func (r *Replica) askRead() {
 	q := &r.reads
 	if q.waiting && q.asked == q.answered {
-		q.asked, q.waiting, q.unsent = q.asked+1, false, true
+		q.asked = q.asked + 1
+		q.waiting = false
+		q.unsent = true
 	}
 	if !q.unsent || r.leader == (ReplicaID{}) {
 		return
@@ -96,17 +114,20 @@ func (r *Replica) askRead() {
 	r.send(m)
 }
 
-// serveRead answers p, and reports so, once a quorum was in this term after the
-// read began. The request itself shows that of its sender, so among three
-// voters a follower's read needs no round. Otherwise p starts or joins round.
+// serveRead answers p if a quorum has been in this term since the read began, and reports whether it
+// did. Otherwise p waits for the given round, which is started if it has not been.
+//
+// The request itself shows that its sender was in this term. So among three voters, a follower's
+// read needs no round.
 func (r *Replica) serveRead(p *pendingRead, from ReplicaID, round uint64) bool {
 	if p.id == 0 {
 		return false
 	}
 	if p.round == 0 {
-		p.round, p.index = round, r.log.commit
+		p.round = round
+		p.index = r.log.commit
 	}
-	if !r.backed(func(f *follower) bool { return f.round >= p.round || f.id == from }) {
+	if !r.quorumAgrees(func(f *follower) bool { return f.round >= p.round || f.id == from }) {
 		if p.round > r.round {
 			r.startRound()
 		}
@@ -116,7 +137,8 @@ func (r *Replica) serveRead(p *pendingRead, from ReplicaID, round uint64) bool {
 		r.reads.answer(p.id, p.index)
 	} else {
 		m := r.message(msgReadReply, from)
-		m.round, m.index = uint64(p.id), p.index
+		m.round = uint64(p.id)
+		m.index = p.index
 		r.send(m)
 	}
 	*p = pendingRead{}
@@ -127,6 +149,6 @@ func (r *Replica) startRound() {
 	r.round++
 	for i := range r.leading.followers {
 		f := &r.leading.followers[i]
-		f.due = f.due || f.voter
+		f.heartbeatDue = f.heartbeatDue || f.voter
 	}
 }

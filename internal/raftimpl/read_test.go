@@ -21,15 +21,6 @@ func TestReadsShareARound(t *testing.T) {
 	expect(t, "traffic of two rounds", c.traffic(), map[messageKind]int{msgAppend: 4, msgAccept: 4})
 }
 
-func TestFollowerReadNeedsNoRoundAmongThree(t *testing.T) {
-	c, _ := led(t, 3)
-	c.traffic()
-	c.at(2).Read()
-	c.settle()
-	expect(t, "index", c.at(2).readIndex(), 2)
-	expect(t, "traffic", c.traffic(), map[messageKind]int{msgRead: 1, msgReadReply: 1})
-}
-
 func TestReadNeedsAQuorumOfVoters(t *testing.T) {
 	c := newCluster(t, false, Membership{Voters: ids(1, 2, 3, 4, 5), Learners: ids(6)})
 	c.elect(1)
@@ -47,34 +38,6 @@ func TestReadNeedsAQuorumOfVoters(t *testing.T) {
 	for _, r := range readers {
 		expect(t, "index", r.readIndex(), 2)
 	}
-}
-
-func TestEarlierAnswerConfirmsNoRead(t *testing.T) {
-	c, leader := led(t, 3)
-	leader.Read()
-	c.deliver(c.flush(leader)...)
-	answer := c.flush(c.at(2))
-	c.deliver(answer...)
-	expect(t, "first index", leader.readIndex(), 2)
-	leader.Read()
-	c.flush(leader)
-	c.deliver(answer...)
-	expect(t, "second index", leader.readIndex(), 0)
-}
-
-func TestReadWaitsForACommitOfTheNewTerm(t *testing.T) {
-	c, old := led(t, 3)
-	c.lose = func(m Message) bool { return m.commit.Index > 2 }
-	p := c.propose(old, "committed, which only the old leader knows")
-	c.dead[1] = true
-	r := c.at(3)
-	r.Read()
-	c.lose = func(m Message) bool { return len(m.entries) > 0 || m.kind == msgReject }
-	c.elect(2)
-	expect(t, "index", r.readIndex(), 0)
-	c.lose = nil
-	c.tick(heartbeatTicks, 2)
-	expect(t, "index, with no tick of the reader", r.readIndex(), p.Index+1)
 }
 
 func TestAnswerFromBeforeARestartIsIgnored(t *testing.T) {

@@ -2,94 +2,113 @@ package raftimpl
 
 import "slices"
 
-// The bounds of one append, and of those that a follower has not yet synced.
+// These bound one append, and the appends that a follower has not yet acknowledged as synced.
 const (
-	maxMessageBytes   = 1 << 20
-	maxMessageEntries = maxMessageBytes / entryOverhead
-	maxFlightMessages = 256
-	maxFlightBytes    = 8 << 20
+	maxMessageBytes     = 1 << 20
+	maxMessageEntries   = maxMessageBytes / entryOverhead
+	maxInflightMessages = 256
+	maxInflightBytes    = 8 << 20
 )
 
-// follower is a leader's view of another member.
+// follower is a leader's record of another member, whether that is a voter or a learner.
+//
+// Normally the leader streams entries to it without waiting for answers. After a rejection or a loss
+// it probes instead: it sends empty appends until it knows where the two logs meet.
 type follower struct {
-	id    ReplicaID
-	match Index // on its disk
-	next  Index // to be sent
+	id ReplicaID
+	// matchIndex is how much of the leader's log is known to be on the follower's disk.
+	matchIndex Index
+	// nextIndex is the next entry to send.
+	nextIndex Index
 	// flights holds the last index of each unacknowledged append.
-	flights []Index
-	commit  Index // the last commit index that it was sent and could use
+	inflight []Index
+	// commit is the last commit index that the follower was sent, limited to the entries that it was sent.
+	commit Index
+	// round is the latest read round that it has echoed.
 	round   uint64
-	heard   int // the tick of its last answer
-	// advanced is the tick at which it last synced more of the log, or was seen to have all of it.
-	advanced int
-	read     pendingRead
+	heardAt int // the tick of its last answer
+	// advancedAt is the tick at which it last synced more of the log, or was seen to have all of it.
+	advancedAt int
+	read       pendingRead
 
 	voter bool
-	// probing means that next is a guess. No entries go out until an answer confirms it.
+	// probing says that nextIndex is a guess. No entries are sent until an answer confirms it.
 	probing bool
-	// starved means that it needs a snapshot. Probes go on meanwhile, so this
-	// ends by itself, wherever the follower gets its state from.
-	starved bool
-	due     bool // a message that asks for an answer
-	asleep  bool
+	// needsSnapshot says that the log cannot bring the follower up to date. Probes go on meanwhile,
+	// so this ends by itself wherever the follower gets its state from.
+	needsSnapshot bool
+	// heartbeatDue says that the next Flush must send an append that asks for an answer, with or without entries.
+	heartbeatDue bool
+	// asleep says that the follower has the whole log, and has taken the offer to sleep.
+	asleep bool
 }
 
 func (f *follower) probe() {
-	f.probing, f.flights, f.due = true, nil, true
+	f.probing = true
+	f.inflight = nil
+	f.heartbeatDue = true
 }
 
-// previous is the entry that the next append to f follows.
-func (r *Replica) previous(f *follower) Index { return max(f.next-1, r.log.cut.Index) }
+// prevIndex is the paper's prevLogIndex: the entry that the next append to f follows.
+func (r *Replica) prevIndex(f *follower) Index { return max(f.nextIndex-1, r.log.cut.Index) }
 
 // appendMessage returns an append without entries.
 func (r *Replica) appendMessage(f *follower) Message {
 	m := r.message(msgAppend, f.id)
-	m.position, m.commit.Index, m.index = r.log.position(r.previous(f)), r.log.commit, r.Replicated()
-	m.round, m.urgent, m.sleep = r.round, f.due, r.offersSleep()
+	m.position = r.log.position(r.prevIndex(f))
+	m.commit.Index = r.log.commit
+	m.index = r.Replicated()
+	m.round = r.round
+	m.urgent = f.heartbeatDue
+	m.sleep = r.offersSleep()
 	return m
 }
 
-func (r *Replica) hasRoom(f *follower) bool {
-	if len(f.flights) == 0 {
+// canSendMore reports whether the appends in flight to f are within their bounds.
+func (r *Replica) canSendMore(f *follower) bool {
+	if len(f.inflight) == 0 {
 		return true
 	}
-	// The oldest append is left out, so that no more than its end need be kept.
-	oldest := max(f.flights[0], r.log.cut.Index)
-	return len(f.flights) < maxFlightMessages && r.log.end(f.next-1)-r.log.end(oldest) < maxFlightBytes
+	// inflight holds only where each append ends, so the bytes of the oldest are not counted.
+	oldest := max(f.inflight[0], r.log.cut.Index)
+	return len(f.inflight) < maxInflightMessages && r.log.end(f.nextIndex-1)-r.log.end(oldest) < maxInflightBytes
 }
 
-// replicate sends f the entries that it has room for. A heartbeat or a new
-// commit index rides on them, or else goes alone.
+// replicate sends f the entries that it lacks, as far as the bounds allow. A heartbeat or a new
+// commit index travels with those entries, or in an empty append if there are none.
 func (r *Replica) replicate(f *follower, emit func(Message)) {
 	l := &r.log
-	if !f.probing && f.next <= l.cut.Index {
+	if !f.probing && f.nextIndex <= l.cut.Index {
 		f.probe()
 	}
 	for {
-		hasEntries := !f.probing && f.next <= l.lastIndex() && r.hasRoom(f) && !r.withholds(f)
-		hasNews := !f.probing && min(l.commit, f.next-1) > f.commit
-		if !hasEntries && !hasNews && !f.due {
+		hasEntries := !f.probing && f.nextIndex <= l.lastIndex() && r.canSendMore(f) && !r.withholdsEntries(f)
+		hasNewCommit := !f.probing && min(l.commit, f.nextIndex-1) > f.commit
+		if !hasEntries && !hasNewCommit && !f.heartbeatDue {
 			break
 		}
 		m := r.appendMessage(f)
 		if hasEntries {
-			last := l.batchEnd(f.next-1, l.lastIndex(), maxMessageBytes)
-			m.entries = l.between(f.next-1, last)
-			f.next, f.flights = last+1, append(f.flights, last)
+			last := l.batchEnd(f.nextIndex-1, l.lastIndex(), maxMessageBytes)
+			m.entries = l.between(f.nextIndex-1, last)
+			f.nextIndex = last + 1
+			f.inflight = append(f.inflight, last)
 		}
-		f.commit, f.due = min(l.commit, f.next-1), false
+		f.commit = min(l.commit, f.nextIndex-1)
+		f.heartbeatDue = false
 		emit(m)
 	}
-	r.maybeHandOver(f, emit)
+	r.maybeSendTimeoutNow(f, emit)
 }
 
-// handleFollower reports whether the message came from a member to its leader.
-func (r *Replica) handleFollower(m Message) bool {
+// handleFromFollower handles an answer to an append, or a request for a read index. It returns
+// false, and does nothing, unless this replica leads and the sender is a member.
+func (r *Replica) handleFromFollower(m Message) bool {
 	f := r.follower(m.From)
 	if f == nil {
 		return false
 	}
-	f.heard = r.now
+	f.heardAt = r.now
 	if m.kind == msgRead {
 		f.read.request(ReadID(m.round))
 		return true
@@ -101,7 +120,9 @@ func (r *Replica) handleFollower(m Message) bool {
 	case msgReject:
 		r.handleReject(f, m.position)
 	case msgNeedSnapshot:
-		f.probing, f.flights, f.starved = true, nil, true
+		f.probing = true
+		f.inflight = nil
+		f.needsSnapshot = true
 	}
 	return true
 }
@@ -115,38 +136,45 @@ func (r *Replica) handleAccept(f *follower, m Message) {
 		r.Wake()
 	}
 	f.asleep = m.sleep && durable == r.log.lastIndex()
-	if received >= r.previous(f) {
-		f.next, f.probing, f.starved = received+1, false, false
+	if received >= r.prevIndex(f) {
+		f.nextIndex = received + 1
+		f.probing = false
+		f.needsSnapshot = false
 	}
-	if durable > f.match {
-		f.match, f.advanced = durable, r.now
-		landed, _ := slices.BinarySearch(f.flights, durable+1)
-		f.flights = slices.Delete(f.flights, 0, landed)
+	if durable > f.matchIndex {
+		f.matchIndex = durable
+		f.advancedAt = r.now
+		acknowledged, _ := slices.BinarySearch(f.inflight, durable+1)
+		f.inflight = slices.Delete(f.inflight, 0, acknowledged)
 		r.advanceCommit()
 	}
 }
 
-// handleReject moves next by the follower's hint. Each side skips the terms that
-// the other cannot have, so the search takes a round per term at most. The hint
-// leads forward if the follower has cut its log beyond the probe.
+// handleReject moves nextIndex according to the follower's hint, and probes there. Each side skips
+// the terms that the other cannot have, so the search takes at most one round trip for each term.
+// The hint can also lead forward, if the follower has cut its log beyond the probe.
 func (r *Replica) handleReject(f *follower, hint Position) {
-	if hint.Index < f.match {
-		return // overtaken by an acknowledgement
+	if hint.Index < f.matchIndex {
+		return // A later acknowledgement has overtaken this rejection.
 	}
 	guess, inLog := r.log.lastWithin(hint)
-	repeated := f.probing && guess.Index == r.previous(f)
-	f.next, f.starved, f.commit = guess.Index+1, !inLog, 0
+	repeated := f.probing && guess.Index == r.prevIndex(f)
+	f.nextIndex = guess.Index + 1
+	f.needsSnapshot = !inLog
+	f.commit = 0
 	if !repeated {
 		f.probe()
 	}
 }
 
-// Unreachable says that messages to node may have been lost.
+// Unreachable tells the replica that messages to or from node may have been lost, so that it repeats
+// them without waiting for a tick.
 func (r *Replica) Unreachable(node NodeID) {
 	if r.leader.Node == node {
 		r.reads.retry()
 	}
-	// A probe is not repeated here, since its loss would cause the next.
+	// A follower that is being probed waits for the next heartbeat. Otherwise each lost probe would
+	// cause another at once.
 	if f := r.followerOn(node); f != nil && !f.probing {
 		f.probe()
 	}

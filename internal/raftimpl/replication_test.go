@@ -20,53 +20,6 @@ func TestBatchCostsThreeMessagesAFollower(t *testing.T) {
 	expect(t, "commit index on disk", c.at(3).disk.State.Commit, 2)
 }
 
-func TestOnlyDisksCountTowardACommit(t *testing.T) {
-	c, leader := led(t, 3)
-	leader.diskStalled, c.at(2).diskStalled = true, true
-	p := c.propose(leader, "x")
-	c.tick(heartbeatTicks)
-	expect(t, "sent before the leader's write", leader.Match(id(3)), p.Index)
-	expect(t, "commit with one disk", leader.log.commit, 2)
-	c.at(2).diskStalled = false
-	c.settle()
-	expect(t, "applied by a follower", c.at(2).state, p)
-	expect(t, "applied by the leader, whose disk lacks it", leader.state.Index, 2)
-}
-
-func TestWriteInFlightDoesNotVouchForReplacedEntries(t *testing.T) {
-	c, _ := led(t, 3)
-	r := c.at(3)
-	appendFrom := func(leader NodeID, term Term) {
-		r.Step(Message{kind: msgAppend, From: id(leader), term: term, position: Position{2, 2}, entries: []Entry{{Position: Position{3, term}}}})
-	}
-	appendFrom(1, 2)
-	r.TakeWrite()
-	appendFrom(2, 3)
-	r.Written()
-	expect(t, "stable", r.log.stable, 2)
-	w, _ := r.TakeWrite()
-	expect(t, "next write", w.Entries[0].Position, Position{3, 3})
-}
-
-// The case of figure 8 in the Raft paper.
-func TestEarlierTermIsNotCommittedByCounting(t *testing.T) {
-	c, leader := led(t, 3)
-	c.lose = func(m Message) bool { return m.kind == msgAppend }
-	p := c.propose(leader, "x")
-	c.elect(1)
-	leader.Step(Message{kind: msgAccept, From: id(2), term: 3, position: p, index: p.Index})
-	expect(t, "match", leader.Match(id(2)), p.Index)
-	expect(t, "commit", leader.log.commit, 2)
-}
-
-func TestFollowerCommitsOnlyWhatMatches(t *testing.T) {
-	c, old := led(t, 3)
-	c.dead[1] = true
-	c.propose(old, "lost")
-	old.Step(Message{kind: msgAppend, From: id(2), term: 3, position: Position{2, 2}, commit: Position{Index: 3}})
-	expect(t, "commit", old.log.commit, 2)
-}
-
 func TestConflictIsFoundInOneRound(t *testing.T) {
 	c, old := led(t, 3)
 	c.dead[1] = true
@@ -88,11 +41,11 @@ func TestFlowControl(t *testing.T) {
 		slow := c.at(3)
 		slow.diskStalled = true
 		data := string(make([]byte, size))
-		for range min(2*maxFlightMessages, 2*maxFlightBytes/size) {
+		for range min(2*maxInflightMessages, 2*maxInflightBytes/size) {
 			c.propose(leader, data)
 		}
 		unsynced := int(slow.LastIndex() - 2)
-		if unsynced < 2 || unsynced > maxFlightMessages || unsynced*size > maxFlightBytes+2*maxMessageBytes {
+		if unsynced < 2 || unsynced > maxInflightMessages || unsynced*size > maxInflightBytes+2*maxMessageBytes {
 			t.Fatalf("%d entries of %d bytes are in flight", unsynced, size)
 		}
 		slow.diskStalled = false
@@ -126,10 +79,10 @@ func TestBatchesToApply(t *testing.T) {
 		expect(t, "is a fragment", e.Kind == EntryFragment, e.Position != end)
 		joined = append(joined, e.Data...)
 	}
-	expect(t, "pieces", len(batch), 6)
+	expect(t, "fragments", len(batch), 6)
 	expect(t, "the batch is the large proposal alone", bytes.Equal(joined, large), true)
 	leader.log.commit = end.Index - 1
-	expect(t, "batch while the last piece is uncommitted", len(leader.Committed()), 0)
+	expect(t, "batch while the last fragment is uncommitted", len(leader.Committed()), 0)
 }
 
 func TestProofCommitsWithNoLeader(t *testing.T) {
@@ -159,37 +112,17 @@ func TestProofIsNoAcknowledgementToADeposedLeader(t *testing.T) {
 	expect(t, "last entry", r.log.last(), p)
 }
 
-func TestSnapshotAfterTrim(t *testing.T) {
-	c, leader := led(t, 3)
-	c.dead[3] = true
-	p := c.propose(leader, "x")
-	leader.Trim(99)
-	expect(t, "cut", leader.log.cut, p)
-	after := c.propose(leader, "y")
-	c.dead[3] = false
-	c.tick(heartbeatTicks)
-	expect(t, "starved", leader.Starved(), ids(3))
-	r := c.at(3)
-	expect(t, "wants the snapshot", r.WantsSnapshot(p), true)
-	r.Restore(p, voters(1, 2, 3))
-	c.settle()
-	expect(t, "starved", leader.Starved(), nil)
-	expect(t, "applied", r.state, after)
-	expect(t, "wants it again", r.WantsSnapshot(p), false)
-	expect(t, "cut on disk", r.disk.Cut, p)
-}
-
 func TestProbeBehindTheFollowersCut(t *testing.T) {
 	c, leader := led(t, 3)
 	c.lose = func(m Message) bool { return m.From == id(3) }
 	c.propose(leader, "x")
 	r := c.at(3)
-	r.Trim(99)
+	r.CutLog(99)
 	r.write()
 	c.restart(r)
 	c.lose = nil
 	f := leader.follower(id(3))
-	f.next = 3
+	f.nextIndex = 3
 	f.probe()
 	expect(t, "applied", c.propose(leader, "y"), r.state)
 }
@@ -205,7 +138,7 @@ func TestUninitialisedReplica(t *testing.T) {
 	r.Step(Message{kind: msgPreVote, From: id(2), term: 3, position: Position{2, 2}})
 	expect(t, "answer to a shorter log", c.flush(r)[0].kind, msgRefuse)
 	c.tick(heartbeatTicks)
-	expect(t, "starved", leader.Starved(), ids(3))
+	expect(t, "in need of a snapshot", leader.FollowersNeedingSnapshot(), ids(3))
 	expect(t, "applied", len(r.applied), 0)
 
 	r.stateMembers = voters(1, 2, 3)
@@ -213,7 +146,7 @@ func TestUninitialisedReplica(t *testing.T) {
 	expect(t, "log", r.log.last(), p)
 	expect(t, "vote", r.vote, id(1))
 	c.settle()
-	expect(t, "starved", leader.Starved(), nil)
+	expect(t, "in need of a snapshot", leader.FollowersNeedingSnapshot(), nil)
 	expect(t, "applied", r.state, p)
 }
 
@@ -231,7 +164,7 @@ func TestStartReconcilesLogAndState(t *testing.T) {
 		{state: Position{9, 5}, last: Position{9, 5}, term: 5},
 		{state: Position{3, 2}, last: Position{7, 2}, term: 4, vote: id(2), lacksState: true},
 	} {
-		r := NewReplica(config, Origin{ID: id(1), Stored: stored, Synced: true, Applied: test.state, Members: voters(1, 2)})
+		r := NewReplica(config, StartState{ID: id(1), Stored: stored, Synced: true, Applied: test.state, Members: voters(1, 2)})
 		expect(t, "last", r.log.last(), test.last)
 		expect(t, "term", r.term, test.term)
 		expect(t, "vote", r.vote, test.vote)

@@ -2,7 +2,7 @@ package raftimpl
 
 import "testing"
 
-const ticksToSleep = (idleBeatsToSleep + 2) * heartbeatTicks
+const ticksToSleep = (idleHeartbeatsToSleep + 2) * heartbeatTicks
 
 func sleeping(t *testing.T, members Membership) (*cluster, *testReplica) {
 	c := newCluster(t, true, members)
@@ -81,7 +81,7 @@ func TestNobodySleepsUnderALeaderThatHasLeft(t *testing.T) {
 	c, leader := sleeping(t, voters(1, 2, 3))
 	offer := leader.appendMessage(leader.follower(id(2)))
 	offer.To = id(2)
-	// The removal is applied late, after the followers have taken an offer to sleep, and no heir hears of it.
+	// The removal is applied late, after the followers have taken an offer to sleep, and no transferee hears of it.
 	c.at(2).setMembers(voters(2, 3))
 	expect(t, "asleep once it has applied the removal", c.at(2).Asleep(), false)
 	c.at(2).Step(offer)

@@ -1,26 +1,29 @@
 package raftimpl
 
-// Space is what a node says of its disk. Like Alive it is a hint, and safety
-// never depends on it. The values are part of the peer protocol.
+// Space is what a node says about the room on its disk. It is a hint, and safety never depends on
+// it. The values are part of the peer protocol.
 type Space byte
 
 const (
-	// SpaceAmple is that of a node that has room, or has said nothing.
+	// SpaceAmple means that the node has room, or has said nothing.
 	SpaceAmple Space = iota
-	// SpaceReturning is short for now, but takes all data, because that frees more than it costs.
+	// SpaceReturning means that the node lacks room for now, but expects to regain it. Raft treats
+	// it like a node with room.
 	SpaceReturning
-	// SpaceShort takes entries, and leads only where the others have no quorum with room.
+	// SpaceShort means that the node lacks room. It still takes entries, but gives up leading
+	// wherever the voters with room make a quorum.
 	SpaceShort
-	// SpacePaused is short, and takes entries only where the others have no quorum without it. It still votes.
+	// SpacePaused means that the node is short, and is sent entries only in groups that have no
+	// quorum without it. It still votes and confirms reads.
 	SpacePaused
-	// SpaceCatchingUp is paused only in the groups that may sleep.
+	// SpaceCatchingUp is SpacePaused for the groups that may sleep, and SpaceShort for the others.
 	SpaceCatchingUp
 )
 
-// IsShort reports whether a node should be given no more to hold.
+// IsShort reports whether the node should be given no more replicas to hold.
 func (s Space) IsShort() bool { return s >= SpaceShort }
 
-// IsPaused reports whether a node is sent no regions' data.
+// IsPaused reports whether the node is paused at least in the groups that may sleep, which are the regions.
 func (s Space) IsPaused() bool { return s >= SpacePaused }
 
 func (r *Replica) isPaused(node NodeID) bool {
@@ -28,62 +31,71 @@ func (r *Replica) isPaused(node NodeID) bool {
 	return s == SpacePaused || s == SpaceCatchingUp && r.maySleep
 }
 
-// helps reports whether a follower can be counted on for a commit. That its node
-// is alive is not enough: it may not hear this leader, need a snapshot, or have a stalled disk.
-func (r *Replica) helps(f *follower) bool {
-	return r.config.Alive(f.id.Node) && !f.starved && r.now-min(f.heard, f.advanced) <= r.config.ElectionTicks
+// keepsUp reports whether a follower can be counted on for a commit. It is not enough that its node
+// is alive: it may not hear this leader, need a snapshot, or have a stalled disk.
+func (r *Replica) keepsUp(f *follower) bool {
+	return r.config.Alive(f.id.Node) && !f.needsSnapshot && r.now-min(f.heardAt, f.advancedAt) <= r.config.ElectionTicks
 }
 
-// withholds reports whether a follower is sent only heartbeats. The leader
-// decides that, and not the follower, since only it knows who else helps.
-func (r *Replica) withholds(f *follower) bool {
-	standsIn := func(other *follower) bool { return r.helps(other) && !r.isPaused(other.id.Node) }
-	return r.isPaused(f.id.Node) && (!f.voter || r.backed(standsIn))
+// withholdsEntries reports whether a follower is sent only heartbeats, because its node is paused
+// and the group can commit without it. The leader decides that, and not the follower, since only the
+// leader knows which others keep up.
+func (r *Replica) withholdsEntries(f *follower) bool {
+	canReplace := func(other *follower) bool { return r.keepsUp(other) && !r.isPaused(other.id.Node) }
+	return r.isPaused(f.id.Node) && (!f.voter || r.quorumAgrees(canReplace))
 }
 
-// feeds reports whether a follower is alive, and is sent the entries and snapshots that it lacks.
-func (r *Replica) feeds(f *follower) bool { return r.config.Alive(f.id.Node) && !r.withholds(f) }
+// replicatesTo reports whether a follower is alive, and is to be sent the entries or the snapshot that it lacks.
+func (r *Replica) replicatesTo(f *follower) bool {
+	return r.config.Alive(f.id.Node) && !r.withholdsEntries(f)
+}
 
-// Feeds reports whether the replica leads, and may send a member a snapshot.
-func (r *Replica) Feeds(id ReplicaID) bool {
+// ReplicatesTo reports whether this replica leads, and id is another member that is alive and is not
+// being passed over for a pause. Only such a member may be sent a snapshot.
+func (r *Replica) ReplicatesTo(id ReplicaID) bool {
 	f := r.follower(id)
-	return f != nil && r.feeds(f)
+	return f != nil && r.replicatesTo(f)
 }
 
-// TakesEntries reports whether the replica leads, and a member is itself or is sent entries as they come.
+// TakesEntries reports whether this replica leads, and the member id gets new entries as they are
+// proposed. That is true of the leader itself.
 func (r *Replica) TakesEntries(id ReplicaID) bool {
 	f := r.follower(id)
-	return r.role == roleLeader && id == r.id || f != nil && r.feeds(f) && !f.starved
+	return r.role == roleLeader && id == r.id || f != nil && r.replicatesTo(f) && !f.needsSnapshot
 }
 
-// leaveShortDisk hands over if this node is short and the voters with room make
-// a quorum without it. Proposals wait during a handover, so the heir must be one
-// that keeps up.
-func (r *Replica) leaveShortDisk() {
+// transferIfShort transfers leadership if this node is short of space, and the voters with room make
+// a quorum without it. Proposals are refused during a transfer, so it picks a voter that already has
+// all that is committed.
+func (r *Replica) transferIfShort() {
 	if !r.config.Space(r.id.Node).IsShort() || r.Transferring() {
 		return
 	}
-	var heir *follower
+	var transferee *follower
 	withRoom := 0
 	for i := range r.leading.followers {
 		f := &r.leading.followers[i]
-		if !f.voter || !r.helps(f) || r.config.Space(f.id.Node).IsShort() {
+		if !f.voter || !r.keepsUp(f) || r.config.Space(f.id.Node).IsShort() {
 			continue
 		}
-		if withRoom++; !f.probing && f.match >= r.log.commit && (heir == nil || f.heard > heir.heard) {
-			heir = f
+		withRoom++
+		if !f.probing && f.matchIndex >= r.log.commit && (transferee == nil || f.heardAt > transferee.heardAt) {
+			transferee = f
 		}
 	}
-	if heir != nil && withRoom >= r.quorum() {
-		r.TransferLeadership(heir.id.Node)
+	if transferee != nil && withRoom >= r.quorum() {
+		r.TransferLeadership(transferee.id.Node)
 	}
 }
 
-// restWhilePaused takes the place of a campaign in a group that may sleep. Its
-// leader sleeps without waiting for a paused follower, which would otherwise
-// wake it after every election timeout. The node wakes all its replicas when
-// its pause ends, as it does if a group has no quorum without it.
-func (r *Replica) restWhilePaused() bool {
+// sleepIfPaused puts a replica on a paused node to sleep when its election timer runs out, and
+// reports whether it did. It applies only to groups that may sleep. Their leader sleeps without
+// waiting for a paused follower, whose campaigns would otherwise wake the group after every election
+// timeout.
+//
+// The pause ends if some group has no quorum without this node, and the host then
+// wakes all its replicas.
+func (r *Replica) sleepIfPaused() bool {
 	if !r.maySleep || !r.isPaused(r.id.Node) {
 		return false
 	}

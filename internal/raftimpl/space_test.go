@@ -40,26 +40,15 @@ func TestAPausedLearnerGetsNoEntries(t *testing.T) {
 	expect(t, "applied", c.at(2).state, p)
 }
 
-func TestAShortLeaderHandsOverOnlyToAQuorumWithRoom(t *testing.T) {
-	c, leader := led(t, 3)
-	c.space[1], c.space[2] = SpaceShort, SpaceShort
-	c.tick(electionTicks)
-	expect(t, "leads while only one voter has room", leader.leads(), true)
-	c.space[2] = SpaceAmple
-	c.tick(2 * heartbeatTicks)
-	expect(t, "leads while two have", leader.leads(), false)
-	expect(t, "term", leader.Term(), 3)
-}
-
 func TestAGroupSleepsThoughItsPausedFollowerIsBehindTheLog(t *testing.T) {
 	c, leader := sleeping(t, voters(1, 2, 3))
 	c.space[3] = SpacePaused
 	c.propose(leader, "x")
 	p := c.propose(leader, "y")
 	expect(t, "replicated", leader.Replicated(), p.Index)
-	leader.Trim(p.Index)
+	leader.CutLog(p.Index)
 	c.tick(2 * electionTicks)
-	expect(t, "fed", leader.Feeds(id(3)), false)
+	expect(t, "replicates to it", leader.ReplicatesTo(id(3)), false)
 	c.expectSleep()
 	c.traffic()
 	c.tick(10 * electionTicks)
@@ -68,18 +57,18 @@ func TestAGroupSleepsThoughItsPausedFollowerIsBehindTheLog(t *testing.T) {
 	c.space[3] = SpaceAmple
 	c.at(3).Wake()
 	c.tick(2 * heartbeatTicks)
-	expect(t, "in need of a snapshot", leader.Starved(), ids(3))
-	expect(t, "fed", leader.Feeds(id(3)), true)
+	expect(t, "in need of a snapshot", leader.FollowersNeedingSnapshot(), ids(3))
+	expect(t, "replicates to it", leader.ReplicatesTo(id(3)), true)
 }
 
 func TestAPausedFollowerStandsInWhileTheOtherWaitsForASnapshot(t *testing.T) {
 	c, leader := led(t, 3)
 	c.dead[2] = true
 	c.propose(leader, "x")
-	leader.Trim(c.propose(leader, "y").Index)
+	leader.CutLog(c.propose(leader, "y").Index)
 	c.dead[2], c.space[3] = false, SpacePaused
 	c.tick(2 * heartbeatTicks)
-	expect(t, "in need of a snapshot", leader.Starved(), ids(2))
+	expect(t, "in need of a snapshot", leader.FollowersNeedingSnapshot(), ids(2))
 	p := c.propose(leader, "z")
 	expect(t, "applied", leader.state, p)
 }

@@ -2,7 +2,7 @@ package raftimpl
 
 import "slices"
 
-// maxWriteBytes bounds one replica's share of a write, unless it is the whole log.
+// maxWriteBytes bounds the entries in one result of TakeWrite, unless the whole log is being written.
 const maxWriteBytes = 16 << 20
 
 // Stored is what a replica keeps on disk, or a change to that.
@@ -12,14 +12,19 @@ type Stored struct {
 	Entries []Entry  // follow Cut
 }
 
-// unsaved is what the disk lacks, apart from entries. As a rule a new commit
-// index is not worth a write: it goes with the next.
+// unsaved lists the reasons for a write, other than new entries. A new commit index is usually not
+// one: it is stored with whatever is written next.
 type unsaved struct {
-	vote         bool // term or vote, not yet taken
+	// vote says that the term or the vote has changed since the last TakeWrite.
+	vote bool
+	// voteInFlight says that the write which is under way carries such a change.
 	voteInFlight bool
-	whole        bool // the log must be written anew
-	commit       bool // a membership entry waits for the commit index
-	cut          bool // a group that has gone quiet would keep what it cut on the disk for ever
+	// whole says that the next write must replace the stored log.
+	whole bool
+	// commit says that a membership entry cannot be applied until the commit index is on disk.
+	commit bool
+	// cut says that the log was cut. An idle group would otherwise keep the dropped entries on disk for ever.
+	cut bool
 }
 
 // HasWrite reports whether TakeWrite has anything that is worth a write.
@@ -27,32 +32,38 @@ func (r *Replica) HasWrite() bool {
 	return r.unsaved.vote || r.unsaved.whole || r.unsaved.commit || r.unsaved.cut || r.log.taken < r.log.lastIndex()
 }
 
-// TakeWrite returns what to write, atomically, before calling Written. Its
-// entries replace those from the first one's index on, or the whole log.
+// TakeWrite returns what to write next. The owner writes it atomically, and calls Written before it
+// takes another. If whole is set, w replaces the stored log. Otherwise its entries replace the
+// stored ones from the first one's index on.
 //
-// The commit index must go with the entries. A log with two membership entries
-// then always knows that the first is committed, so no candidate is more than
-// one change behind, and any two quorums overlap.
+// The commit index must be written together with the entries. A stored log with two membership
+// entries then always shows that the first is committed. So no candidate is more than one change
+// behind, even after a crash, and any two quorums overlap.
 func (r *Replica) TakeWrite() (w Stored, whole bool) {
 	l := &r.log
 	after, through := l.cut.Index, l.lastIndex()
-	if whole = r.unsaved.whole; !whole {
-		after, through = l.taken, l.batchEnd(l.taken, through, maxWriteBytes)
+	whole = r.unsaved.whole
+	if !whole {
+		after = l.taken
+		through = l.batchEnd(l.taken, through, maxWriteBytes)
 	}
-	l.taken, l.takenCommit = through, min(l.commit, through)
+	l.taken = through
+	l.takenCommit = min(l.commit, through)
 	r.unsaved = unsaved{voteInFlight: r.unsaved.vote}
 	return r.stored(after, through), whole
 }
 
-// Written says that the last TakeWrite is on disk.
+// Written tells the replica that the result of the last TakeWrite is on disk.
 func (r *Replica) Written() {
-	r.log.stable, r.log.stableCommit, r.unsaved.voteInFlight = r.log.taken, r.log.takenCommit, false
+	r.log.stable = r.log.taken
+	r.log.stableCommit = r.log.takenCommit
+	r.unsaved.voteInFlight = false
 	if r.role == roleLeader {
 		r.advanceCommit()
 	}
 }
 
-// Rewrite makes the next write a whole one.
+// Rewrite makes the next write carry the whole log, so that the WAL can let go of its older records.
 func (r *Replica) Rewrite() { r.unsaved.whole = true }
 
 // Stored returns the whole log, written or not.
@@ -66,10 +77,11 @@ func (r *Replica) stored(after, through Index) Stored {
 	}
 }
 
-// Trim cuts the log up to through, or as far as it is applied.
-func (r *Replica) Trim(through Index) {
-	if through = min(through, r.log.applied); through > r.log.cut.Index {
-		r.log.trim(through)
+// CutLog drops the entries up to and including through, but none that is not applied.
+func (r *Replica) CutLog(through Index) {
+	through = min(through, r.log.applied)
+	if through > r.log.cut.Index {
+		r.log.cutThrough(through)
 		r.unsaved.cut = true
 	}
 }

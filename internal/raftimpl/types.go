@@ -40,10 +40,11 @@ func DecodeReplicaID(r *wire.Reader) ReplicaID {
 // Index is a place in a group's log.
 type Index uint64
 
-// Term is a period with at most one leader.
+// Term is Raft's logical clock. Each term has at most one leader.
 type Term uint64
 
-// Position identifies an entry, and with it the whole log up to that entry.
+// Position is the index and the term of an entry. By Raft's log matching property, two logs that
+// hold the same position are equal up to it.
 type Position struct {
 	Index Index
 	Term  Term
@@ -64,13 +65,13 @@ func DecodePosition(r *wire.Reader) Position {
 type EntryKind byte
 
 const (
-	// EntryCommand holds a proposal, or the last piece of one.
+	// EntryCommand holds a proposal, or the last fragment of one.
 	EntryCommand EntryKind = iota
-	// EntryFragment holds a piece of a proposal that the next entry continues.
+	// EntryFragment holds part of a large proposal, which the next entry continues.
 	EntryFragment
 	// EntryMembership holds a proposal that may change the group's members.
 	EntryMembership
-	// EntryEmpty opens a leader's term.
+	// EntryEmpty is the first entry of each leader's term. Its commit also commits all earlier entries.
 	EntryEmpty
 )
 
@@ -97,15 +98,16 @@ func DecodeEntry(r *wire.Reader) Entry {
 	return e
 }
 
-// HardState is what a replica keeps on disk besides its entries.
+// HardState is what a replica keeps on disk besides its entries: the paper's currentTerm and
+// votedFor, and a commit index that may lag behind the true one.
 type HardState struct {
 	Term   Term
 	Vote   ReplicaID
 	Commit Index
 }
 
-// Membership lists a group's replicas, at most one on a node. A value is
-// never changed in place.
+// Membership lists a group's replicas, at most one on each node. Learners receive the log, but count
+// toward no quorum. A Membership is never changed in place, so its slices may be shared.
 type Membership struct {
 	Voters   []ReplicaID
 	Learners []ReplicaID

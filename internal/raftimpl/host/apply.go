@@ -11,11 +11,12 @@ import (
 const (
 	// maxCatchUpBytes bounds what a log keeps for followers that lag.
 	maxCatchUpBytes = 32 << 20
-	// maxPinnedBytes bounds what it keeps for followers that are taking a snapshot.
+	// maxPinnedBytes bounds what a leader's log keeps for followers that are being sent a snapshot.
 	maxPinnedBytes = 256 << 20
 )
 
-// serve makes the calls that the machine is owed. Any of them may stop the group.
+// serve makes all the calls to the machine that the replica's changes have made due, and then cuts
+// the log. Any of those calls may stop the group.
 func (g *Group) serve() {
 	if !g.replica.Asleep() {
 		g.host.awake.add(g)
@@ -26,7 +27,7 @@ func (g *Group) serve() {
 		(*Group).serveReceiver,
 		(*Group).maybeApply,
 		(*Group).finishReads,
-		(*Group).trim,
+		(*Group).cutLog,
 	} {
 		if !g.stopped {
 			step(g)
@@ -49,14 +50,15 @@ func (g *Group) finishReads() {
 	for index != 0 && len(g.reads) > 0 && g.reads[0].id <= id {
 		done := g.reads[0].done
 		g.reads[0] = waitingRead{}
-		if g.reads = g.reads[1:]; len(g.reads) == 0 {
+		g.reads = g.reads[1:]
+		if len(g.reads) == 0 {
 			g.reads = nil
 		}
 		done(index)
 	}
 }
 
-// machineBusy reports whether the machine's state is changing.
+// machineBusy reports whether the machine is applying a batch or installing a snapshot.
 func (g *Group) machineBusy() bool {
 	return g.applying.Index != 0 || g.receiver != nil && g.receiver.stage >= stagePreparing
 }
@@ -77,7 +79,8 @@ func (g *Group) maybeApply() {
 	}
 }
 
-// applyJoined joins fragments in a job, since that may copy a gigabyte.
+// applyJoined joins the fragments of large proposals and then calls Apply. It joins them in a job,
+// since that may copy a gigabyte.
 func (g *Group) applyJoined(entries []raftimpl.Entry) {
 	g.host.config.Loop.Go(func() { entries = joinFragments(entries) }, func() {
 		if !g.stopped {
@@ -86,26 +89,29 @@ func (g *Group) applyJoined(entries []raftimpl.Entry) {
 	})
 }
 
-// joinFragments drops the fragments that a new term cut short.
+// joinFragments turns the fragments of each proposal into one entry. If a new term begins before a
+// proposal's last fragment, the rest never comes, and its fragments are dropped.
 func joinFragments(entries []raftimpl.Entry) (whole []raftimpl.Entry) {
-	var pieces [][]byte
+	var fragments [][]byte
 	for i, e := range entries {
 		if i > 0 && e.Term != entries[i-1].Term {
-			pieces = nil
+			fragments = nil
 		}
 		if e.Kind == raftimpl.EntryFragment {
-			pieces = append(pieces, e.Data)
+			fragments = append(fragments, e.Data)
 			continue
 		}
-		if pieces != nil {
-			e.Data, pieces = bytes.Join(append(pieces, e.Data), nil), nil
+		if fragments != nil {
+			e.Data = bytes.Join(append(fragments, e.Data), nil)
+			fragments = nil
 		}
 		whole = append(whole, e)
 	}
 	return whole
 }
 
-// Applied ends an Apply. p holds the position of its last entry, and the members after it.
+// Applied tells the group that the machine has finished an Apply. p holds the position of the
+// batch's last entry, and the members after it.
 func (g *Group) Applied(p Progress) {
 	if g.stopped {
 		return
@@ -113,10 +119,12 @@ func (g *Group) Applied(p Progress) {
 	if g.applying.Index == 0 || p.Position != g.applying {
 		panic(fmt.Sprintf("raft: group %d applied through %v, but its batch ends at %v", g.id.Group, p.Position, g.applying))
 	}
-	g.hearSelf() // a sole voter may be about to get company
-	g.progress, g.applying = p, raftimpl.Position{}
+	// This batch may add a second voter, after which the contact no longer refreshes itself.
+	g.refreshSoleVoterContact()
+	g.progress = p
+	g.applying = raftimpl.Position{}
 	g.replica.Applied(p.Index, p.Members)
-	g.touch()
+	g.markChanged()
 }
 
 // Initialize gives an uninitialised replica its first state, in place of a
@@ -138,7 +146,7 @@ func (g *Group) Initialize(p Progress) {
 func (g *Group) restore(p Progress) {
 	g.progress = p
 	g.replica.Restore(p.Position, p.Members)
-	g.touch()
+	g.markChanged()
 }
 
 // Durable says that the machine's state through index survives a power cut, so
@@ -146,11 +154,15 @@ func (g *Group) restore(p Progress) {
 func (g *Group) Durable(index raftimpl.Index) {
 	if index > g.durable {
 		g.durable = index
-		g.touch()
+		g.markChanged()
 	}
 }
 
-func (g *Group) trim() {
+// cutLog drops the entries that nobody here or elsewhere is likely to need. It never cuts beyond the
+// machine's durable state. Before that point it keeps CatchUpEntries for followers that lag, unless
+// Replicated says that none does. It also keeps whatever follows a snapshot that is being sent. Both
+// have a bound in bytes.
+func (g *Group) cutLog() {
 	r := g.replica
 	durable := min(g.durable, g.progress.Index)
 	cut := durable - min(durable, raftimpl.Index(g.host.config.CatchUpEntries))
@@ -164,5 +176,5 @@ func (g *Group) trim() {
 			pinned = min(pinned, max(needed, r.CutWithin(durable, maxPinnedBytes)))
 		}
 	}
-	r.Trim(pinned)
+	r.CutLog(pinned)
 }

@@ -6,21 +6,27 @@ import (
 	"slices"
 )
 
-// attempt streams one snapshot. It repeats a chunk only when the answer to a
-// poll says that it is missing: on a slow link, repeating after a timeout would
-// only make the link slower.
+// attempt is one try at sending one snapshot. It offers the snapshot, and then streams numbered
+// chunks with at most chunkWindow of them unacknowledged.
+//
+// If it hears nothing, it polls the receiver, and repeats only the chunks that the answer says are
+// missing. On a slow link, repeating chunks after a timeout would only make the link slower.
 type attempt struct {
 	sender *sender
 	id     transferID
 	source SnapshotSource
 	header []byte
 
-	written uint64   // chunks, by the receiver
-	window  []packet // the chunks after those
-	heard   int      // the tick of the last answer
-	reading bool     // a job is in source.Next
+	// written is how many chunks the receiver has written.
+	written uint64
+	// window holds the chunks after those, which have been sent and may have to be sent again.
+	window  []packet
+	heard   int  // the tick of the last answer
+	reading bool // a job is in source.Next
+	// drained says that the source has no more chunks.
 	drained bool
-	over    bool
+	// over says that the attempt has ended. It keeps its slot until release has closed the source.
+	over bool
 }
 
 func (a *attempt) packet(kind packetKind) packet {
@@ -32,19 +38,24 @@ func (a *attempt) sent() uint64 { return a.written + uint64(len(a.window)) }
 
 func (a *attempt) open() {
 	s, g := a.sender, a.sender.group
-	s.stage, s.at = stageOffered, g.progress
+	s.stage = stageOffered
+	s.at = g.progress
 	a.source = g.machine.OpenSnapshot()
 	if !a.over {
-		a.header, a.heard = a.source.Header(), g.host.ticks
+		a.header = a.source.Header()
+		a.heard = g.host.ticks
 		a.ask()
 	}
 }
 
+// ask sends the offer or, once that is accepted, a poll.
 func (a *attempt) ask() {
 	p := a.packet(packetPoll)
 	p.count = a.sent()
 	if a.sender.stage == stageOffered {
-		p.kind, p.progress, p.data = packetOffer, a.sender.at, a.header
+		p.kind = packetOffer
+		p.progress = a.sender.at
+		p.data = a.header
 	}
 	a.sender.group.host.sendPacket(p)
 }
@@ -52,7 +63,7 @@ func (a *attempt) ask() {
 func (a *attempt) tick() {
 	h := a.sender.group.host
 	switch {
-	case h.lostPatience(a.heard):
+	case h.transferTimedOut(a.heard):
 		a.sender.retry()
 	case a.source != nil && h.ticks-a.heard >= heartbeatTicks:
 		a.ask()
@@ -70,7 +81,8 @@ func (a *attempt) handle(p *packet) {
 	case packetAck:
 		s.stage = stageStreaming
 		if a.written < p.count && p.count <= a.sent() {
-			a.window, a.written = slices.Delete(a.window, 0, int(p.count-a.written)), p.count
+			a.window = slices.Delete(a.window, 0, int(p.count-a.written))
+			a.written = p.count
 		}
 		for _, chunk := range a.window {
 			if p.first <= chunk.count && chunk.count < p.end {
@@ -81,6 +93,7 @@ func (a *attempt) handle(p *packet) {
 	}
 }
 
+// maybeRead reads and sends the next chunk, if the window has room for it.
 func (a *attempt) maybeRead() {
 	if a.reading || a.drained || len(a.window) == chunkWindow {
 		return
@@ -90,7 +103,8 @@ func (a *attempt) maybeRead() {
 	var err error
 	a.reading = true
 	g.host.config.Loop.Go(func() { data, err = a.source.Next() }, func() {
-		a.reading, a.drained = false, errors.Is(err, io.EOF)
+		a.reading = false
+		a.drained = errors.Is(err, io.EOF)
 		switch {
 		case a.over:
 			a.release()
@@ -102,7 +116,8 @@ func (a *attempt) maybeRead() {
 			if a.drained {
 				chunk.kind = packetEnd
 			}
-			chunk.count, chunk.data = a.sent(), data
+			chunk.count = a.sent()
+			chunk.data = data
 			a.window = append(a.window, chunk)
 			g.host.sendPacket(chunk)
 			a.maybeRead()
@@ -110,9 +125,11 @@ func (a *attempt) maybeRead() {
 	})
 }
 
+// end stops the attempt. The source is closed in a later step, once no job is reading from it.
 func (a *attempt) end() {
 	h := a.sender.group.host
-	a.over, a.window = true, nil
+	a.over = true
+	a.window = nil
 	if a.source != nil {
 		h.sendPacket(a.packet(packetCancel))
 	}

@@ -26,7 +26,8 @@ type Options struct {
 	MaySleep bool
 }
 
-// Group is this node's replica of one Raft group.
+// Group is this node's replica of one Raft group. It joins a raftimpl.Replica to its Machine, to the
+// host's WAL and network, and to the snapshots that it is sending or receiving.
 type Group struct {
 	host     *Host
 	id       wal.LogID
@@ -36,16 +37,24 @@ type Group struct {
 	stopped  bool
 	queues   queueFlags
 
+	// progress is how far the machine has applied.
 	progress Progress
-	applying raftimpl.Position // the end of the outstanding batch, or zero
-	durable  raftimpl.Index
+	// applying is the last position of the batch that the machine is applying, or zero.
+	applying raftimpl.Position
+	// durable is how far the machine's state would survive a power cut.
+	durable raftimpl.Index
+	// reported is the last Status that the machine was told.
 	reported Status
 	reads    []waitingRead
 
+	// contact is the result of Contact.
 	contact time.Time
-	heard   []hearing // from followers, while it leads or campaigns
+	// heard holds when a leader or candidate last heard from each other voter, most recent first.
+	heard []voterContact
 
-	senders  []*sender
+	// senders has one element for each follower that needs a snapshot, or is catching up after one.
+	senders []*sender
+	// receiver is the snapshot that is coming in, or nil.
 	receiver *receiver
 }
 
@@ -54,13 +63,13 @@ type waitingRead struct {
 	done func(raftimpl.Index)
 }
 
-type hearing struct {
+type voterContact struct {
 	from raftimpl.ReplicaID
 	at   time.Time
 }
 
-// Start runs a replica, on its log if the WAL has one. No other replica of the
-// group may be running here.
+// Start runs a replica, with the log that the WAL holds for it, if any. No other replica of the
+// group may be running on this node.
 func (h *Host) Start(o Options) *Group {
 	if h.groups[o.ID] != nil {
 		panic(fmt.Sprintf("raft: group %d is already running", o.ID))
@@ -73,12 +82,12 @@ func (h *Host) Start(o Options) *Group {
 		progress: o.From,
 		durable:  o.From.Index,
 	}
-	stored := h.storage.claim(g.id)
+	stored := h.storage.takeDormant(g.id)
 	if o.From.Index != 0 && o.From.Index < stored.Cut.Index {
 		h.config.Logger.Error("the state is older than the start of its Raft log; waiting for a snapshot",
 			"group", o.ID, "state", o.From.Index, "log", stored.Cut.Index)
 	}
-	g.replica = raftimpl.NewReplica(&h.core, raftimpl.Origin{
+	g.replica = raftimpl.NewReplica(&h.core, raftimpl.StartState{
 		ID:       g.self(),
 		Stored:   stored.Stored,
 		Synced:   stored.synced,
@@ -87,7 +96,7 @@ func (h *Host) Start(o Options) *Group {
 		MaySleep: o.MaySleep,
 	})
 	h.groups[o.ID] = g
-	g.touch()
+	g.markChanged()
 	return g
 }
 
@@ -100,7 +109,8 @@ func (g *Group) Stop() {
 		return
 	}
 	h := g.host
-	g.stopped, g.reads = true, nil
+	g.stopped = true
+	g.reads = nil
 	delete(h.groups, g.id.Group)
 	h.storage.release(g)
 	for _, s := range slices.Clone(g.senders) {
@@ -117,15 +127,16 @@ func (g *Group) self() raftimpl.ReplicaID {
 
 func (g *Group) leads() bool { return !g.stopped && g.replica.Leader() == g.self() }
 
-// touch follows every call that may have changed the replica.
-func (g *Group) touch() {
+// markChanged has the host collect the replica's work in a later step. Every call that may change
+// the replica needs it.
+func (g *Group) markChanged() {
 	g.host.toServe.add(g)
 	g.host.serveSoon()
 }
 
-// Propose appends data to the log, and returns the position at which Apply will
-// get it if it commits. Data must not change afterwards. The caller bounds how
-// much it has uncommitted.
+// Propose appends data to the log, and returns the position at which Apply will get it if it
+// commits. The caller must not change data afterwards, and must itself bound how much it has
+// uncommitted.
 func (g *Group) Propose(data []byte) (raftimpl.Position, error) {
 	return g.propose(g.replica.Propose, data)
 }
@@ -143,17 +154,17 @@ func (g *Group) propose(as func([]byte) (raftimpl.Position, error), data []byte)
 	case len(data) > peer.MaxPayload:
 		return raftimpl.Position{}, errTooLarge
 	}
-	g.touch()
+	g.markChanged()
 	return as(data)
 }
 
-// Status is the present one, which StatusChanged may not have reported yet.
+// Status returns the present status, which StatusChanged may not have reported yet.
 func (g *Group) Status() Status {
 	r := g.replica
 	return Status{Term: r.Term(), Leader: r.Leader().Node, Transferring: r.Transferring()}
 }
 
-// LastIndex is where the local log ends, on disk or not.
+// LastIndex is the index of the local log's last entry, which may not be on disk yet.
 func (g *Group) LastIndex() raftimpl.Index { return g.replica.LastIndex() }
 
 // CommitIndex is the last entry that this replica knows to be committed.
@@ -163,7 +174,8 @@ func (g *Group) CommitIndex() raftimpl.Index { return g.replica.CommitIndex() }
 // elsewhere it is zero.
 func (g *Group) Match(id raftimpl.ReplicaID) raftimpl.Index { return g.replica.Match(id) }
 
-// TakesEntries reports whether a member is alive, needs no snapshot and is not paused. Only the leader knows.
+// TakesEntries reports whether a member gets new entries as they are proposed: it is alive, needs no
+// snapshot, and is not passed over for a pause. Only the leader knows; elsewhere it is false.
 func (g *Group) TakesEntries(id raftimpl.ReplicaID) bool { return g.replica.TakesEntries(id) }
 
 // ReadIndex calls done, in a later step, with an index that covers every entry
@@ -172,65 +184,67 @@ func (g *Group) TakesEntries(id raftimpl.ReplicaID) bool { return g.replica.Take
 func (g *Group) ReadIndex(done func(raftimpl.Index)) {
 	if !g.stopped {
 		g.reads = append(g.reads, waitingRead{g.replica.Read(), done})
-		g.touch()
+		g.markChanged()
 	}
 }
 
-// TransferLeadership hands over to the voter on a node, or with zero to the best
-// live voter. It does nothing if there is no such voter or this replica does not
-// lead, and gives up after an election timeout.
+// TransferLeadership starts a transfer to the voter on a node or, if that is zero, to the best live
+// voter. It does nothing if there is no such voter or this replica does not lead, and gives up after
+// an election timeout.
 func (g *Group) TransferLeadership(to raftimpl.NodeID) {
 	g.replica.TransferLeadership(to)
-	g.touch()
+	g.markChanged()
 }
 
 // Campaign starts a pre-vote now.
 func (g *Group) Campaign() {
 	g.replica.Campaign()
-	g.touch()
+	g.markChanged()
 }
 
-// ProveCommit gives outside proof that an entry committed, so that it is applied
-// even with no leader. If the log lacks it, the highest proof is remembered.
+// ProveCommit commits the log through p, on the caller's evidence that p is committed, so that it is
+// applied even with no leader. If the log lacks p, the highest such position is remembered.
 func (g *Group) ProveCommit(p raftimpl.Position) {
 	g.replica.ProveCommit(p)
-	g.touch()
+	g.markChanged()
 }
 
 // Wake makes a sleeping group check that it still has a leader and a quorum.
 func (g *Group) Wake() {
 	g.replica.Wake()
-	g.touch()
+	g.markChanged()
 }
 
 // Contact is when the replica last heard from its leader, or as leader from a
 // quorum. It is zero if that never happened, and stands still during sleep.
 func (g *Group) Contact() time.Time {
-	g.hearSelf()
+	g.refreshSoleVoterContact()
 	return g.contact
 }
 
-// hearSelf keeps the contact of a sole voter current, since it is its own quorum.
-func (g *Group) hearSelf() {
+// refreshSoleVoterContact sets the contact of a sole voter to the present, since it is its own quorum.
+func (g *Group) refreshSoleVoterContact() {
 	if g.leads() && len(g.progress.Members.Voters) == 1 {
 		g.contact = g.host.config.Loop.Now()
 	}
 }
 
+// step gives the replica a message, and updates the time of its last contact.
 func (g *Group) step(m raftimpl.Message, now time.Time) {
-	g.touch()
+	g.markChanged()
 	if !g.replica.Step(m) {
 		return
 	}
 	if g.replica.Leader() == m.From {
-		g.contact, g.heard = now, nil
+		g.contact = now
+		g.heard = nil
 		return
 	}
-	// heard is kept with the most recent first.
+	// A leader's contact is the latest time since which enough other voters for a quorum have been heard.
 	voters := g.progress.Members.Voters
-	g.heard = slices.DeleteFunc(g.heard, func(h hearing) bool { return h.from == m.From })
-	g.heard = slices.Insert(g.heard, 0, hearing{m.From, now})
-	g.heard = slices.DeleteFunc(g.heard, func(h hearing) bool { return !slices.Contains(voters, h.from) })
+	g.heard = slices.DeleteFunc(g.heard, func(h voterContact) bool { return h.from == m.From })
+	g.heard = slices.Insert(g.heard, 0, voterContact{m.From, now})
+	g.heard = slices.DeleteFunc(g.heard, func(h voterContact) bool { return !slices.Contains(voters, h.from) })
 	if others := len(voters) / 2; g.leads() && others > 0 && others <= len(g.heard) {
 		if at := g.heard[others-1].at; at.After(g.contact) {
 			g.contact = at

@@ -1,9 +1,8 @@
-// Package host runs many Raft groups on one loop, over one WAL and one network.
-// It owns their ticks, the batching of their writes and messages, the streaming
-// of their snapshots and the liveness of nodes. It knows nothing of what the
-// groups' machines hold.
+// Package host runs many Raft groups on one loop, over one WAL and one network. It owns their ticks,
+// the batching of their writes and messages, the streaming of their snapshots and the liveness of
+// nodes. It knows nothing of what the groups' state machines hold.
 //
-// Every method is for steps of that loop, or for the time before it starts.
+// Its methods may be called only from steps of that loop, or before the loop starts.
 package host
 
 import (
@@ -13,17 +12,16 @@ import (
 	"time"
 
 	"github.com/hmetcd/hmetcd/internal/channel"
-	"github.com/hmetcd/hmetcd/internal/trace"
-
 	"github.com/hmetcd/hmetcd/internal/disk"
 	"github.com/hmetcd/hmetcd/internal/loop"
 	"github.com/hmetcd/hmetcd/internal/raftimpl"
 	"github.com/hmetcd/hmetcd/internal/raftimpl/peer"
 	"github.com/hmetcd/hmetcd/internal/raftimpl/wal"
+	"github.com/hmetcd/hmetcd/internal/trace"
 )
 
-// heartbeatTicks makes ticks finer than heartbeats, so that two replicas rarely
-// draw the same election timeout.
+// heartbeatTicks is the ticks in one heartbeat. Election timeouts are drawn in ticks, so finer ticks
+// make it rarer that two replicas draw the same one.
 const heartbeatTicks = 5
 
 // Config is what a Host needs.
@@ -42,18 +40,20 @@ type Config struct {
 
 	Logger *slog.Logger
 	Trace  trace.Tracer
-	// Fail is told of a disk failure, after which the node must stop.
+	// Fail is called when the WAL or the installation of a snapshot fails. The node must then stop.
 	Fail func(error)
-	// Drop, if set, lets a test lose the outgoing messages of one group.
+	// Drop, if set, is asked about each outgoing message, and the message is lost if it returns
+	// true. It is for tests.
 	Drop func(group raftimpl.GroupID, to raftimpl.NodeID) bool
 }
 
 // Host is the Raft side of one node.
 //
-// Work moves through three queues of groups. Whatever changes a replica puts it
-// in toServe. One step then makes the calls to those groups' machines, and a
-// later one sends their messages and starts their write, so that what a machine
-// proposes on seeing a commit travels with the notice of that commit.
+// Work moves through three queues of groups. Whatever changes a replica puts its group in toServe.
+// One step then makes the calls to those groups' machines, and moves them to toSend. A later step
+// sends their messages, and queues those with something to write for the WAL. Because sending comes
+// last, whatever a machine proposes on seeing a commit travels in the same message as the notice of
+// that commit.
 type Host struct {
 	config    Config
 	core      raftimpl.Config
@@ -64,9 +64,11 @@ type Host struct {
 	onSpace func()
 
 	ticks int
+	// awake holds the groups that get ticks.
 	awake groupQueue
 
-	toServe, toSend     groupQueue
+	toServe, toSend groupQueue
+	// serveSoon and sendSoon post the steps serve and send, unless those are queued already.
 	serveSoon, sendSoon func()
 
 	storage   storage
@@ -96,15 +98,18 @@ func Open(config Config) (*Host, error) {
 		return nil, err
 	}
 	h.nodes = nodes{host: h, boot: config.Rand.Uint64() | 1, byID: map[raftimpl.NodeID]*node{}}
-	h.senders.host, h.receivers.host = h, h
-	h.awake.flag, h.toServe.flag, h.toSend.flag = inAwake, inToServe, inToSend
+	h.senders.host = h
+	h.receivers.host = h
+	h.awake.flag = inAwake
+	h.toServe.flag = inToServe
+	h.toSend.flag = inToSend
 	h.serveSoon, h.sendSoon = loop.Coalesce(config.Loop, h.serve), loop.Coalesce(config.Loop, h.send)
 
 	config.Network.Handle(channel.Raft, h.receive)
 	config.Network.Handle(channel.Snapshot, h.receivePacket)
 	config.Network.Handle(channel.Space, h.receiveSpace)
 	config.Network.OnLoss(h.reprobe)
-	config.Network.OnLoss(h.nodes.suspect)
+	config.Network.OnLoss(h.nodes.connectionBroke)
 	loop.Every(config.Loop, tick, h.tick)
 	return h, nil
 }
@@ -116,17 +121,16 @@ func (h *Host) Close() error {
 	return h.storage.wal.Close()
 }
 
-// OnUnknown names the step that runs when a leader's or candidate's message
-// comes for a group that is not running here, or for a higher Serial than the
-// running one. It may stop and start groups. The message is then delivered if
-// it has a taker.
+// OnUnknown sets the function that is called when a leader's or candidate's message comes for a
+// group that is not running here, or for a higher Serial than the running one. It may stop and start
+// groups. The message is then delivered if its replica is running.
 func (h *Host) OnUnknown(step func(raftimpl.GroupID, raftimpl.Serial)) { h.onUnknown = step }
 
 func (h *Host) tick() {
 	h.ticks++
 	h.awake.drain(func(g *Group) {
 		if g.replica.Tick() {
-			g.touch()
+			g.markChanged()
 		}
 		if !g.replica.Asleep() {
 			h.awake.add(g)
@@ -140,11 +144,12 @@ func (h *Host) tick() {
 	}
 }
 
+// reprobe tells the groups that are awake that messages to or from node may have been lost.
 func (h *Host) reprobe(node raftimpl.NodeID) {
 	for _, g := range h.awake.groups {
 		if !g.stopped {
 			g.replica.Unreachable(node)
-			g.touch()
+			g.markChanged()
 		}
 	}
 }
@@ -158,7 +163,7 @@ func (h *Host) serve() {
 }
 
 func (h *Host) send() {
-	// The disk takes longer than encoding does, so it starts first.
+	// The write is started first, so that the disk works while the messages are encoded.
 	for _, g := range h.toSend.groups {
 		h.storage.want(g)
 	}
@@ -196,8 +201,8 @@ func (q *groupQueue) add(g *Group) {
 	}
 }
 
-// drain visits the groups that still run. One that is added again after its
-// visit began stays for the next drain.
+// drain empties the queue, and visits each group in it that has not stopped. A group that is added
+// again after its visit has begun stays for the next drain.
 func (q *groupQueue) drain(visit func(*Group)) {
 	groups := q.groups
 	q.groups = q.spare

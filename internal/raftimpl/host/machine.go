@@ -14,7 +14,7 @@ type Progress struct {
 type Machine interface {
 	// Apply takes the next committed entries, all on this node's disk. A
 	// proposal that was cut into fragments arrives whole, at the position of
-	// its last piece, and an EntryMembership is the last of its batch. The
+	// its last fragment, and an EntryMembership is the last of its batch. The
 	// machine calls Group.Applied when it is done, in this step or a later
 	// one, and gets no other batch before that.
 	Apply(entries []raftimpl.Entry)
@@ -38,13 +38,15 @@ type SnapshotSource interface {
 	Close()
 }
 
-// SnapshotSink stages a snapshot. It ends with Commit and Install, or with Abort.
+// SnapshotSink stages an incoming snapshot beside the machine's present state. The host calls Write
+// for each chunk, then Prepare, Commit and Install. At any point before Commit it may call Abort
+// instead.
 type SnapshotSink interface {
 	// Write runs in a job, with each chunk once and in order. An error abandons the snapshot.
 	Write(chunk []byte) error
-	// Prepare runs on the loop after the last Write, with no Apply outstanding
-	// and none to come before Install or Abort. It calls ready, in this step or
-	// a later one, to say whether the snapshot can still be installed.
+	// Prepare runs on the loop after the last Write. No Apply is outstanding, and none begins before
+	// Install or Abort. It calls ready, in this step or a later one, to say whether the snapshot can
+	// still be installed.
 	Prepare(ready func(bool))
 	// Commit runs in a job and makes the snapshot the state that a restart
 	// finds. An error stops the node, with neither Install nor Abort.
@@ -59,6 +61,6 @@ type SnapshotSink interface {
 type Status struct {
 	Term   raftimpl.Term
 	Leader raftimpl.NodeID // zero while unknown
-	// Transferring is set on a leader that is handing over, and takes no proposals.
+	// Transferring is set on a leader that is transferring its leadership, and takes no proposals.
 	Transferring bool
 }

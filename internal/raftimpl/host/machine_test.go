@@ -22,7 +22,7 @@ type state struct {
 	sum uint64
 }
 
-// A membership entry is one of these, then a node.
+// The data of a membership entry is one of these bytes, and then the node that it concerns.
 const (
 	makeVoter byte = iota
 	makeLearner

@@ -11,45 +11,52 @@ import (
 	"github.com/hmetcd/hmetcd/internal/wire"
 )
 
-// A payload on peer.ChannelRaft is the sender's boot ID, then any number of
-// messages, each behind its group's ID. With none it is a ping.
+// A payload on channel.Raft is the sender's boot ID, and then any number of messages, each after its
+// group's ID. A payload with no message is a ping.
 const (
 	bootBytes = 8
 	// fullPayloadBytes is the size beyond which a payload takes no more messages.
 	fullPayloadBytes = 256 << 10
 )
 
-// nodes batches the messages to other nodes, and tracks which of them live.
-// Its time is in ticks, so a stall of this node does not condemn the others.
+// nodes batches the messages to other nodes, and tracks which of them are alive. It measures time in
+// ticks, which stop while this node is stalled, so a stall here does not make the others look dead.
 type nodes struct {
 	host *Host
-	boot uint64 // random, and never zero
+	// boot is this process's boot ID. It is random and never zero, so others notice even a quick restart.
+	boot uint64
 	byID map[raftimpl.NodeID]*node
 	all  []*node // byID's values, in an order that a simulation can repeat
 }
 
+// node is what the host knows of one other node.
 type node struct {
-	id     raftimpl.NodeID
-	listed bool // by SetNodes
+	id raftimpl.NodeID
+	// listed says that SetNodes named the node, so it is pinged.
+	listed bool
 	alive  bool
-	// deadline is the tick at which silence means death.
+	// deadline is the tick at which the node counts as dead, unless it is heard from before.
 	deadline int
-	since    time.Time // when it came to life, or a connection last broke
-	boot     uint64
-	spoken   bool // to, since the last heartbeat
-	payload  wire.Writer
-	// space holds until the tick spaceUntil, unless the node repeats it.
+	// since is when the node was found alive or restarted, or when a connection with it last broke.
+	since time.Time
+	boot  uint64
+	// sentTo says that a payload went to the node since the last heartbeat, so it needs no ping.
+	sentTo bool
+	// payload collects the messages for the node until the next flush.
+	payload wire.Writer
+	// space is what the node last said of its disk. It lapses at the tick spaceUntil, unless the node repeats it.
 	space      raftimpl.Space
 	spaceUntil int
 }
 
-// Alive reports whether a node was heard from within an election timeout, or sooner after a connection broke.
+// Alive reports whether a node has been heard from within an election timeout. After a connection
+// with it has broken, it has only a heartbeat and a half to be heard again.
 func (h *Host) Alive(id raftimpl.NodeID) bool {
 	n := h.nodes.byID[id]
 	return id == h.config.Self || n != nil && n.alive
 }
 
-// AliveFor reports whether a node has been alive, in one run and with no connection broken, for at least d.
+// AliveFor reports whether a node has been alive for at least d, with no restart and no broken connection.
 func (h *Host) AliveFor(id raftimpl.NodeID, d time.Duration) bool {
 	return id == h.config.Self || h.Alive(id) && h.config.Loop.Now().Sub(h.nodes.byID[id].since) >= d
 }
@@ -71,7 +78,8 @@ func (ns *nodes) get(id raftimpl.NodeID) *node {
 	n := ns.byID[id]
 	if n == nil {
 		n = &node{id: id}
-		ns.byID[id], ns.all = n, append(ns.all, n)
+		ns.byID[id] = n
+		ns.all = append(ns.all, n)
 	}
 	return n
 }
@@ -84,16 +92,16 @@ func (ns *nodes) tick() {
 			h.tellGroups((*raftimpl.Replica).NodeDown, n.id)
 		}
 	}
-	// Pings go right after the first tick, and so after each heartbeat.
+	// Pings go out at the very first tick, and then once in each heartbeat.
 	if h.ticks%heartbeatTicks != 1 {
 		return
 	}
 	ns.all = slices.DeleteFunc(ns.all, func(n *node) bool {
-		if n.listed && !n.spoken {
+		if n.listed && !n.sentTo {
 			ns.open(n, 0)
 			ns.sendTo(n)
 		}
-		n.spoken = false
+		n.sentTo = false
 		forget := !n.listed && !n.alive
 		if forget {
 			delete(ns.byID, n.id)
@@ -102,20 +110,24 @@ func (ns *nodes) tick() {
 	})
 }
 
-// suspect gives a node whose connection broke just the time to reconnect and speak.
-// A process that has died closes its connections, so nobody waits out the timeout for it.
-func (ns *nodes) suspect(id raftimpl.NodeID) {
+// connectionBroke shortens a node's deadline to the time that it needs to reconnect and send
+// something. The connections of a process close when it dies, so nobody has to wait an election
+// timeout to learn of that.
+func (ns *nodes) connectionBroke(id raftimpl.NodeID) {
 	if n := ns.byID[id]; n != nil {
-		n.deadline, n.since = min(n.deadline, ns.host.ticks+3*heartbeatTicks/2), ns.host.config.Loop.Now()
+		n.deadline = min(n.deadline, ns.host.ticks+3*heartbeatTicks/2)
+		n.since = ns.host.config.Loop.Now()
 	}
 }
 
-// hear notes traffic from a node. A zero boot ID means that it carried none.
-func (ns *nodes) hear(id raftimpl.NodeID, boot uint64) {
+// heardFrom notes that a node has sent something, and tells the groups if it is back or has
+// restarted. boot is zero if the payload carried no boot ID.
+func (ns *nodes) heardFrom(id raftimpl.NodeID, boot uint64) {
 	h, n := ns.host, ns.get(id)
 	restarted := boot != 0 && n.boot != 0 && boot != n.boot
 	back := restarted || !n.alive
-	n.alive, n.deadline = true, h.ticks+h.core.ElectionTicks
+	n.alive = true
+	n.deadline = h.ticks + h.core.ElectionTicks
 	if boot != 0 {
 		n.boot = boot
 	}
@@ -128,16 +140,18 @@ func (ns *nodes) hear(id raftimpl.NodeID, boot uint64) {
 	}
 }
 
+// tellGroups calls news on every replica, in an order that a simulation can repeat.
 func (h *Host) tellGroups(news func(*raftimpl.Replica, raftimpl.NodeID), node raftimpl.NodeID) {
 	for _, id := range slices.Sorted(maps.Keys(h.groups)) {
 		g := h.groups[id]
 		news(g.replica, node)
 		if !g.replica.Asleep() {
-			g.touch()
+			g.markChanged()
 		}
 	}
 }
 
+// enqueue adds a message to the payload for its node or, if it names none, to those for all live nodes.
 func (ns *nodes) enqueue(group raftimpl.GroupID, m *raftimpl.Message) {
 	if m.To.Node != 0 {
 		ns.enqueueTo(ns.get(m.To.Node), group, m)
@@ -172,7 +186,8 @@ func (ns *nodes) open(n *node, size int) {
 
 func (ns *nodes) sendTo(n *node) {
 	ns.host.config.Network.Send(n.id, channel.Raft, n.payload)
-	n.payload, n.spoken = nil, true
+	n.payload = nil
+	n.sentTo = true
 }
 
 func (ns *nodes) flush() {
@@ -188,7 +203,7 @@ func (h *Host) receive(from raftimpl.NodeID, payload []byte) {
 		h.reportMalformed(from)
 		return
 	}
-	h.nodes.hear(from, binary.LittleEndian.Uint64(payload))
+	h.nodes.heardFrom(from, binary.LittleEndian.Uint64(payload))
 	now := h.config.Loop.Now()
 	for r := wire.NewReader(payload[bootBytes:]); r.More(); {
 		group := raftimpl.GroupID(r.Uint())
@@ -197,6 +212,7 @@ func (h *Host) receive(from raftimpl.NodeID, payload []byte) {
 			h.reportMalformed(from)
 			return
 		}
+		// A small entry in the log must not keep a large payload in memory.
 		if m.Size() < len(payload)/2 {
 			m.Detach()
 		}
@@ -206,9 +222,11 @@ func (h *Host) receive(from raftimpl.NodeID, payload []byte) {
 	}
 }
 
+// addressee returns the running replica that m is for, or nil. It first lets the node start one that
+// a leader or candidate expects here.
 func (h *Host) addressee(group raftimpl.GroupID, m *raftimpl.Message) *Group {
 	g := h.groups[group]
-	if (g == nil || g.id.Serial < m.To.Serial) && m.Summons() && h.onUnknown != nil {
+	if (g == nil || g.id.Serial < m.To.Serial) && m.IsFromLeaderOrCandidate() && h.onUnknown != nil {
 		h.onUnknown(group, m.To.Serial)
 		g = h.groups[group]
 	}

@@ -9,17 +9,19 @@ import (
 
 // The bounds of snapshot transfers.
 const (
-	// maxTransfers is how many a node sends at once, and how many it receives.
+	// maxTransfers is how many snapshots a node sends at once, and also how many it receives at once.
 	maxTransfers = 4
-	// maxWaitingOffers is how many more a receiver keeps in line.
+	// maxWaitingOffers is how many further offers a receiving node keeps in its queue.
 	maxWaitingOffers = 256
 	// chunkWindow is how many chunks may be sent but not yet written.
 	chunkWindow = 4
-	// patienceTimeouts is how many election timeouts of silence end a transfer.
-	patienceTimeouts = 10
+	// transferSilenceTimeouts is how many election timeouts of silence end a transfer.
+	transferSilenceTimeouts = 10
 )
 
-// packetKind is part of the peer protocol. Each kind names the fields it uses.
+// packetKind says what a packet is for. The values are part of the peer protocol. The first five go
+// from the sender to the receiver, and the others back. The comment on each names the fields that it
+// uses.
 type packetKind byte
 
 const (
@@ -31,19 +33,23 @@ const (
 	packetEnd
 	// packetPoll asks what became of the first count chunks.
 	packetPoll
+	// packetCancel says that the sender has given up the transfer.
 	packetCancel
 
-	// packetWait says that the offer is in line.
+	// packetWait says that the offer is queued until the receiver has a free slot.
 	packetWait
 	// packetAck accepts the offer, says that count chunks are written, and asks
 	// for those in [first, end) again.
 	packetAck
+	// packetRefuse ends the transfer. The sender tries again later.
 	packetRefuse
+	// packetDone says that the snapshot is installed.
 	packetDone
 )
 
-// transferID orders the transfers to one replica. A term has one leader, which
-// does not survive a restart, so its attempts rise.
+// transferID orders the transfers to one replica, so that a later one can replace an earlier. A term
+// has only one leader, and a restart ends its leadership, so within a term the attempts' numbers
+// only rise.
 type transferID struct {
 	term    raftimpl.Term
 	attempt uint64
@@ -53,7 +59,7 @@ func (id transferID) after(other transferID) bool {
 	return id.term > other.term || id.term == other.term && id.attempt > other.attempt
 }
 
-// packet is a message on peer.ChannelSnapshot.
+// packet is one message of a snapshot transfer, on channel.Snapshot.
 type packet struct {
 	kind     packetKind
 	group    raftimpl.GroupID
@@ -118,7 +124,7 @@ func (h *Host) receivePacket(from raftimpl.NodeID, payload []byte) {
 		h.reportMalformed(from)
 		return
 	}
-	h.nodes.hear(from, 0)
+	h.nodes.heardFrom(from, 0)
 	g := h.running(wal.LogID{Group: p.group, Serial: p.to.Serial})
 	if p.kind < packetWait {
 		h.receivers.handle(g, &p)
@@ -127,7 +133,8 @@ func (h *Host) receivePacket(from raftimpl.NodeID, payload []byte) {
 	}
 }
 
-// lostPatience reports whether a transfer that last moved at tick since should end.
-func (h *Host) lostPatience(since int) bool {
-	return h.ticks-since > patienceTimeouts*h.core.ElectionTicks
+// transferTimedOut reports whether a transfer whose other side was last heard at the tick since
+// should be given up.
+func (h *Host) transferTimedOut(since int) bool {
+	return h.ticks-since > transferSilenceTimeouts*h.core.ElectionTicks
 }

@@ -7,24 +7,25 @@ import (
 	"github.com/hmetcd/hmetcd/internal/trace"
 )
 
+// receiveStage is how far an incoming snapshot has come. The stages follow each other in this order.
 type receiveStage byte
 
 const (
-	stageWaiting receiveStage = iota
-	stageWriting
-	stageWritten // it waits for the machine to be idle
-	stagePreparing
-	stageCommitting // there is no way back
+	stageWaiting    receiveStage = iota // the offer waits for a slot
+	stageWriting                        // chunks arrive, and go to the sink
+	stageWritten                        // all chunks are written, and the machine may still be applying
+	stagePreparing                      // the sink's Prepare has been called, and applying has stopped
+	stageCommitting                     // the sink's Commit has begun, and the transfer can no longer be aborted
 )
 
-// receivers shares the node's slots for incoming snapshots.
+// receivers limits the snapshots that a node receives at once, and queues the other offers.
 type receivers struct {
 	host    *Host
 	waiting []*receiver
 	active  []*receiver // each holds a slot until its sink has ended
 }
 
-// receiver takes one snapshot.
+// receiver takes one incoming snapshot, from its offer until its sink is installed or aborted.
 type receiver struct {
 	group *Group
 	offer packet
@@ -32,12 +33,15 @@ type receiver struct {
 	sink  SnapshotSink
 	heard int // the tick of the sender's last packet, or of the last Write once all are done
 
+	// written counts the chunks that the sink has taken.
 	written uint64
 	window  [chunkWindow]*packet // chunk n is at n % chunkWindow until it is written
 	writing bool                 // a job is in sink.Write
-	over    bool
+	// over says that the transfer has ended. It keeps its slot until release has ended the sink.
+	over bool
 
-	// The job of Commit sets these, so that Close sees them even if its step was dropped.
+	// committed and commitErr are the outcome of the sink's Commit. The job sets them itself, so
+	// that Close sees them even if the loop stopped before the job's last step.
 	committed bool
 	commitErr error
 }
@@ -53,6 +57,7 @@ func (rs *receivers) handle(g *Group, p *packet) {
 	}
 }
 
+// consider queues a new offer, or refuses it. A group that never sleeps goes to the front of the queue.
 func (rs *receivers) consider(g *Group, offer *packet) {
 	if old := g.receiver; old != nil && old.stage < stagePreparing && offer.transfer.after(old.offer.transfer) {
 		old.abort()
@@ -87,14 +92,14 @@ func (rs *receivers) admit() {
 func (rs *receivers) tick() {
 	for _, r := range slices.Concat(rs.waiting, rs.active) {
 		orphaned := r.stage < stageWritten && !rs.host.Alive(r.offer.from.Node)
-		if r.stage < stagePreparing && (orphaned || rs.host.lostPatience(r.heard)) {
+		if r.stage < stagePreparing && (orphaned || rs.host.transferTimedOut(r.heard)) {
 			r.abort()
 		}
 	}
 }
 
-// close leaves alone a sink whose Commit failed: what it staged may be the
-// state that a restart finds.
+// close ends the sinks when the host closes. It neither installs nor aborts one whose Commit failed,
+// since what that has staged may be the state that a restart finds.
 func (rs *receivers) close() {
 	for _, r := range rs.active {
 		switch {
@@ -148,10 +153,13 @@ func (r *receiver) handle(p *packet) {
 	}
 }
 
-// acknowledge also asks for the first gap among the sent chunks, and what follows it.
+// acknowledge tells the sender how many chunks are written. If sent is the count from a poll, it
+// also asks again for the chunks from the first missing one up to that count.
 func (r *receiver) acknowledge(sent uint64) {
 	p := r.offer.reply(packetAck)
-	p.count, p.first, p.end = r.written, r.written, sent
+	p.count = r.written
+	p.first = r.written
+	p.end = sent
 	for p.first < r.written+chunkWindow && r.window[p.first%chunkWindow] != nil {
 		p.first++
 	}
@@ -165,7 +173,7 @@ func (r *receiver) maybeWrite() {
 	}
 	if chunk.kind == packetEnd {
 		r.stage = stageWritten
-		g.touch()
+		g.markChanged()
 		return
 	}
 	var err error
@@ -187,6 +195,7 @@ func (r *receiver) maybeWrite() {
 	})
 }
 
+// serveReceiver starts to install a snapshot that is completely written, once the machine is idle.
 func (g *Group) serveReceiver() {
 	r := g.receiver
 	if r == nil || r.over || r.stage != stageWritten || g.machineBusy() {
@@ -226,8 +235,8 @@ func (r *receiver) commit() {
 	})
 }
 
-// abort does nothing once Commit has begun. It may run within a method of
-// Group, so the sink hears of it in a later step.
+// abort ends the transfer, unless Commit has begun. It may be called from a method of Group, which
+// must not call the machine, so the sink is aborted in a later step.
 func (r *receiver) abort() {
 	if r.over || r.stage == stageCommitting {
 		return
@@ -236,22 +245,25 @@ func (r *receiver) abort() {
 	r.over = true
 	h.sendPacket(r.offer.reply(packetRefuse))
 	if r.stage == stageWaiting {
-		h.receivers.waiting, g.receiver = without(h.receivers.waiting, r), nil
+		h.receivers.waiting = without(h.receivers.waiting, r)
+		g.receiver = nil
 	} else if !r.writing {
 		h.config.Loop.Post(r.release)
 	}
 }
 
-// release ends the sink. Only then may the group apply again, or take another snapshot.
+// release installs or aborts the sink, and frees the slot. Only then may the group apply again, or
+// take another snapshot.
 func (r *receiver) release() {
 	g, rs := r.group, &r.group.host.receivers
-	rs.active, g.receiver = without(rs.active, r), nil
+	rs.active = without(rs.active, r)
+	g.receiver = nil
 	switch {
 	case r.committed:
 		r.sink.Install()
 	case r.sink != nil:
 		r.sink.Abort()
 	}
-	g.touch()
+	g.markChanged()
 	rs.admit()
 }

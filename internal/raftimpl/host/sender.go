@@ -6,22 +6,28 @@ import (
 	"github.com/hmetcd/hmetcd/internal/raftimpl"
 )
 
+// sendStage is how far an outgoing snapshot has come.
 type sendStage byte
 
 const (
-	stageQueued  sendStage = iota
-	stageOpening           // it has a slot, and waits for the machine to be idle
+	// stageQueued waits for a slot, or for the pause after a failed attempt to end.
+	stageQueued sendStage = iota
+	// stageOpening has a slot, and waits for the machine to be idle.
+	stageOpening
+	// stageOffered waits for the receiver to accept.
 	stageOffered
+	// stageStreaming sends the chunks.
 	stageStreaming
-	// stageCatchingUp only keeps the log that follows the installed snapshot.
-	// Without it, a busy group would need the next snapshot at once.
+	// stageCatchingUp follows the installation. It only keeps the leader from cutting the entries
+	// after the snapshot. Without it, a follower of a busy group would need the next snapshot at
+	// once.
 	stageCatchingUp
 )
 
 // maxBackoffTimeouts bounds the pause after a failed attempt, in election timeouts.
 const maxBackoffTimeouts = 4
 
-// senders shares the node's slots for outgoing snapshots.
+// senders limits the snapshots that a node sends at once, and queues the others.
 type senders struct {
 	host     *Host
 	queue    []*sender
@@ -29,31 +35,36 @@ type senders struct {
 	attempts uint64
 }
 
-// sender lasts for as long as a leader's follower needs a snapshot.
+// sender gets a snapshot to one follower, in as many attempts as that takes. It lasts until the
+// follower has caught up or needs none any more, or until the leadership ends.
 type sender struct {
 	group *Group
 	to    raftimpl.ReplicaID
 	term  raftimpl.Term
 	stage sendStage
-	at    Progress // of the snapshot, from stageOffered on
+	// at is the state that the snapshot holds. It is set from stageOffered on.
+	at Progress
 	// attempt is set from stageOpening through stageStreaming.
 	attempt *attempt
 
+	// backoff is the last pause between attempts, in ticks. notBefore is the tick before which no
+	// new attempt starts.
 	backoff, notBefore int
 }
 
 // serveSenders keeps one sender for each follower that needs a snapshot.
 func (g *Group) serveSenders() {
-	starved := g.replica.Starved()
+	needy := g.replica.FollowersNeedingSnapshot()
 	for _, s := range slices.Clone(g.senders) {
-		needed := slices.Contains(starved, s.to)
+		needed := slices.Contains(needy, s.to)
 		switch {
 		case g.stopped:
 			return
-		case !g.leads() || g.replica.Term() != s.term || !g.replica.Feeds(s.to):
+		case !g.leads() || g.replica.Term() != s.term || !g.replica.ReplicatesTo(s.to):
 			s.end()
 		case s.stage == stageCatchingUp:
-			// An answer from before the installation may still be on its way.
+			// The follower may seem to need a snapshot only because an answer from before the
+			// installation arrived late. So that is believed only after an election timeout.
 			if needed && g.host.ticks >= s.notBefore {
 				s.end()
 			}
@@ -65,8 +76,8 @@ func (g *Group) serveSenders() {
 			s.attempt.open()
 		}
 	}
-	for _, id := range starved {
-		if !g.stopped && g.replica.Feeds(id) && g.sender(id) == nil {
+	for _, id := range needy {
+		if !g.stopped && g.replica.ReplicatesTo(id) && g.sender(id) == nil {
 			s := &sender{group: g, to: id, term: g.replica.Term()}
 			g.senders = append(g.senders, s)
 			g.host.senders.enqueue(s)
@@ -83,7 +94,8 @@ func (g *Group) sender(to raftimpl.ReplicaID) *sender {
 	return nil
 }
 
-// enqueue puts a group that never sleeps ahead of the thousands that may.
+// enqueue queues a sender for a slot. A group that never sleeps goes ahead of the others, of which
+// there may be thousands.
 func (ss *senders) enqueue(s *sender) {
 	s.stage = stageQueued
 	if s.group.maySleep {
@@ -103,9 +115,10 @@ func (ss *senders) admit() {
 		s := ss.queue[i]
 		ss.queue = slices.Delete(ss.queue, i, i+1)
 		ss.attempts++
-		s.stage, s.attempt = stageOpening, &attempt{sender: s, id: transferID{s.term, ss.attempts}, heard: ss.host.ticks}
+		s.stage = stageOpening
+		s.attempt = &attempt{sender: s, id: transferID{s.term, ss.attempts}, heard: ss.host.ticks}
 		ss.active = append(ss.active, s.attempt)
-		s.group.touch()
+		s.group.markChanged()
 	}
 }
 
@@ -158,7 +171,8 @@ func (s *sender) end() {
 func (s *sender) finish() {
 	h := s.group.host
 	s.dropAttempt()
-	s.stage, s.notBefore = stageCatchingUp, h.ticks+h.core.ElectionTicks
+	s.stage = stageCatchingUp
+	s.notBefore = h.ticks + h.core.ElectionTicks
 }
 
 func (s *sender) retry() {

@@ -276,7 +276,7 @@ func (w *world) handOver() {
 		m.group.TransferLeadership(raftimpl.NodeID(w.rand.IntN(len(w.nodes) + 1)))
 		if term := m.group.Status().Term; m.group.Status().Transferring {
 			w.sim.After(electionTimeout/2, func() {
-				if heir, ok := m.history.leaders[term+1]; ok && heir != m.id {
+				if successor, ok := m.history.leaders[term+1]; ok && successor != m.id {
 					w.reached["handover"]++
 				}
 			})

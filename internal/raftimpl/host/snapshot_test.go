@@ -7,8 +7,8 @@ import (
 	"github.com/hmetcd/hmetcd/internal/raftimpl"
 )
 
-// starve returns a follower that has just come back, behind the leader's log.
-func starve(t *testing.T) (*history, *testMachine) {
+// fallBehind returns a follower that has just come back, behind the leader's log.
+func fallBehind(t *testing.T) (*history, *testMachine) {
 	h, _, follower := trio(t, false)
 	follower.node.crash()
 	h.commit(5*h.catchUpEntries, nil)
@@ -29,7 +29,7 @@ func (w *world) expectReached(what string, want int) {
 }
 
 func TestOneTransferSurvivesABadNetwork(t *testing.T) {
-	h, _ := starve(t)
+	h, _ := fallBehind(t)
 	h.chunks = 200
 	h.net.Loss, h.net.Duplication, h.net.MaxDelay = 0.15, 0.2, heartbeat/2
 	h.settle()
@@ -38,7 +38,7 @@ func TestOneTransferSurvivesABadNetwork(t *testing.T) {
 }
 
 func TestSlowReceiverGetsEachChunkOnce(t *testing.T) {
-	h, follower := starve(t)
+	h, follower := fallBehind(t)
 	follower.node.jobDelay = 2 * electionTimeout
 	chunks := 0
 	h.tap = func(_, _ raftimpl.NodeID, ch channel.ID, payload []byte) bool {
@@ -54,7 +54,7 @@ func TestSlowReceiverGetsEachChunkOnce(t *testing.T) {
 }
 
 func TestBusyGroupKeepsTheLogAfterASnapshot(t *testing.T) {
-	h, follower := starve(t)
+	h, follower := fallBehind(t)
 	follower.node.jobDelay = electionTimeout
 	for h.reached["snapshot installed"] == 0 || follower.state.Index < 2000 {
 		h.commit(3*h.catchUpEntries, nil)
@@ -105,7 +105,7 @@ func TestSnapshotWaitsForAnOutstandingApply(t *testing.T) {
 
 func TestSinkEndsAtEveryStage(t *testing.T) {
 	for stage, outcome := range map[receiveStage]string{stageWriting: "snapshot aborted", stageCommitting: "snapshot installed"} {
-		h, follower := starve(t)
+		h, follower := fallBehind(t)
 		follower.awaitStage(stage)
 		follower.stop()
 		h.expectReached(outcome, 0)
@@ -115,7 +115,7 @@ func TestSinkEndsAtEveryStage(t *testing.T) {
 }
 
 func TestCloseInstallsACommittedSink(t *testing.T) {
-	h, follower := starve(t)
+	h, follower := fallBehind(t)
 	follower.awaitStage(stageCommitting)
 	h.await("Commit", func() bool { return follower.group.receiver.committed })
 	h.leader().node.shutDown()
@@ -133,7 +133,7 @@ func TestInitializeEndsTheSnapshot(t *testing.T) {
 	h := w.found(true, 1, 2, 3)
 	w.node(3).saved[h.id] = savedReplica{}
 	w.startAll()
-	w.await("summons", func() bool { return h.on(3) != nil })
+	w.await("replica to be started", func() bool { return h.on(3) != nil })
 	h.on(3).awaitStage(stageWriting)
 	h.on(3).initialize()
 	w.awaitSleep()

@@ -5,9 +5,9 @@ import (
 	"github.com/hmetcd/hmetcd/internal/raftimpl"
 )
 
-// A payload on peer.ChannelSpace is one raftimpl.Space. A node sends it when that
-// changes, and with each heartbeat while it is not ample. The others forget it
-// after an election timeout, so nodes that have room send nothing.
+// A payload on channel.Space is one byte, a raftimpl.Space. A node sends it whenever that changes,
+// and with each heartbeat while it is not ample. The others forget it after an election timeout, so
+// a node that has room need send nothing.
 
 // Space returns what a node, which may be this one, last said of its disk.
 func (h *Host) Space(id raftimpl.NodeID) raftimpl.Space {
@@ -27,12 +27,12 @@ func (h *Host) SetSpace(s raftimpl.Space) {
 	}
 	h.space = s
 	h.announceSpace()
-	// Its leaders may have to hand over, and its followers to campaign again.
+	// Leaders on this node may now have to transfer their leadership, and followers may have to campaign again.
 	h.tellGroups(func(r *raftimpl.Replica, _ raftimpl.NodeID) { r.Wake() }, h.config.Self)
 	h.onSpace()
 }
 
-// OnSpace names the step that runs whenever a node's Space has changed.
+// OnSpace sets the function that is called whenever any node's Space has changed.
 func (h *Host) OnSpace(step func()) { h.onSpace = step }
 
 func (h *Host) announceSpace() {
@@ -69,7 +69,7 @@ func (h *Host) noteSpace(n *node, s raftimpl.Space) {
 		return
 	}
 	n.space = s
-	// A leader may have entries to send it now, or may have found an heir.
+	// A leader may now have entries to send to that node, or may be able to transfer its leadership there.
 	h.tellGroups((*raftimpl.Replica).NodeUp, n.id)
 	h.onSpace()
 }

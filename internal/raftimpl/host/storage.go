@@ -12,16 +12,19 @@ import (
 // fullWriteBytes is the size beyond which a write takes no more groups.
 const fullWriteBytes = 32 << 20
 
-// storage is the group commit: one write at a time, for all who waited.
+// storage writes the logs of all groups to the WAL. One write is under way at a time, and the groups
+// that come meanwhile share the next one and its sync.
 type storage struct {
-	host    *Host
-	wal     *wal.WAL
+	host *Host
+	wal  *wal.WAL
+	// dormant holds the logs of the replicas that are not running.
 	dormant map[wal.LogID]dormantLog
 	toWrite groupQueue
-	// updates are for logs that do not run. They go first in the next write, so
-	// they come before anything that a later Start of the same log writes.
+	// updates drop or rewrite dormant logs. They go first in the next write, so they come before
+	// anything that a later Start of the same log writes.
 	updates []wal.Update
-	// writing stays set after a failure, so nothing more is ever acknowledged.
+	// writing says that a job is using the WAL. It stays set after a failure, so nothing more is
+	// ever acknowledged.
 	writing bool
 	// shrinkAsked says that the next write is to shrink the WAL, whatever it carries.
 	shrinkAsked bool
@@ -32,8 +35,8 @@ type storage struct {
 // dormantLog is the log of a replica that is not running.
 type dormantLog struct {
 	raftimpl.Stored
-	// synced is false after Stop, when the WAL may lack the latest changes.
-	// Nobody was told of those, so it is right both to lose and to keep them.
+	// synced is false after Stop, when the WAL may lack the latest changes. No other replica was
+	// told that those are on disk, so it is safe both to lose and to keep them.
 	synced bool
 }
 
@@ -49,7 +52,8 @@ func (s *storage) open(h *Host) error {
 	return nil
 }
 
-func (s *storage) claim(id wal.LogID) dormantLog {
+// takeDormant hands a log to the replica that is starting. The log is empty if the WAL has none.
+func (s *storage) takeDormant(id wal.LogID) dormantLog {
 	log := s.dormant[id]
 	delete(s.dormant, id)
 	return log
@@ -102,12 +106,14 @@ func (h *Host) running(id wal.LogID) *Group {
 	return nil
 }
 
+// want queues a group for the next write, if it has anything to write.
 func (s *storage) want(g *Group) {
 	if g.replica.HasWrite() {
 		s.toWrite.add(g)
 	}
 }
 
+// maybeWrite starts a write for the queued groups, unless one is under way.
 func (s *storage) maybeWrite() {
 	if s.writing {
 		return
@@ -127,26 +133,28 @@ func (s *storage) maybeWrite() {
 		for _, e := range log.Entries {
 			size += len(e.Data)
 		}
-		updates, groups = append(updates, update), append(groups, g)
+		updates = append(updates, update)
+		groups = append(groups, g)
 	})
 	if len(updates) > 0 || s.shrinkAsked {
 		s.write(updates, groups)
 	}
 }
 
+// write does the updates in a job, and then tells the groups that they are on disk.
 func (s *storage) write(updates []wal.Update, groups []*Group) {
 	shrinkAsked, measureRoom := s.shrinkAsked, s.measureRoom
 	s.shrinkAsked = false
 	s.updates = nil
 	s.writing = true
 	var err error
-	var stragglers []wal.LogID
+	var toRewrite []wal.LogID
 	s.host.config.Loop.Go(func() {
 		err = s.wal.Write(updates)
 		if err == nil && (shrinkAsked || s.wal.CanShrinkFurther()) {
 			err = s.wal.Shrink(measureRoom())
 		}
-		stragglers = s.wal.Stragglers()
+		toRewrite = s.wal.LogsToRewrite()
 	}, func() {
 		if err != nil {
 			s.host.config.Fail(fmt.Errorf("writing the Raft log: %w", err))
@@ -155,16 +163,17 @@ func (s *storage) write(updates []wal.Update, groups []*Group) {
 		s.writing = false
 		for _, g := range groups {
 			g.replica.Written()
-			g.touch()
+			g.markChanged()
 		}
-		for _, id := range stragglers {
-			s.copyForward(id)
+		for _, id := range toRewrite {
+			s.rewriteLog(id)
 		}
 		s.maybeWrite()
 	})
 }
 
-func (s *storage) copyForward(id wal.LogID) {
+// rewriteLog has a whole log written again, so that the WAL can delete the old segments that hold it.
+func (s *storage) rewriteLog(id wal.LogID) {
 	if g := s.host.running(id); g != nil {
 		g.replica.Rewrite()
 		s.want(g)

@@ -19,7 +19,7 @@ import (
 const (
 	heartbeat       = 20 * time.Millisecond
 	electionTimeout = 10 * heartbeat
-	// eventually is simulated time, so it does not depend on the machine's speed.
+	// eventually is how long a test waits for anything. It is simulated time, so it does not depend on the machine's speed.
 	eventually = 200 * electionTimeout
 )
 
@@ -141,7 +141,7 @@ type testNode struct {
 	loop     *slowLoop
 	host     *Host // nil while the node is down
 	machines map[raftimpl.GroupID]*testMachine
-	// open counts the sources and the sinks that have not ended.
+	// These count the sources and the sinks that have not ended.
 	openSources, openSinks int
 	jobs                   int
 }
@@ -180,7 +180,7 @@ func (n *testNode) start() {
 		ids = append(ids, other.id)
 	}
 	host.SetNodes(ids)
-	host.OnUnknown(n.summon)
+	host.OnUnknown(n.startUnknown)
 	logs := host.Logs()
 	for _, id := range logs {
 		if saved := n.saved[id.Group]; saved.destroyed || saved.serial != id.Serial {
@@ -224,7 +224,7 @@ func (n *testNode) shutDown() {
 	n.crash()
 }
 
-func (n *testNode) summon(id raftimpl.GroupID, serial raftimpl.Serial) {
+func (n *testNode) startUnknown(id raftimpl.GroupID, serial raftimpl.Serial) {
 	if serial <= n.saved[id].serial {
 		return
 	}

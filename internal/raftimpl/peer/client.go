@@ -18,8 +18,8 @@ import (
 	"github.com/hmetcd/hmetcd/internal/wire"
 )
 
-// Ask puts a request to the Greet function of whoever listens at url. It is how
-// a node that has no cluster or ID yet learns about a cluster.
+// Ask sends a request to the Greet function of whichever node listens at url. This is how a node
+// that has no cluster or ID yet learns about a cluster.
 func Ask(ctx context.Context, dial Dialer, url string, request []byte) (reply []byte, err error) {
 	defer func() {
 		if err != nil {
@@ -58,9 +58,9 @@ func dialTCP(ctx context.Context, rawURL string) (net.Conn, error) {
 	return new(net.Dialer).DialContext(ctx, "tcp", u.Host)
 }
 
-// client is gRPC over one socket. It never reconnects: gRPC's own back-off
-// could not tell the link when messages are lost, nor move on from a URL at
-// which the wrong node answers.
+// client is a gRPC client on one socket. It never reconnects, and leaves that to the link. gRPC's
+// own reconnection would not tell the link that messages were lost, and would not move on from a URL
+// at which the wrong node answers.
 type client struct {
 	conn   *grpc.ClientConn
 	socket net.Conn
@@ -78,7 +78,7 @@ func newClient(socket net.Conn, h hello) (*client, error) {
 		}),
 		grpc.WithNoProxy(),
 		grpc.WithTransportCredentials(insecure.NewCredentials()),
-		grpc.WithDefaultCallOptions(grpc.ForceCodecV2(codec{}), grpc.MaxCallRecvMsgSize(pieceBytes)),
+		grpc.WithDefaultCallOptions(grpc.ForceCodecV2(codec{}), grpc.MaxCallRecvMsgSize(maxGRPCMessageBytes)),
 		grpc.WithStaticStreamWindowSize(streamWindowBytes),
 		grpc.WithStaticConnWindowSize(connectionWindowBytes),
 		grpc.WithReadBufferSize(socketBufferBytes),
@@ -91,7 +91,7 @@ func newClient(socket net.Conn, h hello) (*client, error) {
 	return &client{conn: conn, socket: socket, hello: h}, nil
 }
 
-// close starts with the socket, or gRPC would wait to say goodbye over one that is stuck.
+// close closes the socket first. Otherwise gRPC would wait to say goodbye over a socket that is stuck.
 func (c *client) close() {
 	_ = c.socket.Close()
 	_ = c.conn.Close()

@@ -21,8 +21,8 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 const (
 	testCluster = 0xc1
-	// patience only ends a test that has already failed.
-	patience = time.Minute
+	// testTimeout only ends a test that has already failed.
+	testTimeout = time.Minute
 
 	small = channel.ID(8)
 	bulk  = channel.ID(8) | channel.Bulk
@@ -131,7 +131,7 @@ func next[T any](t testing.TB, c <-chan T) T {
 	select {
 	case v := <-c:
 		return v
-	case <-time.After(patience):
+	case <-time.After(testTimeout):
 		t.Fatal("nothing came")
 		panic("unreachable")
 	}

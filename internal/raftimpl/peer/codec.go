@@ -11,14 +11,16 @@ import (
 	"github.com/hmetcd/hmetcd/internal/channel"
 )
 
-// A gRPC stream carries messages back to back, each as channel, length and
-// payload, cut into pieces: gRPC messages that may end inside a payload.
+// A gRPC stream carries our messages back to back, each as its channel, its length and its payload.
+// Those bytes are divided into gRPC messages of a bounded size. So one gRPC message may hold many of
+// ours, or may end in the middle of a payload.
 const (
-	pieceBytes     = 256 << 10
-	maxHeaderBytes = 1 + binary.MaxVarintLen32
-	// Below this size, copying a payload is cheaper than giving gRPC another buffer.
+	maxGRPCMessageBytes = 256 << 10
+	maxHeaderBytes      = 1 + binary.MaxVarintLen32
+	// inlineBytes is the size below which copying a payload is cheaper than giving gRPC another buffer.
 	inlineBytes = 512
-	// A payload's buffer is at most this many times what has arrived of it.
+	// growthFactor bounds a payload's buffer to that many times the bytes that have arrived, so that
+	// a wrong length in a header cannot allocate much.
 	growthFactor = 4
 	// messageOverhead is about what it costs to hold a message besides its payload.
 	messageOverhead = 64
@@ -31,15 +33,16 @@ type message struct {
 
 func (m message) cost() int { return messageOverhead + len(m.payload) }
 
-// piece is a gRPC message under construction. gRPC reads its memory after
-// SendMsg has returned, so none of it is reused.
-type piece struct {
+// grpcMessage is a gRPC message under construction. gRPC still reads its memory after SendMsg has
+// returned, so none of that memory is reused.
+type grpcMessage struct {
 	buffers mem.BufferSlice
-	inline  []byte // follows buffers
-	size    int
+	// inline collects small data. It comes after buffers, and seal moves it there.
+	inline []byte
+	size   int
 }
 
-func (p *piece) add(data []byte) {
+func (p *grpcMessage) add(data []byte) {
 	p.size += len(data)
 	if len(data) < inlineBytes {
 		p.inline = append(p.inline, data...)
@@ -48,9 +51,10 @@ func (p *piece) add(data []byte) {
 	p.buffers = append(p.seal(), mem.SliceBuffer(data))
 }
 
-func (p *piece) seal() mem.BufferSlice {
+func (p *grpcMessage) seal() mem.BufferSlice {
 	if n := len(p.inline); n > 0 {
-		p.buffers, p.inline = append(p.buffers, mem.SliceBuffer(p.inline[:n:n])), p.inline[n:]
+		p.buffers = append(p.buffers, mem.SliceBuffer(p.inline[:n:n]))
+		p.inline = p.inline[n:]
 	}
 	return p.buffers
 }
@@ -61,16 +65,16 @@ type stream interface {
 	RecvMsg(m any) error
 }
 
-// sendMessages sends one message or more in as few pieces as hold them.
+// sendMessages sends one or more messages, in as few gRPC messages as can hold them.
 func sendMessages(s stream, messages ...message) error {
-	p := &piece{inline: make([]byte, 0, inlineRoom(messages))}
+	p := &grpcMessage{inline: make([]byte, 0, inlineRoom(messages))}
 	flush := func() error {
 		err := s.SendMsg(p)
-		*p = piece{inline: p.inline}
+		*p = grpcMessage{inline: p.inline}
 		return err
 	}
 	for _, m := range messages {
-		if p.size+maxHeaderBytes > pieceBytes {
+		if p.size+maxHeaderBytes > maxGRPCMessageBytes {
 			if err := flush(); err != nil {
 				return err
 			}
@@ -78,7 +82,7 @@ func sendMessages(s stream, messages ...message) error {
 		var header [maxHeaderBytes]byte
 		p.add(binary.AppendUvarint(append(header[:0], byte(m.channel)), uint64(len(m.payload))))
 		rest := m.payload
-		for n := pieceBytes - p.size; len(rest) > n; n = pieceBytes {
+		for n := maxGRPCMessageBytes - p.size; len(rest) > n; n = maxGRPCMessageBytes {
 			p.add(rest[:n])
 			rest = rest[n:]
 			if err := flush(); err != nil {
@@ -97,15 +101,16 @@ func inlineRoom(messages []message) (n int) {
 			n += len(m.payload)
 		}
 	}
-	return min(n, pieceBytes)
+	return min(n, maxGRPCMessageBytes)
 }
 
-// assembler turns pieces back into messages. Each payload is copied once from
-// gRPC's buffers into memory of its own, so keeping it keeps nothing else.
+// assembler turns gRPC messages back into ours. It copies each payload from gRPC's buffers into
+// memory of its own, so a handler that keeps a payload keeps nothing else alive.
 type assembler struct {
 	complete []message
 	partial  message
-	missing  int // of partial's payload
+	// missing is the bytes of partial's payload that have not arrived yet.
+	missing int
 }
 
 func (a *assembler) add(r *mem.Reader) error {
@@ -125,8 +130,10 @@ func (a *assembler) add(r *mem.Reader) error {
 		if _, err := io.ReadFull(r, a.partial.payload[have:]); err != nil {
 			return err
 		}
-		if a.missing -= n; a.missing == 0 {
-			a.complete, a.partial = append(a.complete, a.partial), message{}
+		a.missing -= n
+		if a.missing == 0 {
+			a.complete = append(a.complete, a.partial)
+			a.partial = message{}
 		}
 	}
 	return nil
@@ -144,7 +151,8 @@ func (a *assembler) readHeader(r io.ByteReader) error {
 	if length > MaxPayload {
 		return errTooLarge
 	}
-	a.partial.channel, a.missing = channel.ID(id), int(length)
+	a.partial.channel = channel.ID(id)
+	a.missing = int(length)
 	return nil
 }
 
@@ -171,12 +179,12 @@ func receiveOne(s stream) (message, error) {
 	return messages[0], nil
 }
 
-// codec lets pieces through gRPC as they are.
+// codec passes our bytes through gRPC without encoding them.
 type codec struct{}
 
 func (codec) Name() string { return "hmetcd-peer" }
 
-func (codec) Marshal(v any) (mem.BufferSlice, error) { return v.(*piece).seal(), nil }
+func (codec) Marshal(v any) (mem.BufferSlice, error) { return v.(*grpcMessage).seal(), nil }
 
 func (codec) Unmarshal(data mem.BufferSlice, v any) error {
 	r := data.Reader()

@@ -15,7 +15,7 @@ import (
 )
 
 // tape is a stream that plays back what was sent. Like gRPC, it reads the
-// pieces only after SendMsg has returned.
+// gRPC messages only after SendMsg has returned.
 type tape []mem.BufferSlice
 
 func (t *tape) SendMsg(m any) error {
@@ -33,20 +33,20 @@ func (t *tape) RecvMsg(m any) error {
 	return codec{}.Unmarshal(data, m)
 }
 
-func TestPiecesRoundTrip(t *testing.T) {
+func TestMessagesRoundTripThroughGRPCMessages(t *testing.T) {
 	for seed := range uint64(200) {
 		r := rand.New(rand.NewPCG(seed, 0))
 		var sent []message
 		total := 0
 		for i := range 1 + r.Uint64N(12) {
-			size := []int{r.IntN(4), r.IntN(2 * inlineBytes), pieceBytes - r.IntN(20), r.IntN(3 * pieceBytes)}[r.IntN(1+r.IntN(4))]
+			size := []int{r.IntN(4), r.IntN(2 * inlineBytes), maxGRPCMessageBytes - r.IntN(20), r.IntN(3 * maxGRPCMessageBytes)}[r.IntN(1+r.IntN(4))]
 			sent = append(sent, message{channel.ID(r.IntN(256)), randomPayload(i, size)})
 			total += size + maxHeaderBytes
 		}
 		var s tape
 		check(t, sendMessages(&s, sent...))
-		if len(s) > total/(pieceBytes-maxHeaderBytes)+1 || slices.ContainsFunc(s, func(p mem.BufferSlice) bool { return p.Len() > pieceBytes }) {
-			t.Fatalf("seed %d: too many pieces, or too large", seed)
+		if len(s) > total/(maxGRPCMessageBytes-maxHeaderBytes)+1 || slices.ContainsFunc(s, func(p mem.BufferSlice) bool { return p.Len() > maxGRPCMessageBytes }) {
+			t.Fatalf("seed %d: too many gRPC messages, or too large", seed)
 		}
 		var a assembler
 		var got []message
@@ -63,7 +63,7 @@ func TestPiecesRoundTrip(t *testing.T) {
 	}
 }
 
-func TestBadPieces(t *testing.T) {
+func TestBadGRPCMessages(t *testing.T) {
 	for name, data := range map[string][]byte{
 		"no length":   {1},
 		"half length": {1, 0x80},

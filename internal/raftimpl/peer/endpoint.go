@@ -15,8 +15,8 @@ import (
 	"github.com/hmetcd/hmetcd/internal/wire"
 )
 
-// lossDelay gathers losses into one report. It also keeps a step that answers
-// a loss by sending again from spinning.
+// lossDelay is how long a report of loss waits, so that it covers all the losses of that time. It
+// also keeps the loop from spinning if a step reacts to each loss by sending again.
 const lossDelay = 5 * time.Millisecond
 
 var (

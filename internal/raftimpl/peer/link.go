@@ -27,25 +27,31 @@ const (
 	textOtherCluster = "cluster ID mismatch"
 )
 
-// link keeps one connection to a peer, and sends its outbox over it. Without a
-// connection, messages wait for the next attempt and are dropped if it fails.
-// So the answer to a peer that has just come back is not lost.
+// link keeps one connection to a peer, and sends its outbox over it. Its goroutine dials the peer's
+// URLs in turn, and backs off while none works.
+//
+// While there is no connection, messages wait for the next attempt, and are dropped only if that
+// fails. So the answer to a peer that has just come back is not lost.
 type link struct {
 	transport *Transport
 	to        raftimpl.NodeID
 	urls      []string
 	outbox    outbox
 
-	ctx      context.Context // ends drainTime after draining does
+	// ctx ends at the latest drainTime after stop has closed draining.
+	ctx      context.Context
 	cancel   context.CancelFunc
 	draining chan struct{}
 
-	mu      sync.Mutex
-	client  *client       // nil without a connection
-	pending chan struct{} // during an attempt that is likely to succeed; closed after it
-	// hurry interrupts the back-off or dial in progress, or else the next one.
-	hurry   context.CancelFunc
-	patient context.Context
+	mu     sync.Mutex
+	client *client // nil without a connection
+	// pending is set during an attempt to connect that is likely to succeed, and is closed after it.
+	// Calls wait for it, and otherwise fail at once if there is no connection.
+	pending chan struct{}
+	// signalWake cancels untilWake. That interrupts the back-off or the dial that is under way, or
+	// else the next one.
+	signalWake context.CancelFunc
+	untilWake  context.Context
 }
 
 func (t *Transport) newLink(to raftimpl.NodeID, urls []string) *link {
@@ -58,7 +64,7 @@ func (t *Transport) newLink(to raftimpl.NodeID, urls []string) *link {
 		pending:   make(chan struct{}),
 	}
 	l.ctx, l.cancel = context.WithCancel(context.Background())
-	l.patient, l.hurry = context.WithCancel(l.ctx)
+	l.untilWake, l.signalWake = context.WithCancel(l.ctx)
 	t.running.Go(l.run)
 	return l
 }
@@ -69,7 +75,7 @@ func (l *link) stop() {
 	time.AfterFunc(drainTime, l.cancel)
 }
 
-// wake says that the peer is up, so that a link without a connection tries at once.
+// wake tells the link that the peer is up. If it has no connection, it tries again at once.
 func (l *link) wake() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -79,26 +85,27 @@ func (l *link) wake() {
 	if l.pending == nil {
 		l.pending = make(chan struct{})
 	}
-	l.hurry()
+	l.signalWake()
 }
 
-// patience returns a context that the next wake ends.
-func (l *link) patience() context.Context {
+// armWake returns a context that the next call of wake cancels.
+func (l *link) armWake() context.Context {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.patient.Err() != nil {
-		l.patient, l.hurry = context.WithCancel(l.ctx)
+	if l.untilWake.Err() != nil {
+		l.untilWake, l.signalWake = context.WithCancel(l.ctx)
 	}
-	return l.patient
+	return l.untilWake
 }
 
-// settle publishes the connection, or that there is none.
-func (l *link) settle(c *client) {
+// publish makes a connection available to calls or, with nil, tells them that there is none.
+func (l *link) publish(c *client) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.client = c
-	// A wake that no attempt has answered yet keeps callers waiting for one.
-	woken := l.patient.Err() != nil && l.ctx.Err() == nil
+	// If a wake has come since this attempt began, another attempt follows at once, and calls go on
+	// waiting for that.
+	woken := l.untilWake.Err() != nil && l.ctx.Err() == nil
 	if l.pending != nil && (c != nil || !woken) {
 		close(l.pending)
 		l.pending = nil
@@ -126,25 +133,25 @@ func (l *link) call(ctx context.Context, request message) ([]byte, error) {
 }
 
 func (l *link) run() {
-	defer l.settle(nil)
+	defer l.publish(nil)
 	defer l.cancel()
 	for backoff := minBackoff; ; backoff = min(2*backoff, maxBackoff) {
-		patient := l.patience()
-		connect := func(url string) bool { return l.connect(patient, url) }
+		untilWake := l.armWake()
+		connect := func(url string) bool { return l.connect(untilWake, url) }
 		connected := slices.ContainsFunc(l.urls, connect) ||
 			slices.ContainsFunc(l.transport.announced.fallbacks(l.to, l.urls), connect)
 		if connected {
 			backoff = minBackoff
-		} else if patient.Err() != nil && l.ctx.Err() == nil {
+		} else if untilWake.Err() != nil && l.ctx.Err() == nil {
 			continue
 		}
-		l.settle(nil)
+		l.publish(nil)
 		if dropped := l.outbox.take(nil); connected || len(dropped) > 0 {
 			l.transport.ReportLoss(l.to)
 		}
 		select {
 		case <-time.After(backoff):
-		case <-patient.Done():
+		case <-untilWake.Done():
 		case <-l.draining:
 		}
 		if l.finished() {
@@ -153,6 +160,7 @@ func (l *link) run() {
 	}
 }
 
+// finished reports whether the link was stopped, and has sent everything or run out of time.
 func (l *link) finished() bool {
 	select {
 	case <-l.draining:
@@ -164,11 +172,11 @@ func (l *link) finished() bool {
 
 // connect reports whether the peer accepted a connection at url. If so, it
 // returns only when that connection has ended.
-func (l *link) connect(patient context.Context, url string) bool {
+func (l *link) connect(untilWake context.Context, url string) bool {
 	t := l.transport
-	socket, err := t.dial.connect(patient, url)
+	socket, err := t.dial.connect(untilWake, url)
 	if err != nil {
-		if patient.Err() == nil {
+		if untilWake.Err() == nil {
 			l.log(slog.LevelWarn, "cannot reach a peer", url, err)
 		}
 		return false
@@ -201,7 +209,7 @@ func (l *link) connect(patient context.Context, url string) bool {
 	if !slices.Contains(l.urls, url) {
 		l.log(slog.LevelWarn, "reached a peer only at a URL that the cluster does not have for it; that peer's log says what to do", url, nil)
 	}
-	l.settle(c)
+	l.publish(c)
 	// The server sends no message, so receiving ends with the stream.
 	t.running.Go(func() { cancel(s.RecvMsg(new(assembler))) })
 	l.pump(ctx, s)
@@ -212,7 +220,8 @@ func (l *link) connect(patient context.Context, url string) bool {
 	return true
 }
 
-// pump sends until the stream ends, or asks the server to end it once the link has drained.
+// pump sends the outbox until the stream ends. If the link is stopped, it sends what is left and
+// closes its side of the stream.
 func (l *link) pump(ctx context.Context, s grpc.ClientStream) {
 	var batch []message
 	for last := false; !last; clear(batch) {
@@ -223,7 +232,8 @@ func (l *link) pump(ctx context.Context, s grpc.ClientStream) {
 		case <-ctx.Done():
 			return
 		}
-		if batch = l.outbox.take(batch); len(batch) > 0 && sendMessages(s, batch...) != nil {
+		batch = l.outbox.take(batch)
+		if len(batch) > 0 && sendMessages(s, batch...) != nil {
 			return
 		}
 	}
@@ -237,11 +247,12 @@ func (l *link) log(level slog.Level, text, url string, cause error) {
 	attrs := []slog.Attr{slog.String("peer", l.to.String()), slog.String("url", url)}
 	if cause != nil {
 		why := status.Convert(cause).Message()
-		if attrs = append(attrs, slog.String("cause", why)); strings.HasPrefix(why, textOtherCluster) {
+		attrs = append(attrs, slog.String("cause", why))
+		if strings.HasPrefix(why, textOtherCluster) {
 			attrs = append(attrs, slog.String("error", textOtherCluster))
 		}
 	}
-	// Whoever reads of trouble must also read that it is over.
+	// After a line about trouble, the next successful connection must be logged too, however soon it comes.
 	if log := &l.transport.linkLog; log.print(level, text, url, attrs...) && cause != nil {
 		log.forget(textConnected, url)
 	}

@@ -12,9 +12,9 @@ const (
 	linesPerPeriod = 64
 )
 
-// quietLog prints a text once a period for each subject, however often
-// connections are retried, and only so many lines in all.
-type quietLog struct {
+// rateLimitedLog prints each text at most once in a logPeriod for each subject, however often
+// connections are retried. It prints at most linesPerPeriod lines in all.
+type rateLimitedLog struct {
 	logger *slog.Logger
 
 	mu      sync.Mutex
@@ -22,24 +22,26 @@ type quietLog struct {
 	printed map[[2]string]bool
 }
 
-func (q *quietLog) print(level slog.Level, text, subject string, attrs ...slog.Attr) (printed bool) {
-	if printed = q.admit([2]string{text, subject}); printed {
+func (q *rateLimitedLog) print(level slog.Level, text, subject string, attrs ...slog.Attr) (printed bool) {
+	printed = q.admit([2]string{text, subject})
+	if printed {
 		q.logger.LogAttrs(context.Background(), level, text, attrs...)
 	}
 	return printed
 }
 
-func (q *quietLog) forget(text, subject string) {
+func (q *rateLimitedLog) forget(text, subject string) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	delete(q.printed, [2]string{text, subject})
 }
 
-func (q *quietLog) admit(line [2]string) bool {
+func (q *rateLimitedLog) admit(line [2]string) bool {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	if time.Since(q.since) >= logPeriod {
-		q.since, q.printed = time.Now(), map[[2]string]bool{}
+		q.since = time.Now()
+		q.printed = map[[2]string]bool{}
 	}
 	if q.printed[line] || len(q.printed) >= linesPerPeriod {
 		return false

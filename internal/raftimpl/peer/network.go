@@ -1,5 +1,6 @@
-// Package peer carries opaque bytes between the nodes of one cluster: over
-// gRPC in production, and over a faulty network in simulation.
+// Package peer carries opaque bytes between the nodes of one cluster. Network is the interface, and
+// Transport implements it over gRPC. Package simnet has a faulty implementation for simulations.
+// This package knows nothing of what the bytes mean.
 package peer
 
 import (
@@ -20,13 +21,13 @@ type Network interface {
 	// reordered or repeated. The payload must not change afterwards. A message
 	// to the node itself is posted straight to its loop.
 	Send(to raftimpl.NodeID, ch channel.ID, payload []byte)
-	// Handle names the step that takes a channel's messages, and may keep them.
+	// Handle sets the step that runs for each message on a channel. The step may keep the payload.
 	Handle(ch channel.ID, step func(from raftimpl.NodeID, payload []byte))
 
 	// Call asks another node and waits for its answer, so steps must not use
 	// it. It fails at once if the node cannot be reached.
 	Call(ctx context.Context, to raftimpl.NodeID, ch channel.ID, request []byte) ([]byte, error)
-	// Serve names the function that answers a channel's calls, off the loop.
+	// Serve sets the function that answers a channel's calls. It runs off the loop.
 	Serve(ch channel.ID, answer func(ctx context.Context, request []byte) ([]byte, error))
 
 	// OnLoss adds a step that runs when a connection with a node breaks or
@@ -36,10 +37,12 @@ type Network interface {
 	// Exclude names the nodes that have been removed from the cluster. Nothing
 	// of theirs is delivered from then on, even over an open connection.
 	Exclude(nodes []raftimpl.NodeID)
-	// OnExcluded names the step that runs whenever another node turns this one away as removed.
+	// OnExcluded sets the step that runs whenever another node refuses this one because the cluster
+	// has removed it.
 	OnExcluded(step func())
 
-	// SetFormat raises the version with which this node opens connections to the
-	// format that its cluster has recorded, so that a node too old for that refuses them.
+	// SetFormat tells the network which format the cluster has recorded. New connections state it as
+	// their protocol version, so a node that is too old for that format refuses them. It never
+	// lowers the version.
 	SetFormat(wire.Format)
 }

@@ -14,7 +14,8 @@ import (
 )
 
 const (
-	// protocolVersion is the latest that this node accepts. It sends its cluster's format instead.
+	// protocolVersion is the latest version that this node accepts. In its own hello it states the
+	// format that its cluster has recorded, which may be older.
 	protocolVersion = uint64(wire.LatestFormat)
 
 	serviceName  = "hmetcd.Peer"
@@ -43,15 +44,17 @@ const (
 
 	connectTimeout = 3 * time.Second
 
-	// A side that has heard nothing for its interval pings, and hangs up if
-	// that goes unanswered. gRPC allows clients no shorter interval, but on
-	// Linux it also applies the timeout to any data that is not acknowledged.
+	// A side that has heard nothing for its interval sends a ping, and hangs up if there is no
+	// answer within pingTimeout. gRPC allows a client no shorter interval. But on Linux it also
+	// applies the timeout to any data that is not acknowledged, so a client that is sending notices
+	// sooner.
 	serverPingInterval = 2 * time.Second
 	clientPingInterval = 10 * time.Second
 	pingTimeout        = 5 * time.Second
 )
 
-// hello says who opens a stream, and whom they expect at its other end.
+// hello is sent in the metadata of each stream. It says which node opens the stream, and which node
+// of which cluster it expects at the other end.
 type hello struct {
 	version, cluster uint64
 	from, to         raftimpl.NodeID

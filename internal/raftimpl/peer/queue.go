@@ -38,12 +38,14 @@ func (o *outbox) put(m message) bool {
 	return fits
 }
 
-// take empties the outbox, which goes on in the memory of an earlier result.
+// take empties the outbox and returns its messages. earlier is a result that the caller has finished
+// with, whose memory the outbox reuses.
 func (o *outbox) take(earlier []message) []message {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	messages := o.messages
-	o.messages, o.bytes = earlier[:0], 0
+	o.messages = earlier[:0]
+	o.bytes = 0
 	return messages
 }
 
@@ -53,12 +55,14 @@ func (o *outbox) empty() bool {
 	return len(o.messages) == 0
 }
 
-// inbox counts the bytes that are posted to the loop and have not run. The
-// last admission may overshoot the limit, so a large message cannot starve.
+// inbox bounds the bytes of the messages that are posted to the loop and have not been handled yet.
+// A batch may enter whenever the total is below the limit, however large it is, so a large message
+// cannot starve.
 type inbox struct {
 	mu    sync.Mutex
 	bytes int
-	room  chan struct{} // if anyone waits; closed when bytes falls below the limit
+	// room is set while anyone waits, and is closed when bytes falls below the limit.
+	room chan struct{}
 }
 
 func (in *inbox) enter(ctx context.Context, bytes int) error {
@@ -85,7 +89,8 @@ func (in *inbox) enter(ctx context.Context, bytes int) error {
 func (in *inbox) leave(bytes int) {
 	in.mu.Lock()
 	defer in.mu.Unlock()
-	if in.bytes -= bytes; in.bytes < inboxBytes && in.room != nil {
+	in.bytes -= bytes
+	if in.bytes < inboxBytes && in.room != nil {
 		close(in.room)
 		in.room = nil
 	}

@@ -27,7 +27,7 @@ const (
 func (t *Transport) newServer() *grpc.Server {
 	server := grpc.NewServer(
 		grpc.ForceServerCodecV2(codec{}),
-		grpc.MaxRecvMsgSize(pieceBytes),
+		grpc.MaxRecvMsgSize(maxGRPCMessageBytes),
 		grpc.MaxConcurrentStreams(maxStreams),
 		grpc.MaxHeaderListSize(maxHeaderListBytes),
 		grpc.StaticStreamWindowSize(streamWindowBytes),
@@ -50,7 +50,7 @@ func (t *Transport) newServer() *grpc.Server {
 	return server
 }
 
-// method puts the check of the hello in front of serve.
+// method returns a gRPC method that checks the stream's hello and then calls serve.
 func (t *Transport) method(name string, serve func(raftimpl.NodeID, grpc.ServerStream) error) grpc.StreamDesc {
 	handler := func(_ any, s grpc.ServerStream) error {
 		h, err := readHello(s.Context())
@@ -76,8 +76,8 @@ func (t *Transport) checkExcluded(node raftimpl.NodeID) error {
 	return nil
 }
 
-// serveStream stops reading while the loop is behind, which through flow
-// control stops the sender.
+// serveStream posts a peer's messages to the loop. It stops reading while the loop is behind, and
+// gRPC's flow control then stops the sender.
 func (t *Transport) serveStream(from raftimpl.NodeID, s grpc.ServerStream) error {
 	if from == t.self { // IsReachableAt only wants to be accepted.
 		return s.SendHeader(nil)

@@ -21,7 +21,8 @@ import (
 // Config is what a Transport needs.
 type Config struct {
 	Cluster uint64
-	// Lineage tells apart the clusters that were forced from one, and kept its ID.
+	// Lineage tells a cluster that --force-new-cluster has made from the one that it came from. The
+	// two have the same ID.
 	Lineage uint64
 	Self    raftimpl.NodeID
 	Loop    loop.Loop
@@ -30,11 +31,11 @@ type Config struct {
 	// Dial, if not nil, replaces plain TCP.
 	Dial   Dialer
 	Logger *slog.Logger
-	// Greet answers Ask, from anyone, off the loop.
+	// Greet answers Ask. It runs off the loop, and the sender need not belong to the cluster.
 	Greet func(ctx context.Context, request []byte) ([]byte, error)
 }
 
-// Transport is a Network over gRPC. docs/formats.md describes the protocol.
+// Transport is a Network over gRPC. docs/internals/formats.md describes the protocol.
 // Any goroutine may use it, once its handlers are registered.
 type Transport struct {
 	*Endpoint
@@ -48,8 +49,9 @@ type Transport struct {
 	serving   sync.WaitGroup // the listeners
 
 	smallInbox, bulkInbox inbox
-	// Strangers' refusals must not crowd out the lines about this node's own links.
-	linkLog, refusalLog quietLog
+	// These are separate, so that lines about refused strangers cannot crowd out those about this
+	// node's own links.
+	linkLog, refusalLog rateLimitedLog
 
 	ownURLs   atomic.Pointer[[]string]
 	announced announcements
@@ -59,8 +61,8 @@ type Transport struct {
 	routes map[raftimpl.NodeID]*route // nil once closed
 }
 
-// route is the way to one peer. Its links have a connection each, so that bulk
-// messages and calls delay no heartbeat.
+// route holds the two links to one peer. Each has its own connection, so that bulk messages and
+// calls delay no heartbeat.
 type route struct{ small, bulk *link }
 
 // NewTransport returns a transport that has no peers and does not serve yet.
@@ -73,8 +75,8 @@ func NewTransport(c Config) *Transport {
 		listeners:  c.Listeners,
 		greet:      c.Greet,
 		dial:       c.Dial,
-		linkLog:    quietLog{logger: logger},
-		refusalLog: quietLog{logger: logger},
+		linkLog:    rateLimitedLog{logger: logger},
+		refusalLog: rateLimitedLog{logger: logger},
 		routes:     map[raftimpl.NodeID]*route{},
 	}
 	t.server = t.newServer()
@@ -92,8 +94,8 @@ func (t *Transport) Start() {
 	}
 }
 
-// SetPeers names the nodes that can be sent to, with the URLs to try in
-// turn. Other nodes of the cluster are still heard. It does not block.
+// SetPeers names the nodes that can be sent to, each with the URLs to try in turn. Messages from
+// other nodes of the cluster are still received. It does not block.
 func (t *Transport) SetPeers(peers map[raftimpl.NodeID][]string) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -134,8 +136,8 @@ func (t *Transport) Close() {
 	}
 }
 
-// HasMetAPeer reports whether another node of this cluster has ever accepted a
-// connection of this transport's, or had one accepted. Until then no message has passed.
+// HasMetAPeer reports whether a connection between this transport and another node of the cluster
+// has ever been accepted, in either direction. Until then no message has passed.
 func (t *Transport) HasMetAPeer() bool { return t.metAPeer.Load() }
 
 func (t *Transport) helloTo(node raftimpl.NodeID) hello {

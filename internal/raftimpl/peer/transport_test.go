@@ -72,7 +72,7 @@ func TestSelfAndStrangers(t *testing.T) {
 func TestCalls(t *testing.T) {
 	a, _ := startPair(t)
 	var calls sync.WaitGroup
-	for i, size := range []int{0, 1, 1000, pieceBytes - 4, pieceBytes, 3 * streamWindowBytes} {
+	for i, size := range []int{0, 1, 1000, maxGRPCMessageBytes - 4, maxGRPCMessageBytes, 3 * streamWindowBytes} {
 		calls.Go(func() {
 			request := randomPayload(uint64(i), size)
 			if reply, err := a.Call(t.Context(), 2, echo, request); err != nil || !bytes.Equal(reply, request) {

@@ -10,33 +10,38 @@ import (
 )
 
 const (
-	// Upper bounds on what a log and an entry take besides their data, even in
-	// a frame of their own. Copying must never produce more than was counted.
+	// These are upper bounds on what a log and an entry take besides their data, even in a frame of
+	// their own. A rewritten log must never take more than was counted for it, or rewriting might
+	// never end.
 	logOverhead   = 2 * disk.SectorBytes
 	entryOverhead = 32
 
-	// copyBytes bounds one list of stragglers.
+	// copyBytes bounds the logs in one result of LogsToRewrite.
 	copyBytes = 4 << 20
 )
 
-// withMarks adds to n bytes of records their share of the sectors' marks.
+// withMarks returns the bytes that n bytes of records take on disk, with their share of the sectors' marks.
 func withMarks(n int64) int64 { return (n*disk.SectorBytes + payloadBytes - 1) / payloadBytes }
 
-// accounts knows which segments each log still needs, and what copying it costs.
+// accounts tracks which segments each log still needs, and how many bytes it would take to write that log again.
 type accounts struct {
-	logs      map[LogID]*account
-	pins      map[uint64]map[LogID]*account // by account.pin; no set is empty
-	liveBytes int64                         // the sum of account.bytes
+	logs map[LogID]*account
+	// pins groups the logs by the oldest segment that they need. No group is empty.
+	pins      map[uint64]map[LogID]*account
+	liveBytes int64 // the sum of account.bytes
 }
 
+// account is what accounts knows of one log. It holds no data of the entries.
 type account struct {
 	cut     raftimpl.Position
 	entries []placement
 	bytes   int64
-	// pin is the oldest segment needed: the first entry's, or else the last record's.
+	// pin is the oldest segment that the log needs. That is the one with its first entry or, if it
+	// has no entries, the one with its last record.
 	pin uint64
 }
 
+// placement says which segment holds an entry, and how much the entry takes.
 type placement struct {
 	index   raftimpl.Index
 	segment uint64
@@ -47,6 +52,7 @@ func newAccounts() accounts {
 	return accounts{logs: map[LogID]*account{}, pins: map[uint64]map[LogID]*account{}}
 }
 
+// needs reports whether a segment is the oldest that some log needs.
 func (l *accounts) needs(segment uint64) bool { return l.pins[segment] != nil }
 
 // check panics on an update that would make the WAL unreadable.
@@ -95,7 +101,8 @@ func (l *accounts) add(id LogID, a *account, pin uint64) {
 		l.pins[pin] = map[LogID]*account{}
 	}
 	a.pin = pin
-	l.logs[id], l.pins[pin][id] = a, a
+	l.logs[id] = a
+	l.pins[pin][id] = a
 	l.liveBytes += a.bytes
 }
 
@@ -112,12 +119,14 @@ func (l *accounts) forget(id LogID) {
 	}
 }
 
-// stragglers picks among the logs that pin the oldest segment, once the old
-// segments hold twice what is live. Copying everything would then free more
-// than it writes, so copying ends, and costs no more than the writes that
-// caused it. A large log stalls the writer while it is copied, and is likely
-// to be trimmed soon anyway, so it gets twice as long.
-func (l *accounts) stragglers(oldest uint64, oldBytes int64) []LogID {
+// logsToRewrite picks among the logs that need the oldest segment. It picks none until oldBytes, the
+// size of the old segments, is more than twice what all logs need. Rewriting every log would then
+// free more than it writes. So the rewriting comes to an end, and costs no more than the writes that
+// caused it.
+//
+// A large log stalls the writer while it is rewritten, and is likely to be cut soon anyway. So it is
+// picked only once the old segments are twice as large again.
+func (l *accounts) logsToRewrite(oldest uint64, oldBytes int64) []LogID {
 	if oldBytes <= 2*l.liveBytes {
 		return nil
 	}
@@ -129,7 +138,8 @@ func (l *accounts) stragglers(oldest uint64, oldBytes int64) []LogID {
 		if bytes > copyBytes && oldBytes <= 4*l.liveBytes {
 			continue
 		}
-		if total += bytes; total > copyBytes && len(ids) > 0 {
+		total += bytes
+		if total > copyBytes && len(ids) > 0 {
 			break
 		}
 		ids = append(ids, id)

@@ -131,7 +131,7 @@ func (c *crashRun) live() {
 				return
 			}
 		}
-		updates := m.copies(w.Stragglers())
+		updates := m.copies(w.LogsToRewrite())
 		c.copied += len(updates)
 		updates = append(updates, m.randomUpdates(r)...)
 		m = m.after(updates...)
@@ -176,7 +176,7 @@ func TestPowerCutDuringRestart(t *testing.T) {
 		w.put(appendOne(1, 1, make([]byte, 1000)))
 		w.put(appendOne(1, 2, make([]byte, 3000)))
 		dir.changesLeft = int(i % operations)
-		update := trimmed(1, 3, make([]byte, 1000))
+		update := appendAndCut(1, 3, make([]byte, 1000))
 		writeErr := w.Write([]Update{update})
 
 		memory.FailAfter(int(i / operations % operations))

@@ -168,13 +168,13 @@ func TestValuesThatLookLikeFrames(t *testing.T) {
 	inFirstSector := at + payloadEnd - int64(bytes.Index(capture(t, trial)[name], []byte("marker")))
 
 	value := make([]byte, len(marker))
-	guess := stamp{segment: 1, offset: at + 2*disk.SectorBytes}.encode()
+	guess := frameID{segment: 1, offset: at + 2*disk.SectorBytes}.encode()
 	copy(value[inFirstSector:], realPayload)
 	copy(value[inFirstSector+payloadBytes:], guess[:])
 	w.put(appendOne(1, 2, value))
 
 	files := capture(t, dir)
-	if !bytes.HasPrefix(files[name][at+disk.SectorBytes+stampAt:], realPayload) {
+	if !bytes.HasPrefix(files[name][at+disk.SectorBytes+frameIDAt:], realPayload) {
 		t.Fatal("the forged frame is not where a header would be")
 	}
 	clear(files[name][at:][:disk.SectorBytes])
@@ -221,7 +221,7 @@ func TestOpenRewritesWhatAFailedSyncLeftInTheCache(t *testing.T) {
 func FuzzOpen(f *testing.F) {
 	for seed := range uint64(8) {
 		var w frameWriter
-		w.begin(nil, stamp{}, 0)
+		w.begin(nil, frameID{}, 0)
 		for _, u := range (model{}).randomUpdates(rand.New(rand.NewPCG(seed, 0))) {
 			encodeUpdate(&w, u)
 		}
@@ -238,7 +238,7 @@ func FuzzOpen(f *testing.F) {
 		file, err := dir.Create(first.name())
 		check(t, err)
 		var frame frameWriter
-		frame.begin(file, stamp{segment: first.number}, 0)
+		frame.begin(file, frameID{segment: first.number}, 0)
 		frame.put(body)
 		end, err := frame.finish(func(int64) int64 { return 0 })
 		check(t, err)

@@ -8,15 +8,14 @@ import (
 	"github.com/hmetcd/hmetcd/internal/wire"
 )
 
-// This file reads format 1, whose sectors have no marks. Its segments are not
-// rewritten. Open ends the last one, and the manifest that lists the next is the
-// first of format 2, so the changeover is one atomic step. The old segments are
-// then let go like any others.
+// This file reads format 1, whose sectors have no marks. Old segments are not converted. Open ends
+// the last of them and starts a new one, and the manifest that lists the new one is the first of
+// format 2. So the upgrade is one atomic step. The old segments are later deleted like any others.
 
-// A frame of format 1 is a stamp, the records' length, a checksum, the records,
+// A frame of format 1 is a frame ID, the records' length, a checksum, the records,
 // and zeros to the end of a sector.
 const (
-	format1LengthAt    = stampBytes
+	format1LengthAt    = frameIDBytes
 	format1ChecksumAt  = format1LengthAt + 8
 	format1HeaderBytes = format1ChecksumAt + crc32.Size
 )
@@ -31,10 +30,9 @@ func decodeFormat1Manifest(r *wire.Reader) manifest {
 
 func (m manifest) isFormat1(s *segment) bool { return s.number <= m.lastFormat1 }
 
-func beginsFormat1Frame(sector []byte, at stamp) bool { return at.begins(sector) }
+func beginsFormat1Frame(sector []byte, at frameID) bool { return at.begins(sector) }
 
-// format1FrameBytes is the size of the frame that begins with sector. It takes a
-// length above limit for limit.
+// format1FrameBytes is the size of the frame that begins with sector. A stored length above limit counts as limit.
 func format1FrameBytes(sector []byte, limit int64) int64 {
 	length := int64(min(binary.LittleEndian.Uint64(sector[format1LengthAt:]), uint64(limit)))
 	return (format1HeaderBytes + length + disk.SectorBytes - 1) / disk.SectorBytes * disk.SectorBytes
@@ -58,10 +56,11 @@ func (r *frameReader) readFormat1() (records []byte, ok bool, err error) {
 	return body[:binary.LittleEndian.Uint64(r.frame[format1LengthAt:])], true, nil
 }
 
-// examineFormat1 is examine for a segment of format 1. Nothing shows whether a
-// bad frame arrived whole, so it is damaged only if another was begun behind it.
-func (t tail) examineFormat1() (found finding, err error) {
-	err = t.scan(func(sector []byte, at stamp) {
+// examineFormat1 is examine for a segment of format 1. Without marks, nothing shows whether all
+// sectors of a bad frame reached the disk. So it counts as damage only if another frame begins after
+// it.
+func (t remainder) examineFormat1() (found finding, err error) {
+	err = t.scan(func(sector []byte, at frameID) {
 		switch {
 		case !beginsFormat1Frame(sector, at):
 		case at == t.start:

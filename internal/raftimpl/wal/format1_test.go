@@ -15,7 +15,7 @@ import (
 	"github.com/hmetcd/hmetcd/internal/sim/simdisk"
 )
 
-// testdata/format-1 was written by commit 564e06d, and not closed. It has two
+// testdata/format-1 was written by a build of format 1, and not closed. It has two
 // spares and three segments. The last is a recycled one, with three writes of two
 // sectors each and a stale frame behind them.
 const (
@@ -75,7 +75,7 @@ func TestFormat1BecomesFormat2(t *testing.T) {
 	open(t, dir, 0, w.want)
 }
 
-func TestFormat1TailKeepsItsRule(t *testing.T) {
+func TestFormat1KeepsItsRuleForTornWrites(t *testing.T) {
 	files := format1Sample(t)
 	all, beforeLast := format1Logs(format1Writes), format1Logs(format1Writes-1)
 	for at := range int64(len(files[format1LastSegment])) {

@@ -11,9 +11,10 @@ import (
 	"github.com/hmetcd/hmetcd/internal/wire"
 )
 
-// A frame holds one Write. It takes whole sectors, so that no later write
-// touches them. Each sector begins and ends with the frame's mark, and between
-// the marks lie the header, the records and zeros.
+// A frame holds the records of one Write. It takes whole sectors, so that no later write touches
+// them. Each sector begins and ends with the frame's mark, a number by which recovery can tell which
+// sectors of a frame reached the disk. Between the marks lie the header, the records, and zeros that
+// fill the last sector.
 const (
 	markBytes    = 8
 	payloadBytes = disk.SectorBytes - 2*markBytes
@@ -21,14 +22,14 @@ const (
 
 	// The header's fields, as offsets in the first sector. The header has a
 	// checksum of its own, so that its length can be trusted in a bad frame.
-	stampAt          = markBytes
-	lengthAt         = stampAt + stampBytes
+	frameIDAt        = markBytes
+	lengthAt         = frameIDAt + frameIDBytes
 	bodyChecksumAt   = lengthAt + 8
 	headerChecksumAt = bodyChecksumAt + crc32.Size
 	bodyAt           = headerChecksumAt + crc32.Size
 
-	headerBytes = bodyAt - markBytes
-	stampBytes  = 24
+	headerBytes  = bodyAt - markBytes
+	frameIDBytes = 24
 
 	// chunkBytes is how much of a frame is held in memory at a time.
 	chunkBytes = 4 << 20
@@ -40,32 +41,32 @@ const (
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
-// stamp is how a frame's header begins. Users cannot know the salt, so no value
-// of theirs passes for a frame. The place keeps a copy of a real frame from
-// passing, and so also what a recycled file held before.
-type stamp struct {
+// frameID says which WAL a frame belongs to, and where in it. Each frame's header begins with it.
+// Users cannot know the salt, so no value that they store can pass for a frame. The segment and the
+// offset keep a real frame from passing anywhere else, for instance as the former contents of a
+// reused file.
+type frameID struct {
 	salt    uint64
 	segment uint64
 	offset  int64
 }
 
-func (s stamp) encode() (b [stampBytes]byte) {
+func (s frameID) encode() (b [frameIDBytes]byte) {
 	binary.LittleEndian.PutUint64(b[0:], s.salt)
 	binary.LittleEndian.PutUint64(b[8:], s.segment)
 	binary.LittleEndian.PutUint64(b[16:], uint64(s.offset))
 	return b
 }
 
-func (s stamp) begins(data []byte) bool {
+func (s frameID) begins(data []byte) bool {
 	b := s.encode()
 	return bytes.HasPrefix(data, b[:])
 }
 
-// mark is what the frame at this place carries in each sector, if it is written
-// in the given run. Within one segment and run, marks differ as the frames'
-// offsets do, so a sector tells where its frame starts. Those of other segments
-// and runs are unrelated numbers.
-func (s stamp) mark(run uint64) uint64 {
+// mark returns the mark of the frame with this ID, if that is written in the given run. Within one
+// segment and run, two marks differ by the number of sectors between their frames' starts. So any
+// sector tells where its frame starts. The marks of other segments and runs are unrelated numbers.
+func (s frameID) mark(run uint64) uint64 {
 	return scramble(scramble(s.salt+s.segment)+run) + uint64(s.offset/disk.SectorBytes)
 }
 
@@ -83,29 +84,31 @@ func frameBytes(length int64) int64 {
 	return (headerBytes + length + payloadBytes - 1) / payloadBytes * disk.SectorBytes
 }
 
-// frameWriter writes a frame, in one call if it fits a chunk. It writes each
-// sector exactly once: a marked sector that is not final would look damaged.
+// frameWriter writes one frame at a time, with a single call to the file if the frame fits in
+// chunkBytes. It writes each sector exactly once, because a sector that has its marks but not its
+// final contents would look like damage after a crash.
 type frameWriter struct {
-	// fields collects the small parts of records, which are framed together.
+	// fields collects the small fields of records, until putFields moves them to the buffer.
 	fields wire.Writer
-	// buffer is the sectors not yet written. The first sector stays at its
-	// front until the end, when the header is known.
+	// buffer holds the sectors that are not yet written. The frame's first sector stays at its front
+	// until finish, when the header is known.
 	buffer []byte
 
-	file     io.WriterAt
-	stamp    stamp
-	mark     uint64
-	length   int64  // of the records so far
-	flushed  int64  // bytes that have left the buffer
-	summed   int    // where the buffer's part that checksum lacks begins
+	file    io.WriterAt
+	id      frameID
+	mark    uint64
+	length  int64 // of the records so far
+	flushed int64 // bytes that have left the buffer
+	// summed is the offset in buffer up to which checksum has been computed.
+	summed   int
 	checksum uint32 // of the body
 	err      error
 }
 
-func (f *frameWriter) begin(file io.WriterAt, s stamp, run uint64) {
+func (f *frameWriter) begin(file io.WriterAt, s frameID, run uint64) {
 	*f = frameWriter{
 		fields: f.fields[:0], buffer: slices.Grow(f.buffer[:0], minBufferBytes),
-		file: file, stamp: s, mark: s.mark(run), summed: bodyAt,
+		file: file, id: s, mark: s.mark(run), summed: bodyAt,
 	}
 	f.putMark()
 	f.zeros(headerBytes)
@@ -115,7 +118,7 @@ func (f *frameWriter) putMark() { f.buffer = binary.LittleEndian.AppendUint64(f.
 
 func (f *frameWriter) zeros(n int64) { f.buffer = append(f.buffer, make([]byte, n)...) }
 
-// data is wire.Writer.Bytes for a value of any size, which it copies only once.
+// data adds v in the encoding of wire.Writer.Bytes. It copies v straight to the buffer, since v may be large.
 func (f *frameWriter) data(v []byte) {
 	f.fields.Count(len(v))
 	f.putFields()
@@ -127,11 +130,14 @@ func (f *frameWriter) putFields() {
 	f.fields = f.fields[:0]
 }
 
+// put adds bytes of records to the buffer, with marks at each sector's boundary. It writes the
+// buffer out whenever that has grown to chunkBytes.
 func (f *frameWriter) put(v []byte) {
 	f.length += int64(len(v))
 	buffer := f.buffer
 	for room := payloadEnd - len(buffer)%disk.SectorBytes; len(v) > room; room = payloadBytes {
-		buffer, v = append(buffer, v[:room]...), v[room:]
+		buffer = append(buffer, v[:room]...)
+		v = v[room:]
 		buffer = binary.LittleEndian.AppendUint64(buffer, f.mark)
 		if len(buffer) >= chunkBytes {
 			f.buffer = buffer
@@ -159,24 +165,24 @@ func (f *frameWriter) flush() {
 
 func (f *frameWriter) writeAt(sectors []byte, offsetInFrame int64) {
 	if f.err == nil {
-		_, f.err = f.file.WriteAt(sectors, f.stamp.offset+offsetInFrame)
+		_, f.err = f.file.WriteAt(sectors, f.id.offset+offsetInFrame)
 	}
 }
 
-// finish writes the rest of the frame, and as many zeros behind it as
-// zerosAfter asks for. It returns the offset at which the frame ends.
+// finish writes the rest of the frame, and after it as many zeros as zerosAfter asks for. It returns
+// the offset at which the frame ends.
 func (f *frameWriter) finish(zerosAfter func(end int64) int64) (int64, error) {
 	f.putFields()
 	f.zeros(int64(payloadEnd - len(f.buffer)%disk.SectorBytes))
 	f.putMark()
 	f.sum()
-	end := f.stamp.offset + frameBytes(f.length)
+	end := f.id.offset + frameBytes(f.length)
 	f.zeros(zerosAfter(end))
 	if f.flushed > 0 {
 		f.flush()
 	}
-	first, stamp := f.buffer, f.stamp.encode()
-	copy(first[stampAt:], stamp[:])
+	first, id := f.buffer, f.id.encode()
+	copy(first[frameIDAt:], id[:])
 	binary.LittleEndian.PutUint64(first[lengthAt:], uint64(f.length))
 	binary.LittleEndian.PutUint32(first[bodyChecksumAt:], f.checksum)
 	binary.LittleEndian.PutUint32(first[headerChecksumAt:], crc32.Checksum(first[:headerChecksumAt], castagnoli))
@@ -184,20 +190,19 @@ func (f *frameWriter) finish(zerosAfter func(end int64) int64) (int64, error) {
 	return end, f.err
 }
 
-// parseHeader returns the length of the records, if the sector holds an intact
-// header of the frame at s.
-func parseHeader(sector []byte, s stamp) (length int64, ok bool) {
+// parseHeader returns the length of a frame's records, if the sector holds an intact header with the ID s.
+func parseHeader(sector []byte, s frameID) (length int64, ok bool) {
 	const maxLength = 1 << 62 // keeps frameBytes from overflowing
 	stored := binary.LittleEndian.Uint64(sector[lengthAt:])
-	return int64(stored), s.begins(sector[stampAt:]) && stored < maxLength &&
+	return int64(stored), s.begins(sector[frameIDAt:]) && stored < maxLength &&
 		crc32.Checksum(sector[:headerChecksumAt], castagnoli) == binary.LittleEndian.Uint32(sector[headerChecksumAt:])
 }
 
 // frameReader walks the frames of one segment.
 type frameReader struct {
 	input io.Reader
-	size  int64 // of the file
-	next  stamp // of the frame that should come next
+	size  int64   // of the file
+	next  frameID // of the frame that should come next
 	frame []byte
 }
 

@@ -22,10 +22,11 @@ const (
 // manifest says which segments must exist and how much of each must be whole.
 // Without it, a lost first or last segment would look like a shorter WAL.
 type manifest struct {
+	// salt is a random number that is chosen once for each WAL. See frameID.
 	salt uint64
-	// run counts the times that the WAL was opened. It is part of every mark, so
-	// that sectors of a torn write never count for a later write in its place,
-	// even if the file system shows the blocks that were cut off once more.
+	// run counts the times that the WAL was opened. It is part of every mark. So the sectors of a
+	// torn write never count toward a later frame in the same place, even if the file system brings
+	// the truncated blocks back.
 	run uint64
 	// lastFormat1 is the number of the last segment of format 1, or zero.
 	lastFormat1 uint64
@@ -35,7 +36,9 @@ type manifest struct {
 
 type segment struct {
 	number uint64
-	length int64 // of its durable frames; on disk, the last segment's may lag
+	// length is the bytes of the segment's durable frames. In the stored manifest, that of the last
+	// segment may be out of date and too small.
+	length int64
 }
 
 func (m manifest) encode() []byte {

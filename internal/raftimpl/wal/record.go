@@ -29,7 +29,7 @@ func encodeUpdate(f *frameWriter, u Update) {
 	}
 }
 
-// decodeUpdate's entries alias the input.
+// decodeUpdate reads one record. Its entries alias the input.
 func decodeUpdate(r *wire.Reader) Update {
 	u := Update{Op: Op(r.Byte()), ID: LogID{raftimpl.GroupID(r.Uint()), raftimpl.Serial(r.Uint())}}
 	if u.Op == Drop {
@@ -63,8 +63,9 @@ func consecutive(entries []raftimpl.Entry) bool {
 	return true
 }
 
-// replay rebuilds logs from their records. The oldest records are gone, so a
-// log may lack its first entries until a later record cuts or replaces them.
+// replay rebuilds the logs from their records. The oldest segments are gone, so during the replay a
+// log may lack its first entries. A later record must cut or replace those, and check makes sure
+// that one did.
 type replay map[LogID]Log
 
 func (logs replay) apply(u Update) {

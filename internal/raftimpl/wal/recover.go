@@ -22,21 +22,23 @@ func damaged(dir disk.Dir, name, how string) error {
 		dir.Path(name), how)
 }
 
-// recovery reads a WAL to its end, and only then changes any file.
+// recovery is the state of Open. It reads the whole WAL before it changes any file, so that a
+// damaged WAL is left as it was found.
 type recovery struct {
 	*segments
 	accounts *accounts
 	logs     replay
 	strays   []string // segments that a crash left outside the manifest
-	// doubtful is the size of the last frame, unless the manifest vouches for it.
-	doubtful int64
-	// tailBytes lie behind the last intact frame, and tornBytes of them are a torn write.
-	tailBytes, tornBytes int64
+	// unsyncedBytes is the size of the last frame, which may never have been synced. It is zero if
+	// the manifest covers that frame.
+	unsyncedBytes int64
+	// remainderBytes lie after the last intact frame, and tornBytes of those belong to a torn write.
+	remainderBytes, tornBytes int64
 }
 
 func (w *WAL) recover(logger *slog.Logger) (map[LogID]Log, error) {
 	r := recovery{segments: w.segments, accounts: &w.accounts, logs: replay{}}
-	if err := r.survey(); err != nil {
+	if err := r.sortFiles(); err != nil {
 		return nil, err
 	}
 	for i := range r.list {
@@ -47,7 +49,7 @@ func (w *WAL) recover(logger *slog.Logger) (map[LogID]Log, error) {
 	if err := r.logs.check(); err != nil {
 		return nil, damaged(r.dir, manifestName, err.Error())
 	}
-	r.logCut(logger)
+	r.logTruncation(logger)
 	if err := r.resume(); err != nil {
 		if r.file != nil {
 			err = errors.Join(err, r.file.Close())
@@ -57,16 +59,16 @@ func (w *WAL) recover(logger *slog.Logger) (map[LogID]Log, error) {
 	return r.logs, nil
 }
 
-// survey loads the manifest, or makes one up for a new WAL, and sorts out the
-// files that it does not list.
-func (r *recovery) survey() error {
+// sortFiles loads the manifest, or makes one for a new WAL. Among the files that it does not list,
+// it finds the spares and the strays.
+func (r *recovery) sortFiles() error {
 	names, err := r.dir.List()
 	if err != nil {
 		return err
 	}
 	isNew := !slices.Contains(names, manifestName)
 	if isNew {
-		// The salt decides nothing but bytes, so simulations stay repeatable.
+		// The salt changes only the bytes on disk and no decision, so simulations stay repeatable.
 		err = binary.Read(rand.Reader, binary.LittleEndian, &r.salt)
 	} else {
 		r.manifest, err = loadManifest(r.dir)
@@ -95,11 +97,13 @@ func (r *recovery) survey() error {
 	return nil
 }
 
+// checkUnused fails if a segment beyond the manifest's last holds a frame. Nothing is written to a
+// segment before the manifest lists it, so the manifest would then be out of date.
 func (r *recovery) checkUnused(s segment) error {
 	return withFile(r.dir, s.name(), func(f disk.File, size int64) error {
 		used := false
-		err := tail{f, size, stamp{salt: r.salt, segment: s.number}}.scan(func(sector []byte, at stamp) {
-			used = used || at.begins(sector[stampAt:]) || beginsFormat1Frame(sector, at)
+		err := remainder{f, size, frameID{salt: r.salt, segment: s.number}}.scan(func(sector []byte, at frameID) {
+			used = used || at.begins(sector[frameIDAt:]) || beginsFormat1Frame(sector, at)
 		})
 		if used {
 			return damaged(r.dir, manifestName, "it is older than "+r.dir.Path(s.name()))
@@ -114,7 +118,7 @@ func (r *recovery) readSegment(s *segment) error {
 		frames := frameReader{
 			input: bufio.NewReaderSize(io.NewSectionReader(f, 0, size), int(min(size, readBytes))),
 			size:  size,
-			next:  stamp{salt: r.salt, segment: s.number},
+			next:  frameID{salt: r.salt, segment: s.number},
 		}
 		read := frames.read
 		if r.isFormat1(s) {
@@ -127,13 +131,14 @@ func (r *recovery) readSegment(s *segment) error {
 				return err
 			}
 			if !ok {
-				return r.checkTail(s, tail{f, size, at})
+				return r.checkRemainder(s, remainder{f, size, at})
 			}
 			if !r.replayFrame(body, s.number) {
 				return damaged(r.dir, s.name(), fmt.Sprintf("the write at offset %d is malformed", at.offset))
 			}
 			if frames.next.offset > s.length {
-				s.length, r.doubtful = frames.next.offset, frames.next.offset-at.offset
+				s.length = frames.next.offset
+				r.unsyncedBytes = frames.next.offset - at.offset
 			}
 		}
 		r.endedBytes += s.length
@@ -145,9 +150,9 @@ func (r *recovery) readSegment(s *segment) error {
 	return err
 }
 
-// checkTail decides whether the log may end where no intact frame is. It may not
-// within what the manifest vouches for.
-func (r *recovery) checkTail(s *segment, t tail) (err error) {
+// checkRemainder is called where no intact frame follows. It decides whether the WAL ends there or
+// is damaged. It can never end before the length that the manifest records.
+func (r *recovery) checkRemainder(s *segment, t remainder) (err error) {
 	var found finding
 	switch {
 	case t.start.offset < s.length:
@@ -160,22 +165,23 @@ func (r *recovery) checkTail(s *segment, t tail) (err error) {
 	if found.damaged {
 		return damaged(r.dir, s.name(), fmt.Sprintf("the write at offset %d is cut short or fails its checksum", t.start.offset))
 	}
-	r.tailBytes, r.tornBytes = t.size-t.start.offset, found.tornBytes
+	r.remainderBytes = t.size - t.start.offset
+	r.tornBytes = found.tornBytes
 	return err
 }
 
-// logCut comes before the cut, so that no crash can leave one unreported. A tail
-// in which no write is recognized is normal, but is also all that remains of
-// writes that the disk lost entirely, so it is reported too.
-func (r *recovery) logCut(logger *slog.Logger) {
-	if r.tailBytes == 0 {
+// logTruncation reports what resume is about to truncate. It comes first, so that no crash can leave
+// a truncation unreported. A remainder with no trace of a write is normal. But it is also all that
+// would be left of writes that the disk lost entirely, so it is reported too.
+func (r *recovery) logTruncation(logger *slog.Logger) {
+	if r.remainderBytes == 0 {
 		return
 	}
 	logger = logger.With("file", r.dir.Path(r.last().name()), "offset", r.last().length)
 	if r.tornBytes > 0 {
 		logger.Warn("cutting an incomplete write off the end of the WAL", "bytes", r.tornBytes)
 	} else {
-		logger.Info("cutting unused space off the end of the WAL", "bytes", r.tailBytes)
+		logger.Info("cutting unused space off the end of the WAL", "bytes", r.remainderBytes)
 	}
 }
 
@@ -189,11 +195,12 @@ func (r *recovery) replayFrame(body []byte, segment uint64) bool {
 	return records.Finish() == nil
 }
 
-// resume makes durable what was read, which after a killed process may so far
-// be only in the kernel's cache, and opens the last segment for writing.
+// resume makes everything that was read durable, and opens the last segment for writing. If the last
+// process was killed, some of what was read may so far be only in the kernel's cache.
 func (r *recovery) resume() error {
 	if len(r.list) == 0 {
-		// The manifest comes first, so that segments without one mean damage.
+		// The manifest is written before the first segment, so that segments without a manifest
+		// always mean damage.
 		if err := r.save(r.dir); err != nil {
 			return err
 		}
@@ -214,7 +221,7 @@ func (r *recovery) resume() error {
 			return err
 		}
 	} else if r.isFormat1(r.last()) {
-		return r.turn(true, r.accounts.needs)
+		return r.rotate(true, r.accounts.needs)
 	}
 	return r.save(r.dir)
 }
@@ -223,15 +230,15 @@ func (r *recovery) reopen() (err error) {
 	if r.file, err = r.dir.Open(r.last().name()); err != nil {
 		return err
 	}
-	// Sectors of a torn write must not remain for a later one to complete.
+	// Truncate the remainder, so that sectors of a torn write cannot become part of a later frame.
 	r.fileBytes = r.last().length
 	if err := r.file.Truncate(r.fileBytes); err != nil {
 		return err
 	}
 	// After a failed sync, Linux keeps serving pages that it will never write.
 	// Only writing them again makes the next sync cover them.
-	from := r.fileBytes - r.doubtful
-	if _, err := io.Copy(io.NewOffsetWriter(r.file, from), io.NewSectionReader(r.file, from, r.doubtful)); err != nil {
+	from := r.fileBytes - r.unsyncedBytes
+	if _, err := io.Copy(io.NewOffsetWriter(r.file, from), io.NewSectionReader(r.file, from, r.unsyncedBytes)); err != nil {
 		return err
 	}
 	return r.file.Sync()

@@ -8,16 +8,17 @@ import (
 	"github.com/hmetcd/hmetcd/internal/disk"
 )
 
-// A sync costs about half as much over blocks that the file already has as it
-// does when the file grows, and deleting a large file stalls the writer. So
-// segments that nobody needs are kept as spares and written over, and in a new
-// file a small frame brings zeros along for those that follow.
+// A sync costs about half as much if the file already has the blocks as it does if the file grows.
+// Also, deleting a large file stalls the writer. So segments that no log needs are kept as spares,
+// and are written over later. And in a new file, a small frame is followed by zeros, which the next
+// frames overwrite.
 const (
 	maxSpares = 4
 
 	minZeros = 8 << 10
 	maxZeros = 512 << 10
-	// Beyond this size, writing a frame's blocks twice costs more than it saves.
+	// smallFrameBytes is the largest frame that is followed by zeros. For larger ones, writing the
+	// blocks twice costs more than it saves.
 	smallFrameBytes = 64 << 10
 
 	segmentSuffix = ".wal"
@@ -33,16 +34,19 @@ func parseName(name, suffix string) (number uint64, ok bool) {
 
 func (s segment) name() string { return fileName(s.number, segmentSuffix) }
 
-// segments owns the WAL's files. A segment is durably in the directory before
-// the manifest lists it, and durably out of the manifest before it is touched.
+// segments owns the WAL's files. A segment is durably in the directory before the manifest lists it,
+// and durably out of the manifest before it is deleted or reused.
 type segments struct {
 	manifest
 	dir          disk.Dir
 	segmentBytes int64
 
-	file       disk.File // the last segment
-	fileBytes  int64     // its size, with whatever lies behind the frames
-	endedBytes int64     // the lengths of all the others
+	// file is the last segment, to which frames are appended.
+	file disk.File
+	// fileBytes is the size of that file, including any zeros or former contents after its frames.
+	fileBytes int64
+	// endedBytes is the sum of the lengths of all the other segments.
+	endedBytes int64
 	spares     []string
 	// keepNoSpares is set from a Shrink until the WAL is busy again.
 	keepNoSpares bool
@@ -53,12 +57,12 @@ func (s *segments) last() *segment { return &s.list[len(s.list)-1] }
 // size is the bytes that the segments take, without the spares.
 func (s *segments) size() int64 { return s.endedBytes + s.fileBytes }
 
-func (s *segments) nextFrame() stamp {
-	return stamp{salt: s.salt, segment: s.last().number, offset: s.last().length}
+func (s *segments) nextFrame() frameID {
+	return frameID{salt: s.salt, segment: s.last().number, offset: s.last().length}
 }
 
-// zerosAfter accounts for a frame that ends at end, and says how far to extend
-// the file behind it. That grows with the file, so an empty node stays small.
+// zerosAfter notes that a frame ends at end, and returns how many zeros to write after it. The
+// number grows with the file, so that the WAL of an empty node stays small.
 func (s *segments) zerosAfter(end int64) int64 {
 	var n int64
 	if end > s.fileBytes && end-s.last().length <= smallFrameBytes {
@@ -68,14 +72,15 @@ func (s *segments) zerosAfter(end int64) int64 {
 	return n
 }
 
-// tidy ends the last segment if it is full, and lets go of those before the
-// first that is needed. A later one may hold the record that cancels an entry
-// in an earlier one, so they go strictly from the front.
-func (s *segments) tidy(needed func(segment uint64) bool) error {
-	return s.turn(s.last().length >= s.segmentBytes, needed)
+// rotateIfFull starts a new segment if the last one is full, and retires those that are not needed.
+func (s *segments) rotateIfFull(needed func(segment uint64) bool) error {
+	return s.rotate(s.last().length >= s.segmentBytes, needed)
 }
 
-func (s *segments) turn(full bool, needed func(segment uint64) bool) error {
+// rotate starts a new segment if full is set. In any case it retires the segments before the first
+// that is needed. They go strictly from the front, because a later segment may hold the record that
+// cancels an entry in an earlier one.
+func (s *segments) rotate(full bool, needed func(segment uint64) bool) error {
 	if full {
 		s.endedBytes += s.last().length
 		if err := s.start(s.last().number + 1); err != nil {
@@ -103,6 +108,7 @@ func (s *segments) turn(full bool, needed func(segment uint64) bool) error {
 	return nil
 }
 
+// retire keeps a segment as a spare, or deletes it.
 func (s *segments) retire(old segment) error {
 	if s.keepNoSpares || len(s.spares) >= maxSpares || old.length > 2*s.segmentBytes {
 		return s.dir.Remove(old.name())
@@ -120,7 +126,8 @@ func (s *segments) start(number uint64) error {
 		return err
 	}
 	previous := s.file
-	s.file, s.list = f, append(s.list, next)
+	s.file = f
+	s.list = append(s.list, next)
 	if previous != nil {
 		if err := previous.Close(); err != nil {
 			return err

@@ -23,7 +23,7 @@ type lastShrink struct {
 // Shrink gives up the disk space that the WAL keeps for busy times. It deletes
 // the spare segments, and keeps none until a segment's worth of new records has
 // been appended. If most of the segments' bytes are unneeded, it also ends the
-// last segment, so that Stragglers lists every log and all the old segments can
+// last segment, so that LogsToRewrite lists every log and all the old segments can
 // go. It does that only if a copy of the logs fits in room bytes.
 func (w *WAL) Shrink(room int64) error {
 	if w.failure == nil {
@@ -49,8 +49,8 @@ func (w *WAL) shrink(room int64) error {
 		return nil
 	}
 	w.lastShrink.keptBytes = live
-	w.unwanted = s.last().number
-	return s.turn(true, w.accounts.needs)
+	w.rewriteThrough = s.last().number
+	return s.rotate(true, w.accounts.needs)
 }
 
 // CanShrinkFurther reports whether logs have been cut or dropped since the last

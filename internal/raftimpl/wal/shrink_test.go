@@ -17,7 +17,7 @@ func TestShrinkLeavesOneSegmentAndAllTheLogs(t *testing.T) {
 		busy := appendOne(2, i+1, make([]byte, 4<<10))
 		// The cut comes in bursts, which leave spares.
 		busy.Cut.Index = i / 99 * 99
-		s.put(append(s.want.copies(s.Stragglers()), busy)...)
+		s.put(append(s.want.copies(s.LogsToRewrite()), busy)...)
 	}
 	files := func() []string {
 		names, err := dir.List()
@@ -29,7 +29,7 @@ func TestShrinkLeavesOneSegmentAndAllTheLogs(t *testing.T) {
 	}
 
 	check(t, s.Shrink(16<<10))
-	for ids := s.Stragglers(); len(ids) > 0; ids = s.Stragglers() {
+	for ids := s.LogsToRewrite(); len(ids) > 0; ids = s.LogsToRewrite() {
 		s.put(s.want.copies(ids)...)
 	}
 	if len(files()) != 2 || s.segments.fileBytes > segmentBytes/2 {

@@ -1,7 +1,10 @@
-// Package wal keeps the logs of all of a node's Raft groups in one checksummed,
-// segmented file sequence, so that one sync serves them all. It is read only at
-// start. It knows nothing of what entries mean, and has no clock or goroutine.
-// docs/formats.md describes the files.
+// Package wal keeps the logs of all of a node's Raft groups in one write-ahead log, so that one sync
+// serves them all. It is read only at a start. It knows nothing of what entries mean, and has no
+// clock or goroutine.
+//
+// The WAL is a sequence of segment files, which a manifest lists. Each Write appends one checksummed
+// frame to the last segment, and a frame holds one record for each Update. Segments are deleted from
+// the front, once no log needs them. docs/internals/formats.md describes the bytes.
 package wal
 
 import (
@@ -37,17 +40,17 @@ type Log = raftimpl.Stored
 type Op byte
 
 const (
-	// Append sets State, drops the entries up to Cut, and puts Entries in place
-	// of everything from the first one's index. A Cut that is not beyond the
-	// log's own changes nothing. An unknown log starts out empty.
+	// Append sets the log's State, drops its entries up to Cut, and puts Entries in place of
+	// everything from the first one's index on. A Cut that is not beyond the log's own is ignored. A
+	// log that the WAL does not know starts out empty.
 	Append Op = iota
-	// Replace makes the log exactly the update's.
+	// Replace makes the log exactly what the update holds.
 	Replace
 	// Drop forgets the log.
 	Drop
 )
 
-// Update is a change of one log. One that would leave a gap is a panic.
+// Update is a change to one log. Write panics on one that would leave a gap in the log.
 type Update struct {
 	ID LogID
 	Op Op
@@ -58,7 +61,7 @@ type Update struct {
 type Options struct {
 	// SegmentBytes is the size at which a segment is ended. Zero means 32 MiB.
 	SegmentBytes int64
-	// Logger is told what Open cuts off. Nil means nobody.
+	// Logger is told what Open truncates from the end of the WAL. It may be nil.
 	Logger *slog.Logger
 }
 
@@ -67,16 +70,17 @@ type WAL struct {
 	segments *segments
 	accounts accounts
 	frame    frameWriter
-	failure  error
-	// unwanted is the last segment that Shrink has asked to be rid of.
-	unwanted   uint64
-	lastShrink lastShrink
+	// failure is the first error of a write. Once it is set, every call returns it.
+	failure error
+	// rewriteThrough is the last segment that Shrink wants to be rid of. LogsToRewrite lists every
+	// log that still needs it, or an earlier one.
+	rewriteThrough uint64
+	lastShrink     lastShrink
 }
 
-// Open returns the logs in dir, all of them durable, or starts a WAL if there
-// is none. It leaves alone files that are not a WAL's, and changes nothing in
-// a WAL that it finds damaged or of a newer format. One of format 1 becomes one
-// of format 2.
+// Open reads the WAL in dir, or starts one if there is none. The logs that it returns are durable.
+// It ignores files that are not a WAL's, and changes nothing in a WAL that is damaged or of a newer
+// format. It upgrades a WAL of format 1 to format 2.
 func Open(dir disk.Dir, options Options) (*WAL, map[LogID]Log, error) {
 	w := &WAL{
 		segments: &segments{dir: dir, segmentBytes: cmp.Or(options.SegmentBytes, defaultSegmentBytes)},
@@ -89,10 +93,9 @@ func Open(dir disk.Dir, options Options) (*WAL, map[LogID]Log, error) {
 	return w, logs, nil
 }
 
-// Write makes the updates durable, in order and all or none, and keeps no
-// reference to them. After an error they may or may not be on disk, and every
-// later call fails: a disk that failed a sync may have dropped anything since
-// the one before.
+// Write makes the updates durable, in order and atomically, and keeps no reference to them. After an
+// error they may or may not be on disk, and every later call fails, because a disk that has failed a
+// sync may have dropped anything since the sync before.
 func (w *WAL) Write(updates []Update) error {
 	if w.failure == nil && len(updates) > 0 {
 		w.failure = w.write(updates)
@@ -105,7 +108,7 @@ func (w *WAL) write(updates []Update) error {
 	w.frame.begin(s.file, s.nextFrame(), s.run)
 	for _, u := range updates {
 		w.accounts.check(u)
-		// Each record holds the cut in force, so that none needs an earlier one.
+		// Each record states the log's present cut, so that it can be replayed after the earlier records are gone.
 		u.Cut = w.accounts.record(u, s.last().number)
 		encodeUpdate(&w.frame, u)
 	}
@@ -118,26 +121,26 @@ func (w *WAL) write(updates []Update) error {
 	}
 	w.noteFrame(updates, end-s.last().length)
 	s.last().length = end
-	return s.tidy(w.accounts.needs)
+	return s.rotateIfFull(w.accounts.needs)
 }
 
-// Stragglers lists, in order, logs that keep old segments from being deleted
-// and that the caller should write again with Replace. It lists a few MiB of
-// logs at a time, or one larger log.
-func (w *WAL) Stragglers() []LogID {
+// LogsToRewrite lists, in order, logs that keep the oldest segment from being deleted. The caller
+// should write them again with Replace. It lists a few MiB of logs at a time, or one larger log.
+func (w *WAL) LogsToRewrite() []LogID {
 	s := w.segments
 	if w.failure != nil || len(s.list) == 1 {
 		return nil
 	}
-	if s.list[0].number <= w.unwanted {
-		return w.accounts.stragglers(s.list[0].number, math.MaxInt64)
+	if s.list[0].number <= w.rewriteThrough {
+		return w.accounts.logsToRewrite(s.list[0].number, math.MaxInt64)
 	}
-	// The newest segments are left to the logs' own trimming.
-	return w.accounts.stragglers(s.list[0].number, s.endedBytes-2*s.segmentBytes)
+	// Two segments' worth is not counted, since the logs will probably be cut past those soon anyway.
+	return w.accounts.logsToRewrite(s.list[0].number, s.endedBytes-2*s.segmentBytes)
 }
 
-// Close records where the WAL ends, so that Open takes no damage for a torn
-// write. After a failure it only releases the file, and returns that failure.
+// Close records in the manifest where the WAL ends, so that the next Open cannot mistake damage to
+// the last frame for a torn write. After a failure it only closes the file, and returns that
+// failure.
 func (w *WAL) Close() error {
 	if errors.Is(w.failure, errClosed) {
 		return nil

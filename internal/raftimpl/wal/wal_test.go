@@ -19,8 +19,8 @@ func realDir(t testing.TB) disk.Dir {
 	return dir
 }
 
-// trimmed appends an entry and drops all before it, as a busy group does.
-func trimmed(group raftimpl.GroupID, index raftimpl.Index, data []byte) Update {
+// appendAndCut appends an entry and drops all before it, as a busy group does.
+func appendAndCut(group raftimpl.GroupID, index raftimpl.Index, data []byte) Update {
 	u := appendOne(group, index, data)
 	u.Cut = raftimpl.Position{Index: index - 1, Term: min(1, raftimpl.Term(index-1))}
 	return u
@@ -41,7 +41,7 @@ func TestOnARealDirectory(t *testing.T) {
 		w := open(t, dir, 8192, want)
 		for range 50 {
 			w.put(w.want.randomUpdates(r)...)
-			w.put(w.want.copies(w.Stragglers())...)
+			w.put(w.want.copies(w.LogsToRewrite())...)
 		}
 		check(t, w.Close())
 		if err := w.Write([]Update{{Op: Drop}}); !errors.Is(err, errClosed) {
@@ -90,7 +90,7 @@ func TestSmallWritesAreCheap(t *testing.T) {
 	sizes := map[int64]bool{}
 	for i := range raftimpl.Index(500) {
 		dir.changesLeft = 2 // a write and a sync
-		w.put(trimmed(1, i+2, make([]byte, 2000)))
+		w.put(appendAndCut(1, i+2, make([]byte, 2000)))
 		size, err := w.segments.file.Size()
 		check(t, err)
 		sizes[size] = true
@@ -131,19 +131,19 @@ func TestIdleLogsAreCopiedForward(t *testing.T) {
 	w.put(idle...)
 	copied, busy := 0, Update{}
 	for i := range raftimpl.Index(writes) {
-		ids := w.Stragglers()
+		ids := w.LogsToRewrite()
 		if !slices.IsSortedFunc(ids, LogID.Compare) || len(ids) == logs || slices.Contains(ids, LogID{Group: 1}) {
-			t.Fatalf("%d stragglers: unsorted, unbounded or busy", len(ids))
+			t.Fatalf("%d logs to rewrite: unsorted, unbounded or busy", len(ids))
 		}
 		copied += len(ids)
-		busy = trimmed(1, i+1, make([]byte, entryBytes))
+		busy = appendAndCut(1, i+1, make([]byte, entryBytes))
 		check(t, w.Write(append(w.want.copies(ids), busy)))
 	}
 	if size := capture(t, dir).bytes(); size > writes*entryBytes/3 || copied > 6*logs {
 		t.Errorf("%d bytes on disk after %d copies", size, copied)
 	}
-	if allocs := testing.AllocsPerRun(1, func() { w.Stragglers() }); allocs > 0 {
-		t.Errorf("asking with no stragglers took %v allocations", allocs)
+	if allocs := testing.AllocsPerRun(1, func() { w.LogsToRewrite() }); allocs > 0 {
+		t.Errorf("asking with no logs to rewrite took %v allocations", allocs)
 	}
 	check(t, w.Close())
 	open(t, dir, 0, w.want.after(busy))
@@ -157,11 +157,11 @@ func TestCopyingEnds(t *testing.T) {
 		for range 200 {
 			w.put(w.want.randomUpdates(r)...)
 		}
-		for copies := 0; len(w.Stragglers()) > 0; copies++ {
+		for copies := 0; len(w.LogsToRewrite()) > 0; copies++ {
 			if copies == len(w.want) {
 				t.Fatalf("seed %d: a log is copied twice", seed)
 			}
-			w.put(w.want.copies(w.Stragglers()[:1])...)
+			w.put(w.want.copies(w.LogsToRewrite()[:1])...)
 		}
 		for id := range w.want {
 			w.put(Update{ID: id, Op: Drop})
@@ -178,8 +178,8 @@ func TestLargeLogIsCopiedLateAndAlone(t *testing.T) {
 	w.put(appendOne(2, 1, nil), appendOne(3, 1, make([]byte, copyBytes+1)))
 	var order []raftimpl.GroupID
 	for i := raftimpl.Index(1); len(order) < 2 && i < 100; i++ {
-		w.put(trimmed(1, i, make([]byte, mib)))
-		ids := w.Stragglers()
+		w.put(appendAndCut(1, i, make([]byte, mib)))
+		ids := w.LogsToRewrite()
 		if len(ids) > 0 && ids[0].Group == 3 && i*mib < 3*copyBytes {
 			t.Errorf("the large log was copied after only %d MiB", i)
 		}
@@ -199,7 +199,7 @@ func BenchmarkWrite(b *testing.B) {
 			w, data := open(b, realDir(b), 0, model{}), bytes.Repeat([]byte{1}, size)
 			b.SetBytes(int64(size))
 			for i := raftimpl.Index(1); b.Loop(); i++ {
-				check(b, w.Write([]Update{trimmed(1, i, data)}))
+				check(b, w.Write([]Update{appendAndCut(1, i, data)}))
 			}
 			check(b, w.Close())
 		})
@@ -214,7 +214,7 @@ func BenchmarkFraming(b *testing.B) {
 			w.segments.file = nullFile{}
 			b.SetBytes(int64(size))
 			for i := raftimpl.Index(1); b.Loop(); i++ {
-				check(b, w.Write([]Update{trimmed(1, i, data)}))
+				check(b, w.Write([]Update{appendAndCut(1, i, data)}))
 			}
 		})
 	}

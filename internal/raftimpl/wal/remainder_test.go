@@ -61,7 +61,7 @@ func randomHistory(t *testing.T, r *rand.Rand) (*subject, *simdisk.Dir) {
 		check(t, err)
 		s := &subject{WAL: w, t: t, want: logs}
 		for range 1 + r.IntN(30) {
-			s.put(s.want.copies(s.Stragglers())...)
+			s.put(s.want.copies(s.LogsToRewrite())...)
 			s.put(s.want.randomUpdates(r)...)
 		}
 		if r.IntN(3) == 0 {
@@ -165,7 +165,7 @@ func TestEveryTearIsRecoveredAndLogged(t *testing.T) {
 		w := open(t, dir, 5000, model{})
 		// The file's old frames have the very offsets and size of the new one.
 		for i := raftimpl.Index(1); w.segments.last().number < 5; i++ {
-			w.put(trimmed(1, i, make([]byte, 4*payloadBytes)))
+			w.put(appendAndCut(1, i, make([]byte, 4*payloadBytes)))
 		}
 		under := capture(t, dir)[w.segments.last().name()]
 		if !slices.ContainsFunc(under, func(b byte) bool { return b != 0 }) {

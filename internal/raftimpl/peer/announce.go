@@ -13,11 +13,10 @@ import (
 	"github.com/hmetcd/hmetcd/internal/raftimpl"
 )
 
-// A node sends only on connections that it has dialled, so one that was
-// restarted at another URL would hear nothing. Each stream therefore tells the
-// receiver where its sender listens now, and the receiver dials that if none of
-// the recorded URLs leads to the sender. It does so with the same Dialer and the
-// same hello, so certificates and IDs are checked as ever.
+// A node sends only on connections that it has dialled. So a node that was restarted at another URL
+// would hear nothing. Each stream therefore announces where its sender listens now, and the receiver
+// dials those URLs if none of the recorded ones leads to the sender. It uses the same Dialer and the
+// same hello for them, so certificates and IDs are checked as usual.
 const (
 	// announcementKey is metadata with one URL in each value. A node that does not know it ignores it.
 	announcementKey = "hmetcd-peer-urls-bin"
