@@ -8,6 +8,7 @@ import (
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 
 	"github.com/hmetcd/hmetcd/internal/etcdserver/auth"
+	"github.com/hmetcd/hmetcd/internal/etcdserver/request"
 	"github.com/hmetcd/hmetcd/internal/multiregion"
 	"github.com/hmetcd/hmetcd/internal/mvcc"
 )
@@ -24,8 +25,8 @@ func TestAReadThatWaitsForARegionIsJudgedAgain(t *testing.T) {
 		}
 	}()
 	<-m.Ready()
-	attempts, anonymous := 0, WithCredentials(ctx, auth.Credentials{})
-	err = m.access.readKeys(anonymous, m.access.journal.View(), mayRange(&pb.RangeRequest{Key: []byte("a")}), func(mvcc.Snapshot) error {
+	attempts, anonymous := 0, request.WithCredentials(ctx, auth.Credentials{})
+	err = m.Path.Reader.Read(anonymous, m.Path.Views.Latest(), func(r auth.Rights) error { return r.Read([]byte("a"), nil) }, func(mvcc.Snapshot) error {
 		if attempts++; attempts > 1 {
 			return nil
 		}
@@ -34,7 +35,7 @@ func TestAReadThatWaitsForARegionIsJudgedAgain(t *testing.T) {
 			{AuthUserGrantRole: &pb.AuthUserGrantRoleRequest{User: "root", Role: "root"}},
 			{AuthEnable: &pb.AuthEnableRequest{}},
 		} {
-			if _, err := m.Auth().Change(ctx, change); err != nil {
+			if _, err := m.Auth.Change(ctx, change); err != nil {
 				return err
 			}
 		}

@@ -14,8 +14,10 @@ import (
 
 	"github.com/hmetcd/hmetcd/internal/etcdserver/backup"
 	"github.com/hmetcd/hmetcd/internal/etcdserver/datadir"
+	"github.com/hmetcd/hmetcd/internal/etcdserver/snapshotter"
 	"github.com/hmetcd/hmetcd/internal/multiregion"
 	"github.com/hmetcd/hmetcd/internal/mvcc"
+	"github.com/hmetcd/hmetcd/internal/mvcc/engine"
 )
 
 func loneConfig(t *testing.T) Config {
@@ -27,7 +29,7 @@ func loneConfig(t *testing.T) Config {
 	}
 }
 
-func TestACutOutlastsACompactionButNotAFullDisk(t *testing.T) {
+func TestASnapshotOutlastsACompactionButNotAFullDisk(t *testing.T) {
 	check := func(_ any, err error) {
 		t.Helper()
 		if err != nil {
@@ -35,15 +37,19 @@ func TestACutOutlastsACompactionButNotAFullDisk(t *testing.T) {
 		}
 	}
 	ctx := t.Context()
-	m, err := Start(ctx, loneConfig(t))
+	var room atomic.Int64
+	room.Store(1 << 40)
+	c := loneConfig(t)
+	c.measureScratch = func(string) (int64, error) { return room.Load(), nil }
+	m, err := Start(ctx, c)
 	check(m, err)
 	defer func() { check(nil, m.Close()) }()
 	<-m.Ready()
 	write := func(compaction int64, keys ...string) {
 		for _, key := range keys {
-			check(m.KV().Put(ctx, &pb.PutRequest{Key: []byte(key)}))
+			check(m.KV.Put(ctx, &pb.PutRequest{Key: []byte(key)}))
 		}
-		check(m.KV().Compact(ctx, &pb.CompactionRequest{Revision: compaction, Physical: true}))
+		check(m.KV.Compact(ctx, &pb.CompactionRequest{Revision: compaction, Physical: true}))
 	}
 	var got []string
 	list := func(ctx context.Context, cut backup.Source, _ *backup.Scratch) error {
@@ -55,34 +61,32 @@ func TestACutOutlastsACompactionButNotAFullDisk(t *testing.T) {
 	sendNothing := func(context.Context) error { return nil }
 
 	write(5, "c", "b", "a", "c", "b")
-	check(nil, m.Backups().Save(ctx, func(ctx context.Context, cut backup.Source, scratch *backup.Scratch) error {
+	check(nil, m.Snapshotter.Save(ctx, func(ctx context.Context, cut backup.Source, scratch *backup.Scratch) error {
 		write(9, "a", "b", "c")
-		check(nil, m.Space().Defragment(ctx))
+		check(nil, m.Disk.Defragment(ctx))
 		return list(ctx, cut, scratch)
 	}, sendNothing))
 	if want := []string{"b3", "a4", "c5", "b6"}; !slices.Equal(got, want) {
 		t.Errorf("got %v, want %v", got, want)
 	}
 
-	var room atomic.Int64
-	m.backups.scratch.room = func(string) (int64, error) { return room.Load(), nil }
-	size := m.access.journal.View().Size()
-	room.Store(scratchMargin + size - 1)
-	if err := m.Backups().Save(ctx, list, sendNothing); !errors.Is(err, errNoScratch) {
+	size := m.Path.Views.Latest().Size()
+	room.Store(engine.MinRoom + size - 1)
+	if err := m.Snapshotter.Save(ctx, list, sendNothing); !errors.Is(err, snapshotter.ErrNoRoom) {
 		t.Errorf("with less room than the keys take: got error %v", err)
 	}
 	room.Add(1)
-	check(nil, m.Backups().Save(ctx, list, sendNothing))
+	check(nil, m.Snapshotter.Save(ctx, list, sendNothing))
 
 	fillDisk := func(ctx context.Context) error {
-		defer room.Store(room.Swap(scratchMargin - 1))
+		defer room.Store(room.Swap(engine.MinRoom - 1))
 		<-ctx.Done()
 		return ctx.Err()
 	}
-	if err := m.Backups().Save(ctx, func(ctx context.Context, _ backup.Source, _ *backup.Scratch) error { return fillDisk(ctx) }, sendNothing); !errors.Is(err, errNoScratch) {
+	if err := m.Snapshotter.Save(ctx, func(ctx context.Context, _ backup.Source, _ *backup.Scratch) error { return fillDisk(ctx) }, sendNothing); !errors.Is(err, snapshotter.ErrNoRoom) {
 		t.Errorf("on a disk that fills while the file is built: got error %v", err)
 	}
-	if err := m.Backups().Save(ctx, list, fillDisk); !errors.Is(err, errNoScratch) {
+	if err := m.Snapshotter.Save(ctx, list, fillDisk); !errors.Is(err, snapshotter.ErrNoRoom) {
 		t.Errorf("on a disk that fills while the file is sent: got error %v", err)
 	}
 }

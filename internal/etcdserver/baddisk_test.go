@@ -14,6 +14,7 @@ import (
 
 	"github.com/hmetcd/hmetcd/internal/disk"
 	"github.com/hmetcd/hmetcd/internal/disk/disktest"
+	"github.com/hmetcd/hmetcd/internal/etcdserver/request"
 )
 
 // Each operation fails only once, so a member that tried again would seem to succeed.
@@ -41,7 +42,7 @@ func TestOneFailedWriteOrSyncStopsAMember(t *testing.T) {
 			}
 			m := startLone(t, c)
 			put := func(key int) error {
-				_, err := m.KV().Put(t.Context(), &pb.PutRequest{Key: fmt.Appendf(nil, "%06d", key)})
+				_, err := m.KV.Put(t.Context(), &pb.PutRequest{Key: fmt.Appendf(nil, "%06d", key)})
 				return err
 			}
 			acknowledged := 0
@@ -64,14 +65,14 @@ func TestOneFailedWriteOrSyncStopsAMember(t *testing.T) {
 				t.Errorf("the member stopped with %q", text)
 			}
 			for range 20 {
-				if err := put(acknowledged); !errors.Is(err, ErrStopped) {
+				if err := put(acknowledged); !errors.Is(err, request.ErrStopped) {
 					t.Errorf("a later write got %v", err)
 				}
 			}
 			_ = m.Close() // It repeats a failure of the WAL.
 
 			m = startLone(t, c)
-			all, err := m.KV().Range(t.Context(), &pb.RangeRequest{Key: []byte{0}, RangeEnd: fmt.Appendf(nil, "%06d", acknowledged)})
+			all, err := m.KV.Range(t.Context(), &pb.RangeRequest{Key: []byte{0}, RangeEnd: fmt.Appendf(nil, "%06d", acknowledged)})
 			if err := errors.Join(err, put(acknowledged), m.Close()); err != nil || all.Count != int64(acknowledged) {
 				t.Errorf("%d of %d keys are left, error %v", all.GetCount(), acknowledged, err)
 			}

@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/hmetcd/hmetcd/internal/etcdserver/datadir"
+	"github.com/hmetcd/hmetcd/internal/etcdserver/recovery"
 )
 
 func TestAnInterruptedForcingSaysSoAndLeavesNothing(t *testing.T) {
@@ -21,7 +22,7 @@ func TestAnInterruptedForcingSaysSoAndLeavesNothing(t *testing.T) {
 	}
 	ctx, interrupt := context.WithCancel(t.Context())
 	interrupt()
-	err = forceNewCluster(ctx, c)
+	err = recovery.ForceNewCluster(ctx, c.force())
 	scratch, _ := filepath.Glob(filepath.Join(c.DataDir, "member", "rebuil*"))
 	rebuilt, _ := filepath.Glob(filepath.Join(c.DataDir, "member", "*", "rebuil*"))
 	if left := append(scratch, rebuilt...); !errors.Is(err, context.Canceled) || len(left) > 0 {

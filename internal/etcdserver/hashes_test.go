@@ -10,6 +10,8 @@ import (
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 
 	"github.com/hmetcd/hmetcd/internal/etcdserver/datadir"
+	"github.com/hmetcd/hmetcd/internal/etcdserver/recovery"
+	"github.com/hmetcd/hmetcd/internal/etcdserver/request"
 	"github.com/hmetcd/hmetcd/internal/multiregion"
 	"github.com/hmetcd/hmetcd/internal/mvcc"
 	"github.com/hmetcd/hmetcd/internal/raftimpl"
@@ -24,7 +26,7 @@ func must(t *testing.T, err error) {
 
 func waitFor(t *testing.T, what string, holds func() bool) {
 	t.Helper()
-	for deadline := time.Now().Add(90 * time.Second); !holds(); time.Sleep(retryPause) {
+	for deadline := time.Now().Add(90 * time.Second); !holds(); time.Sleep(request.RetryPause) {
 		if time.Now().After(deadline) {
 			t.Fatalf("never came to pass: %s", what)
 		}
@@ -48,7 +50,7 @@ func startMembers(t *testing.T, count int, c Config) (members []*Member) {
 		must(t, err)
 		t.Cleanup(func() {
 			// One that was ordered to reseed would start again.
-			if err := m.Close(); !errors.Is(err, ErrStartAgain) {
+			if err := m.Close(); !errors.Is(err, recovery.ErrStartAgain) {
 				must(t, err)
 			}
 		})
@@ -67,23 +69,23 @@ func startMembers(t *testing.T, count int, c Config) (members []*Member) {
 func TestTheInitialCheckFindsAnAlteredValue(t *testing.T) {
 	members := startMembers(t, 3, Config{InitialCorruptCheck: true})
 	sound, damaged := members[0], members[2]
-	written, err := damaged.KV().Put(t.Context(), &pb.PutRequest{Key: []byte("key"), Value: []byte("value")})
+	written, err := damaged.KV.Put(t.Context(), &pb.PutRequest{Key: []byte("key"), Value: []byte("value")})
 	must(t, err)
-	waitFor(t, "the write to leave the tail", func() bool { return damaged.access.journal.View().Ledger.Tail.Memory() == 0 })
-	must(t, damaged.hashes.checkOwn(t.Context()))
+	waitFor(t, "the write to leave the tail", func() bool { return damaged.Path.Views.Latest().Ledger.Tail.Memory() == 0 })
+	must(t, damaged.CorruptCheck.Run(t.Context()))
 
 	rev, batch := mvcc.Revision(written.Header.Revision), mvcc.NewBatch(1, 0)
 	batch.Add(mvcc.FirstGeneration, &mvcc.KeyValue{Key: []byte("key"), Value: []byte("valuf"), Created: rev, Modified: rev, Version: 1})
-	must(t, damaged.env.Store.Write(batch))
-	must(t, damaged.hashes.checkOwn(t.Context()))
-	got, err := damaged.KV().Range(t.Context(), &pb.RangeRequest{Key: []byte("key"), Serializable: true})
+	must(t, damaged.platform.Store.Write(batch))
+	must(t, damaged.CorruptCheck.Run(t.Context()))
+	got, err := damaged.KV.Range(t.Context(), &pb.RangeRequest{Key: []byte("key"), Serializable: true})
 	if must(t, err); string(got.Kvs[0].Value) != "value" {
 		t.Errorf("after its check the damaged member reads %v", got)
 	}
-	if err := <-damaged.Failed(); !errors.Is(err, ErrReseed) {
+	if err := <-damaged.Failed(); !errors.Is(err, multiregion.ErrReseed) {
 		t.Errorf("it failed with %v", err)
 	}
-	if got := sound.access.journal.View().Alarms; len(got) > 0 {
+	if got := sound.Path.Views.Latest().Alarms; len(got) > 0 {
 		t.Errorf("got the alarms %v", got)
 	}
 }
@@ -92,8 +94,15 @@ func TestADamagedMemberFindsThoseThatItHasNoAddressFor(t *testing.T) {
 	members := startMembers(t, 3, Config{})
 	id := members[2].identity
 	id.Peers = id.Peers[:1]
-	found, err := (&process{identity: id, dir: members[2].dir}).findOthers(false)
-	if must(t, err); len(found) != 3 {
-		t.Errorf("found %v", found)
+	must(t, members[2].Close())
+	dir, err := datadir.Open(members[2].config.DataDir)
+	must(t, err)
+	defer func() { must(t, dir.Close()) }()
+	damaged := recovery.Damaged{Dir: dir, Identity: id, Logger: slog.New(slog.DiscardHandler)}
+	if err := damaged.Reseed(mvcc.ErrDamaged, false); !errors.Is(err, recovery.ErrStartAgain) {
+		t.Fatal(err)
+	}
+	if stored, _ := dir.Identity(); len(stored.Peers) != 3 {
+		t.Errorf("it now knows of %v", stored.Peers)
 	}
 }

@@ -10,9 +10,16 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/hmetcd/hmetcd/internal/disk"
+	"github.com/hmetcd/hmetcd/internal/etcdserver/bootstrap"
 	"github.com/hmetcd/hmetcd/internal/etcdserver/datadir"
 	"github.com/hmetcd/hmetcd/internal/etcdserver/journal"
+	"github.com/hmetcd/hmetcd/internal/etcdserver/meter"
+	"github.com/hmetcd/hmetcd/internal/etcdserver/node"
+	"github.com/hmetcd/hmetcd/internal/etcdserver/nodedisk"
+	"github.com/hmetcd/hmetcd/internal/etcdserver/peers"
+	"github.com/hmetcd/hmetcd/internal/etcdserver/recovery"
+	"github.com/hmetcd/hmetcd/internal/etcdserver/request"
+	"github.com/hmetcd/hmetcd/internal/etcdserver/space"
 	"github.com/hmetcd/hmetcd/internal/loop"
 	"github.com/hmetcd/hmetcd/internal/multiregion"
 	"github.com/hmetcd/hmetcd/internal/mvcc"
@@ -20,10 +27,10 @@ import (
 	"github.com/hmetcd/hmetcd/internal/raftimpl"
 	"github.com/hmetcd/hmetcd/internal/raftimpl/host"
 	"github.com/hmetcd/hmetcd/internal/raftimpl/peer"
-	"github.com/hmetcd/hmetcd/internal/raftimpl/wal"
 )
 
-// process is the real loop, disks and network beneath a node.
+// process is what a member and a store have in common: the real loop, disks and
+// network beneath a node, and the order in which they are opened and closed.
 type process struct {
 	config    Config
 	dir       *datadir.Dir
@@ -32,19 +39,20 @@ type process struct {
 	loop      *loop.Real
 	transport *peer.Transport
 	engine    *engine.Badger
-	meters    *meters
-	env       multiregion.Env
+	meters    *meter.Meters
+	network   *meter.Network // the transport, with its traffic counted
+	platform  *node.Platform
 	// known are the cluster's nodes. They belong to the loop.
 	known []datadir.Peer
 
-	stopping context.Context
-	stop     context.CancelFunc
-	// chores are goroutines that end with stopping.
-	chores sync.WaitGroup
+	// stopping ends when the node fails or is closed, and the goroutines in background end with it.
+	stopping   context.Context
+	stop       context.CancelFunc
+	background sync.WaitGroup
+	// cause is the first failure, which failed yields once.
+	cause  atomic.Pointer[error]
 	failed chan error
-	// cause is the first failure.
-	cause atomic.Pointer[error]
-	close func() error
+	close  func() error
 }
 
 type greeter = func(ctx context.Context, request []byte) ([]byte, error)
@@ -54,10 +62,11 @@ func openProcess(c Config, identify func(*datadir.Dir) (datadir.Identity, error)
 	if err != nil {
 		return nil, err
 	}
-	p := &process{config: c, dir: dir, loop: loop.NewReal(), meters: newMeters(), failed: make(chan error, 1)}
+	p := &process{config: c, dir: dir, loop: loop.NewReal(), meters: meter.New(), platform: new(node.Platform), failed: make(chan error, 1)}
 	p.stopping, p.stop = context.WithCancel(context.Background())
 	p.close = sync.OnceValue(p.release)
-	if err = prepareDirectory(dir, c); err == nil {
+	dir.SetForced(c.ForceNewCluster)
+	if err = dir.PlaceWAL(c.WALDir); err == nil {
 		p.identity, err = identify(dir)
 	}
 	if err == nil {
@@ -77,17 +86,22 @@ func (p *process) open(c Config, greet greeter) error {
 		Cluster: p.identity.Cluster, Lineage: p.identity.Lineage, Self: p.identity.Node,
 		Loop: p.loop, Listeners: c.PeerListeners, Dial: c.PeerDial, Logger: c.Logger, Greet: greet,
 	})
-	p.env = multiregion.Env{
-		Self:            p.identity.Node,
-		Loop:            p.loop,
-		Network:         p.meters.network(p.transport),
-		Rand:            rand.New(rand.NewPCG(rand.Uint64(), rand.Uint64())),
-		Logger:          c.Logger,
-		Fail:            p.fail,
-		ElectionTimeout: c.ElectionTimeout,
-		Reseeded:        p.identity.Reseeded,
+	p.network = meter.NewNetwork(p.transport)
+	*p.platform = node.Platform{
+		Self:     p.identity.Node,
+		Loop:     p.loop,
+		Network:  p.network,
+		Rand:     rand.New(rand.NewPCG(rand.Uint64(), rand.Uint64())),
+		Logger:   c.Logger,
+		Fail:     p.fail,
+		Raft:     c.raft(),
+		Reseeded: p.identity.Reseeded,
 	}
-	if err := p.openHost(c); err != nil {
+	walDir, err := c.openDir(p.dir.WAL())
+	if err != nil {
+		return err
+	}
+	if p.platform.Host, err = host.Open(p.platform.HostConfig(p.meters.WAL(walDir))); err != nil {
 		return err
 	}
 	boot, err := p.dir.NextBoot(time.Now())
@@ -98,40 +112,36 @@ func (p *process) open(c Config, greet greeter) error {
 	if p.engine, err = engine.OpenBadger(p.dir.Store(), c.Logger); err != nil {
 		return err
 	}
-	p.chores.Go(func() {
+	p.background.Go(func() {
 		if err := p.engine.AwaitFailure(p.stopping); err != nil {
 			p.fail(err)
 		}
 	})
-	p.env.Store, err = mvcc.OpenStore(p.meters.engine(p.engine))
-	p.env.FlushTracker = mvcc.NewFlushTracker(p.env.Store, p.loop, p.fail)
-	return err
+	return p.platform.OpenMVCC(p.meters.Engine(p.engine))
 }
 
-// prepareDirectory tells the directory of the flags that concern it. It writes nothing.
-func prepareDirectory(dir *datadir.Dir, c Config) error {
-	dir.SetForced(c.ForceNewCluster)
-	return dir.PlaceWAL(c.WALDir)
+func (p *process) disk(regions *multiregion.Node) nodedisk.Disk {
+	return nodedisk.Disk{Dir: p.dir, Engine: p.engine, Loop: p.loop, Host: p.platform.Host, Regions: regions}
 }
 
-func (p *process) openHost(c Config) error {
-	dir, err := c.openDir(p.dir.WAL())
-	if err == nil {
-		p.env.Host, err = host.Open(hostConfig(p.env, p.meters.wal(dir), c))
+// startSpaceManager is called before the loop runs, and the manager starts when that does.
+func (p *process) startSpaceManager(disk space.Node) (*space.Manager, error) {
+	manager, err := space.NewManager(disk, p.config.Logger)
+	if err != nil {
+		return nil, err
 	}
-	return err
+	// From now on the engine waits for room rather than fail. A node that waits still serves reads, and can tell the others.
+	p.engine.WaitForRoom(p.stopping)
+	p.loop.Post(func() { p.background.Go(func() { manager.Run(p.stopping) }) })
+	return manager, nil
 }
 
-func hostConfig(env multiregion.Env, walDir disk.Dir, c Config) host.Config {
-	return host.Config{
-		Self: env.Self, Loop: env.Loop, Network: env.Network, Rand: env.Rand, Logger: env.Logger, Trace: env.Trace, Fail: env.Fail,
-		WAL: walDir, WALOptions: wal.Options{Logger: env.Logger},
-		Heartbeat: c.Heartbeat, ElectionTimeout: c.ElectionTimeout, CatchUpEntries: c.CatchUpEntries,
-	}
+func (p *process) urlCheck() peers.URLCheck {
+	return peers.URLCheck{Self: p.identity.Node, IsReachableAt: p.transport.IsReachableAt, ElectionTimeout: p.config.ElectionTimeout, Logger: p.config.Logger}
 }
 
-// meet is called on the loop, or before it runs.
-func (p *process) meet(nodes []multiregion.Address) {
+// setNodes tells the transport and the Raft host of the cluster's nodes. It is called on the loop, or before that runs.
+func (p *process) setNodes(nodes []multiregion.Address) {
 	urls := map[raftimpl.NodeID][]string{}
 	p.known = p.known[:0]
 	for _, n := range nodes {
@@ -141,17 +151,17 @@ func (p *process) meet(nodes []multiregion.Address) {
 		}
 	}
 	p.transport.SetPeers(urls)
-	p.env.Host.SetNodes(slices.Sorted(maps.Keys(urls)))
+	p.platform.Host.SetNodes(slices.Sorted(maps.Keys(urls)))
 }
 
 // handOver repeats a step until that reports that the node leads nothing, for two election timeouts at most.
 func (p *process) handOver(ctx context.Context, stillLeads func() bool) {
-	ctx, cancel := context.WithTimeout(ctx, 2*p.env.ElectionTimeout)
+	ctx, cancel := context.WithTimeout(ctx, 2*p.config.ElectionTimeout)
 	defer cancel()
 	var step func()
 	step = func() {
 		if ctx.Err() == nil && stillLeads() {
-			p.loop.After(retryPause, step)
+			p.loop.After(request.RetryPause, step)
 		} else {
 			cancel()
 		}
@@ -169,7 +179,8 @@ func (p *process) fail(err error) {
 	if p.cause.CompareAndSwap(nil, &err) {
 		p.failed <- withDiskAdvice(err)
 	}
-	if !errors.Is(err, ErrReseed) {
+	// An order to reseed leaves the node running, so that it can hand over before it is closed.
+	if !errors.Is(err, multiregion.ErrReseed) {
 		p.stop()
 	}
 }
@@ -183,35 +194,45 @@ func (p *process) Close() error { return p.close() }
 func (p *process) release() (err error) {
 	p.stop()
 	p.loop.Stop()
-	p.chores.Wait()
+	p.background.Wait()
 	if p.transport != nil {
 		p.transport.Close()
 	}
-	if p.env.Host != nil {
-		err = p.env.Host.Close()
+	if p.platform.Host != nil {
+		err = p.platform.Host.Close()
 	}
 	if p.engine != nil {
 		err = errors.Join(err, p.engine.Close())
 	}
-	if cause := p.cause.Load(); err == nil && cause != nil && errors.Is(*cause, ErrDamaged) {
+	if cause := p.cause.Load(); err == nil && cause != nil && errors.Is(*cause, mvcc.ErrDamaged) {
 		err = p.reseed(*cause)
 	}
 	return errors.Join(err, p.discardIfRefused(), p.dir.Close())
 }
 
+func (p *process) reseed(cause error) error {
+	damaged := recovery.Damaged{
+		Dir: p.dir, Identity: p.identity, Peers: slices.Concat(p.config.InitialCluster, p.known), Dial: p.config.PeerDial, Logger: p.config.Logger,
+	}
+	return damaged.Reseed(cause, errors.Is(cause, multiregion.ErrReseed))
+}
+
+// discardIfRefused empties the directory of a founder whose peers all belong to another
+// cluster, so that corrected flags count at the next start. The transport must be closed.
+// If it has never met a peer, nobody can have counted a vote of this member.
+func (p *process) discardIfRefused() error {
+	cause := p.cause.Load()
+	if cause == nil || !errors.Is(*cause, bootstrap.ErrOtherCluster) || p.transport == nil || p.transport.HasMetAPeer() {
+		return nil
+	}
+	return p.dir.Discard()
+}
+
 // abandon closes a node that could not start.
 func (p *process) abandon(cause error) error {
 	p.fail(cause)
-	if err := p.Close(); errors.Is(cause, ErrDamaged) {
+	if err := p.Close(); errors.Is(cause, mvcc.ErrDamaged) {
 		return errors.Join(cause, err)
 	}
 	return cause
-}
-
-func (c Config) openDir(path string) (disk.Dir, error) {
-	dir, err := disk.OpenDir(path)
-	if err != nil || c.wrapDisk == nil {
-		return dir, err
-	}
-	return c.wrapDisk(dir), nil
 }

@@ -4,16 +4,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"sync/atomic"
-	"time"
 
 	"github.com/hmetcd/hmetcd/internal/etcdserver/datadir"
+	"github.com/hmetcd/hmetcd/internal/etcdserver/node"
+	"github.com/hmetcd/hmetcd/internal/etcdserver/nodedisk"
+	"github.com/hmetcd/hmetcd/internal/etcdserver/request"
 	"github.com/hmetcd/hmetcd/internal/multiregion"
 )
-
-// ErrStoreRemoved is how a store stops once the cluster has let it go.
-var ErrStoreRemoved = errors.New("this store has been removed from its cluster; its data directory can be deleted")
 
 // Store is a running node that holds regions only. It has no journal and serves no clients.
 type Store struct {
@@ -47,12 +45,14 @@ func StartStore(ctx context.Context, c Config, join func(context.Context) (datad
 	if s.process, err = openProcess(c, identify, greet); err != nil {
 		return nil, err
 	}
-	s.regions, err = openStoreNode(s.stopping, s.env, c.CorruptCheckInterval, func(nodes []multiregion.Address) {
+	s.regions, err = node.OpenStore(s.stopping, s.platform, c.CorruptCheckInterval, func(nodes []multiregion.Address) {
 		s.polled.Store(&nodes)
-		s.meet(nodes)
+		s.setNodes(nodes)
 	})
 	if err == nil {
-		_, err = s.startSpaceManager(storeDisk{nodeDisk{s.process, s.regions}, &s.polled})
+		_, err = s.startSpaceManager(nodedisk.Store{
+			Disk: s.disk(s.regions), Self: s.identity.Node, Network: s.network, Nodes: s.polledNodes, Timeout: request.DefaultTimeout(c.ElectionTimeout),
+		})
 	}
 	if err != nil {
 		return nil, s.abandon(err)
@@ -61,19 +61,27 @@ func StartStore(ctx context.Context, c Config, join func(context.Context) (datad
 	return s, nil
 }
 
-// openStoreNode is all of a store that lives on its loop. The simulator runs it as it is.
-func openStoreNode(stopping context.Context, env multiregion.Env, scrubInterval time.Duration, meet func([]multiregion.Address)) (*multiregion.Node, error) {
-	node, err := multiregion.OpenNode(env, nil, func(nodes []multiregion.Address) {
-		if !slices.ContainsFunc(nodes, func(a multiregion.Address) bool { return a.ID == env.Self }) {
-			env.Fail(ErrStoreRemoved)
-		}
-		meet(nodes)
-	})
-	if err != nil {
-		return nil, err
+func (s *Store) polledNodes() []multiregion.Address {
+	if nodes := s.polled.Load(); nodes != nil {
+		return *nodes
 	}
-	node.StartScrubbing(stopping, scrubInterval, nil)
-	return node, node.EraseOrphans(0)
+	return nil
+}
+
+// CheckPeerURLs is given the cluster's nodes, as a member lists them. A store learns
+// of the others only when it is polled, so one that was restarted at another address
+// would wait for ever. Such a store warns, dials the others first, and announces where it listens.
+func (s *Store) CheckPeerURLs(ctx context.Context, nodes []multiregion.Address, listening []string) {
+	wasPolled := func() bool { return s.polled.Load() != nil }
+	if !s.urlCheck().CheckStore(ctx, listening, nodes, wasPolled) {
+		return
+	}
+	s.transport.Announce(listening)
+	s.loop.Post(func() {
+		if !wasPolled() {
+			s.setNodes(nodes)
+		}
+	})
 }
 
 // Identity says which store of which cluster this is.

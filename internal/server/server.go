@@ -14,6 +14,9 @@ import (
 	"github.com/hmetcd/hmetcd/internal/compat/config"
 	"github.com/hmetcd/hmetcd/internal/compat/ports"
 	"github.com/hmetcd/hmetcd/internal/etcdserver"
+	"github.com/hmetcd/hmetcd/internal/etcdserver/peers"
+	"github.com/hmetcd/hmetcd/internal/etcdserver/recovery"
+	"github.com/hmetcd/hmetcd/internal/multiregion"
 )
 
 // A stop takes at most these two and the member's Close, which keeps it inside
@@ -24,7 +27,7 @@ const (
 )
 
 // ErrStartAgain comes from a Start or a Run that has given up a damaged store.
-var ErrStartAgain = etcdserver.ErrStartAgain
+var ErrStartAgain = recovery.ErrStartAgain
 
 // Server is a started member that is not serving clients yet.
 type Server struct {
@@ -99,8 +102,8 @@ func (s *Server) Run(ctx context.Context, ready func()) error {
 		defer cancel()
 		services.stop(drain)
 	}
-	if errors.Is(err, etcdserver.ErrRemoved) {
-		s.log.Warn(etcdserver.ErrRemoved.Error(), "data-dir", s.config.DataDir)
+	if errors.Is(err, peers.ErrRemoved) {
+		s.log.Warn(peers.ErrRemoved.Error(), "data-dir", s.config.DataDir)
 		err = nil
 	}
 	return errors.Join(err, s.member.Close())
@@ -115,7 +118,7 @@ func (s *Server) serve(ctx context.Context, services *services, ready func()) (e
 			ready()
 			continue
 		case err = <-s.member.Failed():
-			if !errors.Is(err, etcdserver.ErrReseed) {
+			if !errors.Is(err, multiregion.ErrReseed) {
 				return err
 			}
 		case err = <-services.failed:

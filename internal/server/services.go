@@ -55,10 +55,10 @@ func startServices(m *etcdserver.Member, p *ports.Ports, limits admission.Limits
 	s.api = rpc.NewServer(rpcMember(m, budget), c, append(meters.ServerOptions(rpc.Codec()), ports.Credentials(arriving))...)
 	kv, lease, watch := s.api.Local()
 	coordination.Register(s.api, coordination.API{KV: kv, Lease: lease, Watch: watch})
-	regionservice.Register(s.api, m.Regions())
+	regionservice.Register(s.api, m.Admin)
 	meters.Expect(s.api.Services())
 
-	site := &web.Site{Config: c, Log: log, Member: m.Vitals(), API: s.gateway, Relay: s.api.GatewayCalls(), Budget: budget, Metrics: meters}
+	site := &web.Site{Config: c, Log: log, Member: m.Health, API: s.gateway, Relay: s.api.GatewayCalls(), Budget: budget, Metrics: meters}
 	if c.EnableUI {
 		site.Extra = map[string]http.Handler{statuspage.Prefix: statuspage.Handler(m)}
 	}
@@ -70,16 +70,16 @@ func startServices(m *etcdserver.Member, p *ports.Ports, limits admission.Limits
 // rpcMember gathers the member's services that stand behind etcd's gRPC API.
 func rpcMember(m *etcdserver.Member, budget *admission.Budget) rpc.Member {
 	return rpc.Member{
-		ID:         uint64(m.Cluster().Self()),
-		KV:         m.KV(),
-		Leases:     m.Leases(),
-		Cluster:    m.Cluster(),
-		Membership: m.Membership(),
-		Hashes:     m.Hashes(),
-		Watches:    m.Watches(),
-		Backups:    m.Backups(),
-		Space:      m.Space(),
-		Auth:       m.Auth(),
+		ID:         uint64(m.Cluster.Self()),
+		KV:         m.KV,
+		Leases:     m.Leases,
+		Cluster:    m.Cluster,
+		Membership: m.Membership,
+		Hashes:     m.Hashes,
+		Watches:    m.Watches,
+		Backups:    m.Snapshotter,
+		Space:      m.Disk,
+		Auth:       m.Auth,
 		Budget:     budget,
 	}
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/hmetcd/hmetcd/internal/compat/ports"
 	"github.com/hmetcd/hmetcd/internal/etcdserver"
 	"github.com/hmetcd/hmetcd/internal/etcdserver/datadir"
+	"github.com/hmetcd/hmetcd/internal/etcdserver/node"
 	"github.com/hmetcd/hmetcd/internal/memberconn"
 	"github.com/hmetcd/hmetcd/internal/multiregion"
 	"github.com/hmetcd/hmetcd/internal/raftimpl"
@@ -133,22 +134,22 @@ func (s *Store) Run(ctx context.Context, ready func()) error {
 		case slices.ContainsFunc(nodes, func(a multiregion.Address) bool { return a.ID == self }):
 			s.store.CheckPeerURLs(ctx, nodes, s.config.ListenPeerURLs.Strings())
 		default:
-			removed <- etcdserver.ErrStoreRemoved
+			removed <- node.ErrStoreRemoved
 		}
 	})
 
 	var err error
 	select {
 	case err = <-s.store.Failed():
-		if errors.Is(err, etcdserver.ErrReseed) {
+		if errors.Is(err, multiregion.ErrReseed) {
 			handOver(ctx, s.log, s.store.HandOver)
 		}
 	case err = <-removed:
 	case <-ctx.Done():
 		handOver(ctx, s.log, s.store.HandOver)
 	}
-	if errors.Is(err, etcdserver.ErrStoreRemoved) {
-		s.log.Warn(etcdserver.ErrStoreRemoved.Error(), "data-dir", s.config.DataDir)
+	if errors.Is(err, node.ErrStoreRemoved) {
+		s.log.Warn(node.ErrStoreRemoved.Error(), "data-dir", s.config.DataDir)
 		err = nil
 	}
 	return errors.Join(err, s.store.Close())

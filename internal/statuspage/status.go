@@ -6,8 +6,13 @@ import (
 	"strings"
 	"time"
 
+	"github.com/prometheus/client_golang/prometheus"
+	dto "github.com/prometheus/client_model/go"
+
 	"github.com/hmetcd/hmetcd/internal/display"
 	"github.com/hmetcd/hmetcd/internal/etcdserver"
+	"github.com/hmetcd/hmetcd/internal/etcdserver/admin"
+	"github.com/hmetcd/hmetcd/internal/etcdserver/service"
 	"github.com/hmetcd/hmetcd/internal/multiregion"
 	"github.com/hmetcd/hmetcd/internal/raftimpl"
 )
@@ -77,13 +82,13 @@ type event struct {
 }
 
 // localStatus is what a member knows without a quorum.
-func localStatus(cluster *etcdserver.Cluster, clusterID uint64, stats *etcdserver.Stats) status {
+func localStatus(cluster *service.Cluster, clusterID uint64, stats *etcdserver.Stats) status {
 	view := stats.View
 	leader, _ := cluster.Leader()
 	s := status{
 		Now: time.Now(), Cluster: fmt.Sprintf("%x", clusterID), Self: cluster.Self().String(), Leader: leader.String(),
 		Revision: int64(view.Revision), Compacted: int64(max(view.Compacted, 0)), Bytes: view.Size(),
-		Reads: latenciesOf(stats.Reads), Writes: latenciesOf(stats.Writes),
+		Reads: latenciesOf(stats.Meters.Reads), Writes: latenciesOf(stats.Meters.Writes),
 	}
 	for _, a := range view.Alarms {
 		s.Alarms = append(s.Alarms, alarm{a.Member.String(), a.Type.String()})
@@ -99,8 +104,15 @@ func localStatus(cluster *etcdserver.Cluster, clusterID uint64, stats *etcdserve
 	return s
 }
 
-func latenciesOf(l etcdserver.Latencies) latencies {
-	return latencies{1e3 * l.First.Seconds(), l.Within[:], l.Count}
+func latenciesOf(h prometheus.Histogram) latencies {
+	var sample dto.Metric
+	_ = h.Write(&sample) // A histogram's Write never fails.
+	buckets := sample.Histogram.Bucket
+	l := latencies{FirstMillis: 1e3 * buckets[0].GetUpperBound(), Count: sample.Histogram.GetSampleCount()}
+	for _, b := range buckets {
+		l.Within = append(l.Within, b.GetCumulativeCount())
+	}
+	return l
 }
 
 func nodeAt(a multiregion.Address, role string) node {
@@ -111,7 +123,7 @@ func nodeAt(a multiregion.Address, role string) node {
 	return n
 }
 
-func (s *status) add(survey etcdserver.Survey) {
+func (s *status) add(overview admin.Overview) {
 	s.Surveyed = true
 	// places are from one, so that a node which is not listed comes out as -1.
 	places := map[string]int{}
@@ -119,7 +131,7 @@ func (s *status) add(survey etcdserver.Survey) {
 		places[n.ID] = i + 1
 	}
 	placeOf := func(id raftimpl.NodeID) int { return places[id.String()] - 1 }
-	for _, info := range survey.Nodes {
+	for _, info := range overview.Nodes {
 		if placeOf(info.ID) < 0 {
 			role := "member"
 			if info.Store {
@@ -129,17 +141,17 @@ func (s *status) add(survey etcdserver.Survey) {
 			places[info.ID.String()] = len(s.Nodes)
 		}
 		n := &s.Nodes[placeOf(info.ID)]
-		n.Health, n.JournalLag, n.RegionLag = healthOf(info), survey.JournalLag[info.ID], info.Lag
+		n.Health, n.JournalLag, n.RegionLag = healthOf(info), overview.JournalLag[info.ID], info.Lag
 		n.Replicas, n.Leaders, n.Bytes = info.Replicas, info.Leaders, info.Bytes
 	}
-	for _, info := range survey.Regions {
+	for _, info := range overview.Regions {
 		r := region{ID: info.ID, Start: display.Text(string(info.Span.Start)), State: info.State, Leader: placeOf(info.Leader), Bytes: info.Bytes, Keys: info.Keys}
 		for _, replica := range info.Replicas() {
 			r.Replicas = append(r.Replicas, placeOf(replica.Node))
 		}
 		s.Regions = append(s.Regions, r)
 	}
-	for _, e := range survey.Events {
+	for _, e := range overview.Events {
 		s.Events = append(s.Events, event(e))
 	}
 }

@@ -15,7 +15,9 @@ import (
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 
 	"github.com/hmetcd/hmetcd/internal/etcdserver"
+	"github.com/hmetcd/hmetcd/internal/etcdserver/admin"
 	"github.com/hmetcd/hmetcd/internal/etcdserver/auth"
+	"github.com/hmetcd/hmetcd/internal/etcdserver/request"
 )
 
 const (
@@ -36,7 +38,7 @@ var files embed.FS
 
 type site struct {
 	member *etcdserver.Member
-	// surveying has a token while a survey is made. One can take megabytes, so they take turns.
+	// surveying has a token while a overview is made. One can take megabytes, so they take turns.
 	surveying chan struct{}
 }
 
@@ -59,7 +61,7 @@ func Handler(m *etcdserver.Member) http.Handler {
 }
 
 func (s *site) serveStatus(w http.ResponseWriter, r *http.Request) {
-	switch err := s.member.Auth().Permit(etcdserver.WithCredentials(r.Context(), credentialsOf(r)), auth.Rights.Root); {
+	switch err := s.member.Auth.Permit(request.WithCredentials(r.Context(), credentialsOf(r)), auth.Rights.Root); {
 	case errors.Is(err, auth.ErrPermissionDenied):
 		http.Error(w, "This page shows keys, so it needs the root role.", http.StatusForbidden)
 		return
@@ -72,22 +74,22 @@ func (s *site) serveStatus(w http.ResponseWriter, r *http.Request) {
 		http.Error(w, err.Error(), http.StatusServiceUnavailable)
 		return
 	}
-	status := localStatus(s.member.Cluster(), s.member.Regions().Cluster(), stats)
-	if survey, err := s.survey(r.Context()); err == nil {
-		status.add(survey)
+	status := localStatus(s.member.Cluster, s.member.Admin.Cluster(), stats)
+	if overview, err := s.overview(r.Context()); err == nil {
+		status.add(overview)
 	}
 	writeJSON(w, status)
 }
 
-func (s *site) survey(ctx context.Context) (etcdserver.Survey, error) {
+func (s *site) overview(ctx context.Context) (admin.Overview, error) {
 	ctx, cancel := context.WithTimeout(ctx, leaderPatience)
 	defer cancel()
 	select {
 	case s.surveying <- struct{}{}:
 		defer func() { <-s.surveying }()
-		return s.member.Regions().Survey(ctx)
+		return s.member.Admin.Overview(ctx)
 	case <-ctx.Done():
-		return etcdserver.Survey{}, ctx.Err()
+		return admin.Overview{}, ctx.Err()
 	}
 }
 
@@ -109,7 +111,7 @@ func (s *site) serveLogin(w http.ResponseWriter, r *http.Request) {
 		http.Error(w, "Send a name and a password as JSON: "+err.Error(), http.StatusBadRequest)
 		return
 	}
-	switch granted, err := s.member.Auth().Authenticate(r.Context(), &pb.AuthenticateRequest{Name: login.Name, Password: login.Password}); {
+	switch granted, err := s.member.Auth.Authenticate(r.Context(), &pb.AuthenticateRequest{Name: login.Name, Password: login.Password}); {
 	case errors.Is(err, auth.ErrLoginFailed), errors.Is(err, auth.ErrNoPassword):
 		http.Error(w, "The name or the password is wrong.", http.StatusUnauthorized)
 	case err != nil:

@@ -1,10 +1,6 @@
 package metrics
 
-import (
-	"github.com/prometheus/client_golang/prometheus"
-
-	"github.com/hmetcd/hmetcd/internal/etcdserver"
-)
+import "github.com/prometheus/client_golang/prometheus"
 
 // page takes the samples of one scrape.
 type page chan<- prometheus.Metric
@@ -30,12 +26,4 @@ func (s series) gauge(name, help string, value float64) {
 
 func (s series) counter(name, help string, value uint64) {
 	s.page <- prometheus.MustNewConstMetric(prometheus.NewDesc(name, help, nil, s.labels), prometheus.CounterValue, float64(value))
-}
-
-func (s series) histogram(name, help string, l etcdserver.Latencies) {
-	buckets := map[float64]uint64{}
-	for i, count := range l.Within {
-		buckets[float64(l.First<<i)/1e9] = count
-	}
-	s.page <- prometheus.MustNewConstHistogram(prometheus.NewDesc(name, help, nil, s.labels), l.Count, l.Sum.Seconds(), buckets)
 }

@@ -9,8 +9,11 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/hmetcd/hmetcd/internal/admission"
-	"github.com/hmetcd/hmetcd/internal/etcdserver"
 	"github.com/hmetcd/hmetcd/internal/etcdserver/auth"
+	"github.com/hmetcd/hmetcd/internal/etcdserver/journal"
+	"github.com/hmetcd/hmetcd/internal/etcdserver/request"
+	"github.com/hmetcd/hmetcd/internal/etcdserver/service"
+	"github.com/hmetcd/hmetcd/internal/multiregion"
 	"github.com/hmetcd/hmetcd/internal/mvcc"
 )
 
@@ -21,30 +24,30 @@ var statuses = []struct{ cause, status error }{
 	{mvcc.ErrFutureRevision, rpctypes.ErrGRPCFutureRev},
 	{mvcc.ErrKeyNotFound, rpctypes.ErrGRPCKeyNotFound},
 	{mvcc.ErrLeaseNotFound, rpctypes.ErrGRPCLeaseNotFound},
-	{etcdserver.ErrLeaseExists, rpctypes.ErrGRPCLeaseExist},
-	{etcdserver.ErrLeaseTTLTooLarge, rpctypes.ErrGRPCLeaseTTLTooLarge},
-	{etcdserver.ErrNoSpace, rpctypes.ErrGRPCNoSpace},
-	{etcdserver.ErrCorrupt, rpctypes.ErrGRPCCorrupt},
-	{etcdserver.ErrDamaged, rpctypes.ErrGRPCCorrupt},
-	{etcdserver.ErrTooManyRequests, rpctypes.ErrGRPCRequestTooManyRequests},
+	{journal.ErrLeaseExists, rpctypes.ErrGRPCLeaseExist},
+	{journal.ErrLeaseTTLTooLarge, rpctypes.ErrGRPCLeaseTTLTooLarge},
+	{journal.ErrNoSpace, rpctypes.ErrGRPCNoSpace},
+	{journal.ErrCorrupt, rpctypes.ErrGRPCCorrupt},
+	{mvcc.ErrDamaged, rpctypes.ErrGRPCCorrupt},
+	{journal.ErrTooManyRequests, rpctypes.ErrGRPCRequestTooManyRequests},
 	{admission.ErrBusy, rpctypes.ErrGRPCRequestTooManyRequests},
 	// It begins as gRPC's refusal does, which is what etcd's clients get for a response over 2 GiB.
 	{admission.ErrTooLarge, status.Error(codes.ResourceExhausted,
 		"grpc: trying to send message larger than max (a quarter of the member's memory); read in pages, or give the member more")},
-	{etcdserver.ErrTooLarge, rpctypes.ErrGRPCRequestTooLarge},
-	{etcdserver.ErrTimeout, rpctypes.ErrGRPCTimeout},
-	{etcdserver.ErrStopped, rpctypes.ErrGRPCStopped},
-	{etcdserver.ErrPaused, status.Error(codes.Unavailable, "hmetcd: "+etcdserver.ErrPaused.Error())},
-	{etcdserver.ErrMemberNotFound, rpctypes.ErrGRPCMemberNotFound},
-	{etcdserver.ErrPeerURLExists, rpctypes.ErrGRPCPeerURLExist},
-	{etcdserver.ErrTooManyLearners, rpctypes.ErrGRPCTooManyLearners},
-	{etcdserver.ErrNotLearner, rpctypes.ErrGRPCMemberNotLearner},
-	{etcdserver.ErrLearnerNotReady, rpctypes.ErrGRPCLearnerNotReady},
+	{journal.ErrTooLarge, rpctypes.ErrGRPCRequestTooLarge},
+	{request.ErrTimeout, rpctypes.ErrGRPCTimeout},
+	{request.ErrStopped, rpctypes.ErrGRPCStopped},
+	{multiregion.ErrPaused, status.Error(codes.Unavailable, "hmetcd: "+multiregion.ErrPaused.Error())},
+	{journal.ErrMemberNotFound, rpctypes.ErrGRPCMemberNotFound},
+	{journal.ErrPeerURLExists, rpctypes.ErrGRPCPeerURLExist},
+	{journal.ErrTooManyLearners, rpctypes.ErrGRPCTooManyLearners},
+	{journal.ErrNotLearner, rpctypes.ErrGRPCMemberNotLearner},
+	{journal.ErrLearnerNotReady, rpctypes.ErrGRPCLearnerNotReady},
 	// etcd sends this one with the code Unknown.
-	{etcdserver.ErrNotEnoughStarted, rpctypes.ErrMemberNotEnoughStarted},
-	{etcdserver.ErrUnhealthy, rpctypes.ErrGRPCUnhealthy},
-	{etcdserver.ErrNotLeader, rpctypes.ErrGRPCNotLeader},
-	{etcdserver.ErrBadTransferee, rpctypes.ErrGRPCBadLeaderTransferee},
+	{journal.ErrNotEnoughStarted, rpctypes.ErrMemberNotEnoughStarted},
+	{service.ErrUnhealthy, rpctypes.ErrGRPCUnhealthy},
+	{service.ErrNotLeader, rpctypes.ErrGRPCNotLeader},
+	{service.ErrBadTransferee, rpctypes.ErrGRPCBadLeaderTransferee},
 	{auth.ErrNoUser, rpctypes.ErrGRPCUserEmpty},
 	{auth.ErrInvalidToken, rpctypes.ErrGRPCInvalidAuthToken},
 	{auth.ErrOldToken, rpctypes.ErrGRPCAuthOldRevision},
@@ -64,11 +67,11 @@ var statuses = []struct{ cause, status error }{
 	{auth.ErrNoPermission, rpctypes.ErrGRPCPermissionNotGiven},
 	{auth.ErrPermissionNotGranted, rpctypes.ErrGRPCPermissionNotGranted},
 	{auth.ErrInvalidChange, rpctypes.ErrGRPCInvalidAuthMgmt},
-	{etcdserver.ErrRetryTooOld, status.Error(codes.FailedPrecondition,
+	{journal.ErrRetryTooOld, status.Error(codes.FailedPrecondition,
 		"hmetcd: the request ID is older than the request history; read the keys to learn whether the write took effect")},
-	{etcdserver.ErrRetryFromFuture, status.Error(codes.InvalidArgument,
+	{journal.ErrRetryFromFuture, status.Error(codes.InvalidArgument,
 		"hmetcd: the request ID's creation time is in the future; check the client's clock")},
-	{etcdserver.ErrRetryDiffers, status.Error(codes.InvalidArgument,
+	{journal.ErrRetryDiffers, status.Error(codes.InvalidArgument,
 		"hmetcd: the request ID was used for a different request; give each write its own")},
 	{context.Canceled, status.FromContextError(context.Canceled).Err()},
 	{context.DeadlineExceeded, status.FromContextError(context.DeadlineExceeded).Err()},

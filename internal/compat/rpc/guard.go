@@ -13,8 +13,8 @@ import (
 
 	"github.com/hmetcd/hmetcd/internal/compat"
 	"github.com/hmetcd/hmetcd/internal/compat/ports"
-	"github.com/hmetcd/hmetcd/internal/etcdserver"
 	"github.com/hmetcd/hmetcd/internal/etcdserver/auth"
+	"github.com/hmetcd/hmetcd/internal/etcdserver/request"
 )
 
 // relayedKey is metadata that a gRPC gateway adds. The certificate is then the gateway's and not the client's.
@@ -67,7 +67,7 @@ func (g *guard) authorize(ctx context.Context, r rule) (context.Context, error) 
 	if !r.learner && g.cluster.IsLearner() {
 		return nil, rpctypes.ErrGRPCNotSupportedForLearner
 	}
-	ctx = etcdserver.WithCredentials(ctx, credentialsOf(ctx))
+	ctx = request.WithCredentials(ctx, credentialsOf(ctx))
 	if r.need != nil {
 		if err := g.auth.Permit(ctx, r.need); err != nil {
 			return nil, cmp.Or(checkMetadata(ctx, g.cluster), toStatus(err))

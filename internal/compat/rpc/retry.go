@@ -10,7 +10,7 @@ import (
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 
-	"github.com/hmetcd/hmetcd/internal/etcdserver"
+	"github.com/hmetcd/hmetcd/internal/etcdserver/request"
 )
 
 const (
@@ -25,29 +25,29 @@ var errRetryID = status.Errorf(codes.InvalidArgument,
 
 // withRetryID passes on the IDs, if any, under which a client retries a write.
 func withRetryID(ctx context.Context) (context.Context, error) {
-	client := metadata.ValueFromIncomingContext(ctx, clientIDKey)
-	request := metadata.ValueFromIncomingContext(ctx, requestIDKey)
-	if len(client) == 0 && len(request) == 0 {
+	clientID := metadata.ValueFromIncomingContext(ctx, clientIDKey)
+	requestID := metadata.ValueFromIncomingContext(ctx, requestIDKey)
+	if len(clientID) == 0 && len(requestID) == 0 {
 		return ctx, nil
 	}
-	id, ok := parseRetryID(client, request)
+	id, ok := parseRetryID(clientID, requestID)
 	if !ok {
 		return ctx, errRetryID
 	}
-	return etcdserver.WithRetryID(ctx, id), nil
+	return request.WithRetryID(ctx, id), nil
 }
 
-func parseRetryID(client, request []string) (etcdserver.RetryID, bool) {
+func parseRetryID(clientID, requestID []string) (request.RetryID, bool) {
 	// Of two values neither can be trusted: the first may be left over from an
 	// earlier write, whose outcome this one would be given.
-	for _, values := range [][]string{client, request} {
+	for _, values := range [][]string{clientID, requestID} {
 		if len(values) != 1 || values[0] == "" || len(values[0]) > maxIDBytes {
-			return etcdserver.RetryID{}, false
+			return request.RetryID{}, false
 		}
 	}
-	digits, _, found := strings.Cut(request[0], "-")
+	digits, _, found := strings.Cut(requestID[0], "-")
 	// 43 bits reach the year 2248, and still fit an int64 as nanoseconds.
 	millis, err := strconv.ParseUint(digits, 10, 43)
-	id := etcdserver.RetryID{Client: client[0], Request: request[0], Created: time.UnixMilli(int64(millis))}
+	id := request.RetryID{Client: clientID[0], Request: requestID[0], Created: time.UnixMilli(int64(millis))}
 	return id, found && err == nil
 }

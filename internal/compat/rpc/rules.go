@@ -6,8 +6,8 @@ import (
 
 	"github.com/hmetcd/hmetcd/internal/compat/coordination/electionpb"
 	"github.com/hmetcd/hmetcd/internal/compat/coordination/lockpb"
-	"github.com/hmetcd/hmetcd/internal/etcdserver"
 	"github.com/hmetcd/hmetcd/internal/etcdserver/auth"
+	"github.com/hmetcd/hmetcd/internal/multiregion"
 )
 
 // need is what a call asks of its caller while auth is on.
@@ -116,7 +116,7 @@ func (t ruleTable) lookUp(method string, request any) rule {
 	return r
 }
 
-var errPaused = toStatus(etcdserver.ErrPaused)
+var errPaused = toStatus(multiregion.ErrPaused)
 
 // pausedRefusal names the cause wherever clientv3 then still goes on to another member.
 func pausedRefusal(method string, streams bool) error {

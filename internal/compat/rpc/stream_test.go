@@ -17,7 +17,7 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/emptypb"
 
-	"github.com/hmetcd/hmetcd/internal/etcdserver"
+	"github.com/hmetcd/hmetcd/internal/etcdserver/request"
 )
 
 var endlessMethods = []string{pb.Watch_Watch_FullMethodName, pb.Lease_LeaseKeepAlive_FullMethodName, healthpb.Health_Watch_FullMethodName}
@@ -198,7 +198,7 @@ func TestAFailedRenewalEndsTheStreamInItsTurn(t *testing.T) {
 				time.Sleep(time.Second)
 				return nil
 			case id == 3:
-				return etcdserver.ErrTimeout
+				return request.ErrTimeout
 			}
 			return blockUntil(nil)(ctx, m)
 		})

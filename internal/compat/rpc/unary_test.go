@@ -17,7 +17,8 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/emptypb"
 
-	"github.com/hmetcd/hmetcd/internal/etcdserver"
+	"github.com/hmetcd/hmetcd/internal/etcdserver/journal"
+	"github.com/hmetcd/hmetcd/internal/etcdserver/request"
 	"github.com/hmetcd/hmetcd/internal/mvcc"
 )
 
@@ -78,7 +79,7 @@ func TestEveryCallPassesTheGate(t *testing.T) {
 					t.Errorf("the member was called %d times", n)
 				}
 
-				r.onCall(func(context.Context, proto.Message) error { return etcdserver.ErrTimeout })
+				r.onCall(func(context.Context, proto.Message) error { return request.ErrTimeout })
 				want := rpctypes.ErrGRPCTimeout
 				if c.write {
 					want = errRetryID
@@ -135,24 +136,24 @@ func TestOnlyWritesAreMeasuredUntilGRPCsCap(t *testing.T) {
 func TestErrorsHaveEtcdsCodesAndText(t *testing.T) {
 	withRig(t, nil, func(t *testing.T, r rig) {
 		for cause, want := range map[error]string{
-			mvcc.ErrCompacted:              "OutOfRange etcdserver: mvcc: required revision has been compacted",
-			mvcc.ErrFutureRevision:         "OutOfRange etcdserver: mvcc: required revision is a future revision",
-			mvcc.ErrKeyNotFound:            "InvalidArgument etcdserver: key not found",
-			mvcc.ErrLeaseNotFound:          "NotFound etcdserver: requested lease not found",
-			etcdserver.ErrLeaseExists:      "FailedPrecondition etcdserver: lease already exists",
-			etcdserver.ErrLeaseTTLTooLarge: "OutOfRange etcdserver: too large lease TTL",
-			etcdserver.ErrNoSpace:          "ResourceExhausted etcdserver: mvcc: database space exceeded",
-			etcdserver.ErrCorrupt:          "DataLoss etcdserver: corrupt cluster",
-			etcdserver.ErrTooManyRequests:  "ResourceExhausted etcdserver: too many requests",
-			etcdserver.ErrTooLarge:         "InvalidArgument etcdserver: request is too large",
-			etcdserver.ErrTimeout:          "Unavailable etcdserver: request timed out",
-			etcdserver.ErrStopped:          "Unavailable etcdserver: server stopped",
-			etcdserver.ErrRetryTooOld:      "FailedPrecondition hmetcd: the request ID is older",
-			etcdserver.ErrRetryFromFuture:  "InvalidArgument hmetcd: the request ID's creation time",
-			etcdserver.ErrRetryDiffers:     "InvalidArgument hmetcd: the request ID was used",
-			context.Canceled:               "Canceled context canceled",
-			context.DeadlineExceeded:       "DeadlineExceeded context deadline exceeded",
-			errors.New("surprise"):         "Unknown wrapped: surprise",
+			mvcc.ErrCompacted:           "OutOfRange etcdserver: mvcc: required revision has been compacted",
+			mvcc.ErrFutureRevision:      "OutOfRange etcdserver: mvcc: required revision is a future revision",
+			mvcc.ErrKeyNotFound:         "InvalidArgument etcdserver: key not found",
+			mvcc.ErrLeaseNotFound:       "NotFound etcdserver: requested lease not found",
+			journal.ErrLeaseExists:      "FailedPrecondition etcdserver: lease already exists",
+			journal.ErrLeaseTTLTooLarge: "OutOfRange etcdserver: too large lease TTL",
+			journal.ErrNoSpace:          "ResourceExhausted etcdserver: mvcc: database space exceeded",
+			journal.ErrCorrupt:          "DataLoss etcdserver: corrupt cluster",
+			journal.ErrTooManyRequests:  "ResourceExhausted etcdserver: too many requests",
+			journal.ErrTooLarge:         "InvalidArgument etcdserver: request is too large",
+			request.ErrTimeout:          "Unavailable etcdserver: request timed out",
+			request.ErrStopped:          "Unavailable etcdserver: server stopped",
+			journal.ErrRetryTooOld:      "FailedPrecondition hmetcd: the request ID is older",
+			journal.ErrRetryFromFuture:  "InvalidArgument hmetcd: the request ID's creation time",
+			journal.ErrRetryDiffers:     "InvalidArgument hmetcd: the request ID was used",
+			context.Canceled:            "Canceled context canceled",
+			context.DeadlineExceeded:    "DeadlineExceeded context deadline exceeded",
+			errors.New("surprise"):      "Unknown wrapped: surprise",
 		} {
 			r.onCall(func(context.Context, proto.Message) error { return fmt.Errorf("wrapped: %w", cause) })
 			s := status.Convert(keyCalls(key)[1].on(t.Context(), r))
@@ -166,7 +167,7 @@ func TestErrorsHaveEtcdsCodesAndText(t *testing.T) {
 func TestRetryIDs(t *testing.T) {
 	long := strings.Repeat("x", maxIDBytes)
 	got, ok := parseRetryID([]string{long}, []string{"1700000000123-a-b"})
-	if want := (etcdserver.RetryID{Client: long, Request: "1700000000123-a-b", Created: time.UnixMilli(1700000000123)}); !ok || got != want {
+	if want := (request.RetryID{Client: long, Request: "1700000000123-a-b", Created: time.UnixMilli(1700000000123)}); !ok || got != want {
 		t.Errorf("got %v, %v", got, ok)
 	}
 	for _, client := range [][]string{nil, {""}, {long + "x"}, {"a", "b"}} {

@@ -1,0 +1,62 @@
+// Package nodedisk connects a running member or store to its space manager. It
+// measures the node's disk for the manager, and carries out what the manager asks
+// for. The manager, in package space, makes the decisions.
+package nodedisk
+
+import (
+	"context"
+
+	"github.com/hmetcd/hmetcd/internal/etcdserver/datadir"
+	"github.com/hmetcd/hmetcd/internal/etcdserver/space"
+	"github.com/hmetcd/hmetcd/internal/loop"
+	"github.com/hmetcd/hmetcd/internal/multiregion"
+	"github.com/hmetcd/hmetcd/internal/mvcc/engine"
+	"github.com/hmetcd/hmetcd/internal/raftimpl/host"
+)
+
+// Disk is the part of a space.Node that members and stores share.
+type Disk struct {
+	Dir     *datadir.Dir
+	Engine  *engine.Badger
+	Loop    loop.Loop
+	Host    *host.Host
+	Regions *multiregion.Node
+}
+
+// MeasureUsage implements space.Node.
+func (d Disk) MeasureUsage(thorough bool) (v space.DiskUsage, err error) {
+	v.Holdings = d.Regions.Holdings()
+	v.Discardable = v.Compacted - 1
+	v.Outlook = d.Regions.Shortage().Outlook()
+	if v.Footprint, err = d.Engine.Footprint(); err != nil {
+		return v, err
+	}
+	if thorough {
+		allocated, err := d.Engine.Allocated()
+		if err != nil {
+			return v, err
+		}
+		v.Unfinished = max(allocated-v.Tables, 0)
+	}
+	if v.Room, err = engine.Room(d.Dir.Store()); err == nil {
+		v.LogRoom, err = engine.Room(d.Dir.WAL())
+	}
+	return v, err
+}
+
+// Report implements space.Node.
+func (d Disk) Report(verdict multiregion.Disk) {
+	d.Loop.Post(func() { d.Regions.Shortage().Measured(verdict) })
+}
+
+// Reclaim implements space.Node.
+func (d Disk) Reclaim(ctx context.Context) error { return d.Engine.Reclaim(ctx) }
+
+// ShrinkLog implements space.Node.
+func (d Disk) ShrinkLog() {
+	measureRoom := func() int64 {
+		room, _ := engine.Room(d.Dir.WAL()) // A disk that cannot be measured has no room.
+		return room - engine.MinRoom
+	}
+	d.Loop.Post(func() { d.Host.ShrinkLogs(measureRoom) })
+}
