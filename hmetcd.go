@@ -3,6 +3,9 @@
 // This package and compat/regionpb are the module's API. The other packages are
 // the server's own parts, and change from release to release.
 //
+// It leaves the garbage collector's settings to the program. Each member sizes
+// its limits from Go's memory limit, as if it had the process to itself.
+//
 // It adds nothing to http.DefaultServeMux, but its libraries do: Badger and
 // Prometheus import expvar, which adds /debug/vars, and gRPC adds /debug/requests
 // and /debug/events. A program that serves HTTP should use a mux of its own.
@@ -24,38 +27,44 @@ import (
 	"github.com/hmetcd/hmetcd/internal/server"
 )
 
-// Options says what to start. The zero value is one member, on free ports, that keeps nothing.
+// Options says what to start. The zero value is one member on free ports, whose data is removed by
+// Close.
 type Options struct {
 	// Members is from 1 to 9. Zero means 1.
 	Members int
 	// Dir keeps the members' data. If it is empty, they use a temporary directory that Close removes.
 	Dir string
-	// Port is the first of two for each member: its clients' and then its peers'. Zero picks free ones.
-	// Members remember one another's ports, so more than one with a Dir need a Port.
+	// Port is the first of the consecutive ports to use, two for each member: one for clients and
+	// then one for peers. Zero picks free ports. Members store one another's ports, so several
+	// members with a Dir need a Port.
 	Port int
-	// Settings are further flags of the server, without their dashes, such as "max-txn-ops": "1024".
-	// Names, directories, addresses and the log are not among them.
+	// Settings are further flags of the server, without their dashes, such as "max-txn-ops":
+	// "1024". Those for names, directories, addresses and the log are refused, since the cluster
+	// sets them itself.
 	Settings map[string]string
 	// Logger gets the members' logs. If it is nil they are dropped.
 	Logger *slog.Logger
 }
 
-// Cluster is running members. Any goroutine may use it.
+// Cluster is a running cluster. Any goroutine may use it.
 type Cluster struct {
 	endpoints []string
 	client    *clientv3.Client
+	// temporary is the directory that Close removes, or empty if Options gave one.
 	temporary string
 
+	// running ends when the members are to stop.
 	running context.Context
 	stop    context.CancelFunc
 	members sync.WaitGroup
-	// failures has a place for each member.
+	// failures has an element for each member, which only that member's goroutine writes. It is
+	// read after they have all ended.
 	failures []error
 	close    func() error
 }
 
-// Start returns once every member serves, but for any that was removed. ctx bounds
-// only that wait: the cluster runs until Close.
+// Start starts a cluster, and returns once every member serves clients, apart from any that has
+// been removed from it. ctx bounds only that wait: the cluster runs until Close.
 func Start(ctx context.Context, o Options) (*Cluster, error) {
 	c := new(Cluster)
 	c.running, c.stop = context.WithCancel(context.WithoutCancel(ctx))
@@ -67,7 +76,8 @@ func Start(ctx context.Context, o Options) (*Cluster, error) {
 }
 
 func (c *Cluster) start(ctx context.Context, o Options) (err error) {
-	o.Members, o.Logger = cmp.Or(o.Members, 1), cmp.Or(o.Logger, slog.New(slog.DiscardHandler))
+	o.Members = cmp.Or(o.Members, 1)
+	o.Logger = cmp.Or(o.Logger, slog.New(slog.DiscardHandler))
 	if err := o.check(); err != nil {
 		return err
 	}
@@ -105,7 +115,8 @@ func (c *Cluster) start(ctx context.Context, o Options) (err error) {
 	return err
 }
 
-// run starts the member again if it has given up a damaged store.
+// run runs one member until ctx ends. If the member discards a damaged database, run starts it
+// again so that it reseeds. It then binds its ports anew.
 func (p plan) run(ctx context.Context, log *slog.Logger, ready func()) error {
 	defer closeAll(p.listeners)
 	log = log.With("member", p.config.Name)
@@ -137,7 +148,8 @@ func (c *Cluster) Client() *clientv3.Client { return c.client }
 // Endpoints lists the members' client URLs, such as http://127.0.0.1:2379.
 func (c *Cluster) Endpoints() []string { return slices.Clone(c.endpoints) }
 
-// Stopping is closed when Close is called, or when a member fails and so stops them all. Close then says why.
+// Stopping returns a channel that is closed when Close is called, or when a member fails, which
+// stops them all. Close then returns that failure.
 func (c *Cluster) Stopping() <-chan struct{} { return c.running.Done() }
 
 // Close stops the client and the members, and waits for them. It may be repeated.
@@ -145,10 +157,10 @@ func (c *Cluster) Close() error { return c.close() }
 
 func (c *Cluster) release() error {
 	if c.client != nil {
-		_ = c.client.Close() // It reports only that it has ended, or had.
+		_ = c.client.Close() // Its error says only that the client's context has ended.
 	}
 	c.stop()
 	c.members.Wait()
-	// Of an empty path, nothing is removed.
+	// RemoveAll does nothing if the path is empty.
 	return errors.Join(append(c.failures, os.RemoveAll(c.temporary))...)
 }

@@ -78,7 +78,7 @@ func TestADirectoryKeepsItsKeysAndItsShape(t *testing.T) {
 			t.Errorf("start %d wrote revision %d", want, put.Header.Revision)
 		}
 	}
-	if err := (Options{Members: 3, Port: 2379}).keepShape(o.Dir); err == nil || !strings.Contains(err.Error(), `holds "1 member"`) {
+	if err := (Options{Members: 3, Port: 2379}).checkLayout(o.Dir); err == nil || !strings.Contains(err.Error(), `holds "1 member"`) {
 		t.Errorf("three members in the directory of one gave %v", err)
 	}
 }
@@ -115,7 +115,8 @@ func freePorts(t *testing.T, n int) int {
 				bound = append(bound, l)
 			}
 		}
-		if closeAll(bound); len(bound) == n {
+		closeAll(bound)
+		if len(bound) == n {
 			return first
 		}
 	}
@@ -174,7 +175,8 @@ func TestProfilesAreServedOnlyWhereTheyWereAskedFor(t *testing.T) {
 		}
 		response, err := (&http.Client{Transport: &http.Transport{DisableKeepAlives: true}}).Get(c.Endpoints()[0] + path)
 		must(t, err)
-		if must(t, response.Body.Close()); response.StatusCode != http.StatusOK {
+		must(t, response.Body.Close())
+		if response.StatusCode != http.StatusOK {
 			t.Errorf("the member answered %s with %s", path, response.Status)
 		}
 	}

@@ -18,11 +18,13 @@ import (
 
 const (
 	maxMembers = 9
-	// shapeFile lies beside the members' directories, and says which members share them.
-	shapeFile = "members"
+	// layoutFile lies beside the members' data directories, and records how many members there are
+	// and on which ports.
+	layoutFile = "members"
 )
 
-// plan is a member that is ready to start. Its ports are bound, so nothing can take them meanwhile.
+// plan is a member that is ready to start. Its ports are bound already, so nothing else can take
+// them before it does.
 type plan struct {
 	config    *config.Config
 	listeners []net.Listener
@@ -40,6 +42,7 @@ func (o Options) check() error {
 	return nil
 }
 
+// plan binds all the members' ports, and makes each member's settings.
 func (o Options) plan(dir string) (plans []plan, err error) {
 	var listeners []net.Listener
 	defer func() {
@@ -63,7 +66,9 @@ func (o Options) plan(dir string) (plans []plan, err error) {
 		cluster = append(cluster, nameOf(i)+"="+urlOf(listeners[2*i+1]))
 	}
 	for own := range slices.Chunk(listeners, 2) {
-		name, clients, peers := nameOf(len(plans)), urlOf(own[0]), urlOf(own[1])
+		name := nameOf(len(plans))
+		clients := urlOf(own[0])
+		peers := urlOf(own[1])
 		c, err := o.configure(map[string]string{
 			"name": name, "data-dir": filepath.Join(dir, name), "initial-cluster": strings.Join(cluster, ","),
 			"listen-client-urls": clients, "advertise-client-urls": clients,
@@ -74,12 +79,14 @@ func (o Options) plan(dir string) (plans []plan, err error) {
 		}
 		plans = append(plans, plan{c, own})
 	}
-	return plans, o.keepShape(dir)
+	return plans, o.checkLayout(dir)
 }
 
-// reserved are the other settings that would change a member's directories, cluster or log.
+// reserved lists further settings that Options.Settings may not have, because they would change a
+// member's directories, cluster or log.
 var reserved = []string{"wal-dir", "config-file", "initial-cluster-state", "force-new-cluster", "debug"}
 
+// configure returns a member's settings: own, which the cluster chose, and o.Settings.
 func (o Options) configure(own map[string]string) (*config.Config, error) {
 	for name := range o.Settings {
 		if _, taken := own[name]; taken || slices.Contains(reserved, name) || strings.HasPrefix(name, "listen-") || strings.Contains(name, "log") {
@@ -90,23 +97,25 @@ func (o Options) configure(own map[string]string) (*config.Config, error) {
 	return config.Parse(own)
 }
 
-// keepShape refuses the directory of other members, which would wait for one another for ever.
-func (o Options) keepShape(dir string) error {
-	shape, path := "1 member", filepath.Join(dir, shapeFile)
+// checkLayout records the cluster's layout in a new directory, and refuses a directory that has
+// another. Members started from that would wait for ever for peers that are not there.
+func (o Options) checkLayout(dir string) error {
+	layout := "1 member"
+	path := filepath.Join(dir, layoutFile)
 	if o.Members > 1 {
-		shape = fmt.Sprintf("%d members from port %d", o.Members, o.Port)
+		layout = fmt.Sprintf("%d members from port %d", o.Members, o.Port)
 	}
 	switch kept, err := os.ReadFile(path); {
 	case errors.Is(err, fs.ErrNotExist) || err == nil && len(kept) == 0:
-		return errors.Join(os.MkdirAll(dir, 0o700), os.WriteFile(path, []byte(shape+"\n"), 0o600))
-	case err == nil && strings.TrimSpace(string(kept)) != shape:
-		return fmt.Errorf("%s holds %q, not %q: ask for that, or use another directory", dir, strings.TrimSpace(string(kept)), shape)
+		return errors.Join(os.MkdirAll(dir, 0o700), os.WriteFile(path, []byte(layout+"\n"), 0o600))
+	case err == nil && strings.TrimSpace(string(kept)) != layout:
+		return fmt.Errorf("%s holds %q, not %q: ask for that, or use another directory", dir, strings.TrimSpace(string(kept)), layout)
 	default:
 		return err
 	}
 }
 
-func nameOf(place int) string { return "m" + strconv.Itoa(place+1) }
+func nameOf(index int) string { return "m" + strconv.Itoa(index+1) }
 
 func urlOf(l net.Listener) string { return "http://" + l.Addr().String() }
 

@@ -96,14 +96,15 @@ func checkBench(s bench.Settings) error {
 	return nil
 }
 
-// runBench returns the results so far, if one fails.
+// runBench runs the workloads in turn. If one fails, it returns the results so far with the error.
 func runBench(ctx context.Context, to target, workloads []bench.Workload, s bench.Settings) (results []bench.Result, err error) {
 	cluster := bench.Target{Endpoints: to.endpoints, DialTimeout: to.timeout}
 	cluster.Username, cluster.Password = to.as.Login()
 	if cluster.TLS, err = certs.ForCommand(to.as); err != nil {
 		return nil, err
 	}
-	// The less of the machine that the clients take, the more of it the figures are the servers'.
+	// The ballast saves the clients CPU, which leaves more of a shared machine to the servers that
+	// are being measured.
 	defer runtime.KeepAlive(ballast())
 	bars := progress{out: os.Stderr}
 	defer bars.stop()
@@ -121,12 +122,15 @@ func runBench(ctx context.Context, to target, workloads []bench.Workload, s benc
 func benchTable(results []bench.Result) string {
 	rows := [][]string{{"WORKLOAD", "CLIENTS", "PER SECOND", "P50", "P99", "EVENTS PER SECOND", "SERVER CPU EACH", "SERVER HEAP"}}
 	for _, r := range results {
-		events, cpu, heap := display.None, display.None, display.None
+		events := display.None
+		cpu := display.None
+		heap := display.None
 		if r.EventsPerSecond > 0 {
 			events = fmt.Sprintf("%.0f", r.EventsPerSecond)
 		}
 		if r.HeapBytes > 0 {
-			cpu, heap = fmt.Sprintf("%.0f µs", r.CPUMicros), humanize.IBytes(uint64(r.HeapBytes))
+			cpu = fmt.Sprintf("%.0f µs", r.CPUMicros)
+			heap = humanize.IBytes(uint64(r.HeapBytes))
 		}
 		rows = append(rows, []string{
 			r.Workload, fmt.Sprint(r.Clients), fmt.Sprintf("%.0f", r.PerSecond),

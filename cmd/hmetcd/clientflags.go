@@ -12,17 +12,20 @@ import (
 	"github.com/hmetcd/hmetcd/internal/compat/config"
 )
 
-// connectTimeout keeps a long --command-timeout from being spent on endpoints that are silent.
+// connectTimeout is the default --dial-timeout. It keeps a long --command-timeout from being spent
+// on endpoints that are silent.
 const connectTimeout = 30 * time.Second
 
-// target is the members to ask, and how.
+// target is the members that a command calls, its TLS settings and login, and how long it waits to
+// connect.
 type target struct {
 	endpoints config.URLs
 	as        config.Client
 	timeout   time.Duration
 }
 
-// addTargetFlags adds etcdctl's, and returns what reads them once they are parsed.
+// addTargetFlags adds etcdctl's connection flags to a command. The function that it returns reads
+// them once they are parsed.
 func addTargetFlags(cmd *cobra.Command) (read func() (target, error)) {
 	list := cmd.Flags().StringArray("endpoints", []string{"127.0.0.1:2379"}, "members' client `URLs`, with or without http:// or https://")
 	config.AddClientFlags(cmd.Flags())
@@ -40,14 +43,15 @@ func addTargetFlags(cmd *cobra.Command) (read func() (target, error)) {
 		if to.endpoints, err = config.Endpoints(joined, to.as.Secure() || !*plain); err != nil {
 			return to, usagef(cmd, "invalid --endpoints %q: %v", joined, err)
 		}
-		if to.timeout = *timeout; to.timeout <= 0 {
+		to.timeout = *timeout
+		if to.timeout <= 0 {
 			return to, usagef(cmd, "invalid --dial-timeout %v: use a positive duration", to.timeout)
 		}
 		return to, nil
 	}
 }
 
-// result is an answer in each of the output formats.
+// result is a command's answer in both output formats: as text, and as a value to encode in JSON.
 type result struct {
 	text string
 	json any
@@ -55,6 +59,8 @@ type result struct {
 
 type printer func(result) error
 
+// addFormatFlag adds --write-out, whose default is named textFormat. "table" and "simple" both
+// print a result's text.
 func addFormatFlag(cmd *cobra.Command, textFormat string) (read func() (printer, error)) {
 	format := cmd.Flags().StringP("write-out", "w", textFormat, "output `format`: "+textFormat+" or json")
 	return func() (printer, error) {
@@ -73,7 +79,8 @@ func addFormatFlag(cmd *cobra.Command, textFormat string) (read func() (printer,
 	}
 }
 
-// fromEnvironment fills in flags from etcdctl's variables. One that is on the command line wins.
+// fromEnvironment sets the named flags from etcdctl's environment variables, except those that were
+// given on the command line.
 func fromEnvironment(cmd *cobra.Command, names ...string) error {
 	for _, name := range names {
 		variable := config.Variable("ETCDCTL_", name)

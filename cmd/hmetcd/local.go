@@ -32,7 +32,8 @@ func localCommand() *cobra.Command {
 		if o.Members < 1 {
 			return usagef(cmd, "--members must be at least 1")
 		}
-		o.Logger, o.Settings = logging.New(os.Stderr, level), map[string]string{}
+		o.Logger = logging.New(os.Stderr, level)
+		o.Settings = map[string]string{}
 		for _, setting := range *settings {
 			name, value, ok := strings.Cut(setting, "=")
 			if !ok {

@@ -1,4 +1,9 @@
-// Command hmetcd is a server that etcd's clients use unchanged.
+// Command hmetcd is a server that etcd's clients use unchanged. Without a subcommand it runs a
+// member. The subcommands run a store or a local cluster, call a running cluster, and restore
+// snapshots.
+//
+// This package owns what belongs to the process: its arguments, signals, exit status and memory
+// policy.
 package main
 
 import (
@@ -24,10 +29,10 @@ const (
 	exitUsage   = 2
 )
 
-// errLogged is a failure whose cause is in the log already.
+// errLogged is a failure whose cause is in the log already, so main does not print it.
 var errLogged = errors.New("the server failed")
 
-// usageError is a command line that makes no sense.
+// usageError is a mistake in the command line, for which the process exits with exitUsage.
 type usageError struct{ error }
 
 func usagef(cmd *cobra.Command, format string, args ...any) error {
@@ -70,13 +75,14 @@ func newCommand() *cobra.Command {
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error { return usagef(cmd, "%v", err) })
 	root.SetUsageFunc(usage(root.UsageFunc()))
 	config.AddFlags(root.Flags())
-	// Cobra's own would take -v, which etcd ignores.
+	// Cobra's own version flag would also take -v, which etcd accepts and ignores.
 	root.Flags().Bool("version", false, "print the versions and exit")
 	root.AddCommand(localCommand(), putCommand(), getCommand(), regionCommand(), storeCommand(), snapshotCommand(), benchCommand())
 	return root
 }
 
-// usage gives the server's many flags in groups, and leaves the subcommands' to cobra.
+// usage returns the root's usage function, which shows the server's many flags in groups.
+// Subcommands keep cobra's standard one.
 func usage(standard func(*cobra.Command) error) func(*cobra.Command) error {
 	return func(cmd *cobra.Command) error {
 		if cmd.HasParent() {
@@ -94,7 +100,7 @@ func usage(standard func(*cobra.Command) error) func(*cobra.Command) error {
 	}
 }
 
-// group is a command that is only the first word of others.
+// group returns a command that does nothing itself, and only holds subcommands.
 func group(name, short string, commands ...*cobra.Command) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   name,
@@ -105,7 +111,8 @@ func group(name, short string, commands ...*cobra.Command) *cobra.Command {
 			}
 			return usagef(cmd, "missing a command")
 		},
-		// Or a mistyped command would be reported as its first flag.
+		// Without this, a mistyped subcommand would be reported as an unknown flag if any followed
+		// it.
 		FParseErrWhitelist: cobra.FParseErrWhitelist{UnknownFlags: true},
 	}
 	cmd.AddCommand(commands...)
@@ -125,10 +132,11 @@ func arguments(names ...string) cobra.PositionalArgs {
 	}
 }
 
-// release is set by make dist. Other builds have what the go command stamps.
+// release is the version that make dist sets. Other builds report the one that the go command
+// records.
 var release string
 
-// version begins with etcd's line, which scripts look for.
+// version returns the text of --version. It begins with etcd's line, which scripts look for.
 func version() string {
 	own := "(unknown)"
 	if info, ok := debug.ReadBuildInfo(); ok {

@@ -8,22 +8,26 @@ import (
 	"github.com/mattn/go-isatty"
 )
 
-// progress draws a bar for each pass over some work. Elsewhere than on a terminal it prints a line now and then.
+// progress draws a progress bar for each pass over some work. If out is not a terminal, it prints a
+// line every few seconds instead.
 type progress struct {
 	out *os.File
-	// bytes says what is counted. Otherwise only the share that is done is shown.
+	// bytes says that the work is counted in bytes, which the bar then shows. Otherwise it shows
+	// only a percentage.
 	bytes bool
 	pass  string
 	bar   *pb.ProgressBar
 }
 
+// show reports progress. A new name for the pass completes the last bar and starts another.
 func (p *progress) show(pass string, done, total int64) {
 	if pass != p.pass {
 		if p.bar != nil {
 			p.bar.SetCurrent(p.bar.Total())
 		}
 		p.stop()
-		p.pass, p.bar = pass, pb.Full.New(0).SetTotal(total).SetWriter(p.out).Set(pb.Bytes, true).Set("prefix", pass)
+		p.pass = pass
+		p.bar = pb.Full.New(0).SetTotal(total).SetWriter(p.out).Set(pb.Bytes, true).Set("prefix", pass)
 		if !p.bytes {
 			p.bar.SetTemplateString(`{{string . "prefix"}} {{bar .}} {{percent .}}{{string . "suffix"}}`)
 		}

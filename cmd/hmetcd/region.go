@@ -23,10 +23,11 @@ const (
 )
 
 func regionCommand() *cobra.Command {
-	return group("region", "See and steer the regions of a running cluster", listRegionsCommand(), splitCommand(), mergeCommand(), moveCommand())
+	return group("region", "List, split, merge and move the regions of a running cluster", listRegionsCommand(), splitCommand(), mergeCommand(), moveCommand())
 }
 
-// regionJSON is a promise to scripts. Unlike the generated type it leaves out no field.
+// regionJSON is a region in the JSON output, which scripts rely on. Unlike the generated protobuf
+// type, it omits no field that is zero.
 type regionJSON struct {
 	ID       uint64    `json:"id"`
 	Start    string    `json:"start"`
@@ -71,10 +72,12 @@ func describeRegions(regions []*regionpb.Region, nodes []*regionpb.Node) result 
 		}
 		var replicas []string
 		for _, id := range r.Voters {
-			o.Replicas, replicas = append(o.Replicas, id), append(replicas, name(id))
+			o.Replicas = append(o.Replicas, id)
+			replicas = append(replicas, name(id))
 		}
 		for _, id := range r.Learners {
-			o.Replicas, replicas = append(o.Replicas, id), append(replicas, name(id)+"(learner)")
+			o.Replicas = append(o.Replicas, id)
+			replicas = append(replicas, name(id)+"(learner)")
 		}
 		objects = append(objects, o)
 		rows = append(rows, []string{

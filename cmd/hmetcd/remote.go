@@ -19,23 +19,31 @@ import (
 )
 
 const (
-	// quickTimeout is etcdctl's. copyTimeout is for commands that may have to copy regions between nodes.
+	// quickTimeout is etcdctl's default for --command-timeout. copyTimeout is the default for
+	// commands that may have to copy regions between nodes.
 	quickTimeout = 5 * time.Second
 	copyTimeout  = 10 * time.Minute
 )
 
-// remote is a command that asks something of a running cluster.
+// remote describes a command that calls a running cluster. All such commands share their flags,
+// their way of connecting and their error messages.
 type remote struct {
-	// use is the command's name and then its arguments'.
+	// use is the command's name followed by the names of its arguments. short is its line in the
+	// help, and timeout is its default --command-timeout.
 	use, short string
 	timeout    time.Duration
-	// ifUnknown says what to do when the command may or may not have taken effect.
+	// ifUnknown is the advice that follows an error after which the command may or may not have
+	// taken effect.
 	ifUnknown string
-	forKeys   bool
-	// prepare reads the command line before anything is sent. Its errors are the user's.
+	// forKeys marks put and get. Any user may run them, where the others need root, and their
+	// output is etcdctl's simple format and not a table.
+	forKeys bool
+	// prepare checks the arguments before anything is sent, and returns the request to make. Its
+	// errors are reported as usage errors.
 	prepare func(args []string) (request, error)
 }
 
+// request makes a command's calls, and returns what to print.
 type request func(context.Context, *client.Client) (result, error)
 
 func (r remote) command() *cobra.Command {
@@ -69,6 +77,7 @@ func (r remote) command() *cobra.Command {
 	return cmd
 }
 
+// send connects, makes the request, and rewords a gRPC error for the operator.
 func (r remote) send(ctx context.Context, to target, timeout time.Duration, ask request) (result, error) {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
@@ -100,7 +109,7 @@ func (r remote) send(ctx context.Context, to target, timeout time.Duration, ask 
 	}
 }
 
-// findNode takes a name or a hexadecimal ID.
+// findNode returns the one node that has the given name or hexadecimal ID.
 func findNode(nodes []*regionpb.Node, text string) (found *regionpb.Node, err error) {
 	id, notID := strconv.ParseUint(text, 16, 64)
 	for _, n := range nodes {

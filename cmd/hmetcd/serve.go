@@ -23,8 +23,11 @@ type node interface {
 	Run(ctx context.Context, ready func()) error
 }
 
+// starter starts a member or a store.
 type starter func(context.Context, *slog.Logger) (node, error)
 
+// serve runs a node as the whole process, until a signal or a failure stops it. If the node has
+// discarded a damaged database, serve starts it again so that it reseeds.
 func serve(c *config.Config, start starter) error {
 	defer runtime.KeepAlive(ballast())
 	ctx := untilSignal()
@@ -48,6 +51,7 @@ func serve(c *config.Config, start starter) error {
 	}
 }
 
+// runOnce starts a node and runs it until it stops.
 func runOnce(ctx context.Context, c *config.Config, log *slog.Logger, start starter) error {
 	started, err := start(ctx, log)
 	switch {
@@ -57,7 +61,8 @@ func runOnce(ctx context.Context, c *config.Config, log *slog.Logger, start star
 	case errors.Is(err, server.ErrStartAgain):
 		return err
 	default:
-		// The caller says why on stderr, where the log's reader may not look.
+		// main prints the error on stderr. If the log goes elsewhere, its reader needs the error
+		// too.
 		if !c.Log.OnStderr() {
 			log.Log(ctx, logging.LevelFatal, "failed to start", "error", err)
 		}
@@ -76,15 +81,15 @@ func runOnce(ctx context.Context, c *config.Config, log *slog.Logger, start star
 
 func interrupted(ctx context.Context) bool { return ctx.Err() != nil }
 
-// notifyReady ends systemd's wait for a unit of Type=notify.
+// notifyReady tells systemd that the node is ready, if it runs in a unit of Type=notify.
 func notifyReady(log *slog.Logger) {
 	if _, err := daemon.SdNotify(false, daemon.SdNotifyReady); err != nil {
 		log.Error("failed to notify systemd", "error", err)
 	}
 }
 
-// untilSignal returns a context that the first SIGTERM or SIGINT ends. The
-// second ends the process, with the status that a shell would report.
+// untilSignal returns a context that ends at the first SIGTERM or SIGINT. A second signal ends the
+// process at once, with the status that a shell would report.
 func untilSignal() context.Context {
 	ctx, cancel := context.WithCancel(context.Background())
 	signals := make(chan os.Signal, 2)

@@ -27,9 +27,9 @@ func addFileFlags(cmd *cobra.Command, lockTimeout *time.Duration) (format *strin
 	return cmd.Flags().StringP("write-out", "w", "simple", "output `format` of snapshot status: simple, table, fields or json")
 }
 
-// restore is a command line of snapshot restore.
+// restore holds the flags of snapshot restore.
 type restore struct {
-	// settings are those that a member has too.
+	// settings holds the flags that a member has too, by name. Package config parses them.
 	settings           map[string]*string
 	options            snapshot.Options
 	bump               uint64
@@ -89,7 +89,8 @@ func (r *restore) run(ctx context.Context, path string) (err error) {
 
 	bars := progress{out: os.Stderr, bytes: true}
 	defer bars.stop()
-	if r.options.Progress = bars.show; r.skipHash {
+	r.options.Progress = bars.show
+	if r.skipHash {
 		r.options.Checksum = snapshot.ChecksumIgnored
 	}
 	file, err := snapshot.Open(ctx, path, r.options)
@@ -97,15 +98,15 @@ func (r *restore) run(ctx context.Context, path string) (err error) {
 		return err
 	}
 	defer func() { err = cmp.Or(err, file.Close()) }()
-	cut, err := file.Cut(ctx, r.bump)
+	source, err := file.Source(ctx, r.bump)
 	if err != nil {
 		return err
 	}
-	if id, err = backup.Restore(ctx, cut, backup.Target{DataDir: c.DataDir, WALDir: c.WALDir, Identity: id}); err != nil {
+	if id, err = backup.Restore(ctx, source, backup.Target{DataDir: c.DataDir, WALDir: c.WALDir, Identity: id}); err != nil {
 		return err
 	}
 	bars.stop()
 	_, err = fmt.Fprintf(os.Stderr, "restored snapshot at revision %d to %s, for member %s of cluster %s\n",
-		cut.Contents().Revision, shellWord(c.DataDir), id.Node, raftimpl.NodeID(id.Cluster))
+		source.Contents().Revision, shellWord(c.DataDir), id.Node, raftimpl.NodeID(id.Cluster))
 	return err
 }

@@ -13,7 +13,7 @@ import (
 	"github.com/hmetcd/hmetcd/internal/compat/snapshot"
 )
 
-// statusFormats are etcdutl's, to the byte.
+// statusFormats print a snapshot's status exactly as etcdutl does.
 var statusFormats = map[string]func(snapshot.Status) string{
 	"simple": func(s snapshot.Status) string { return strings.Join(statusCells(s), ", ") },
 	"table": func(s snapshot.Status) string {
@@ -57,7 +57,8 @@ func statusCells(s snapshot.Status) []string {
 	}
 }
 
-// boxed draws one row of ASCII, aligned to the right, under centred headings.
+// boxed draws a table of one row in a box, with centred headings and right-aligned cells. The text
+// must be ASCII, since widths are counted in bytes.
 func boxed(headings, cells []string) string {
 	var rules, top, bottom []string
 	for i, heading := range headings {

@@ -68,7 +68,8 @@ func addStoreCommand() *cobra.Command {
 }
 
 func addStore(ctx context.Context, c *client.Client, name string, urls config.URLs) (result, error) {
-	// The store may run on another machine, where --endpoints would mean something else.
+	// --join gets the members' advertised URLs, because the store may run on another machine, where
+	// --endpoints would mean something else.
 	members, err := c.Cluster.MemberList(ctx, &pb.MemberListRequest{})
 	if err != nil {
 		return result{}, err
@@ -96,7 +97,8 @@ func addStore(ctx context.Context, c *client.Client, name string, urls config.UR
 	}, nil
 }
 
-// listenable puts every address in place of host names, which cannot be listened on.
+// listenable turns advertised URLs into ones to listen on. A host name cannot be listened on, so if
+// there is one, every TCP URL gets the address 0.0.0.0.
 func listenable(urls config.URLs) (listen []string) {
 	if !slices.ContainsFunc(urls, func(u *url.URL) bool { return !config.Listenable(u) }) {
 		return urls.Strings()
@@ -111,7 +113,7 @@ func listenable(urls config.URLs) (listen []string) {
 	return slices.Compact(listen)
 }
 
-// nodeJSON is a promise to scripts, as regionJSON is.
+// nodeJSON is a node in the JSON output, which scripts rely on.
 type nodeJSON struct {
 	ID       uint64   `json:"id"`
 	Name     string   `json:"name"`

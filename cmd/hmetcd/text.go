@@ -11,7 +11,7 @@ import (
 	"github.com/hmetcd/hmetcd/internal/display"
 )
 
-// table aligns cells that hold no tab or newline.
+// table aligns rows into columns. No cell may hold a tab or a newline.
 func table(rows [][]string) string {
 	var text strings.Builder
 	w := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
@@ -22,7 +22,7 @@ func table(rows [][]string) string {
 	return text.String()
 }
 
-// label is what a command takes as a node.
+// label returns a node's name, or its hexadecimal ID if it has none. Commands accept either.
 func label(n *regionpb.Node) string {
 	if n.Name == "" {
 		return strconv.FormatUint(n.Id, 16)

@@ -1,10 +1,11 @@
-// Package admission shares out the memory and the cores that large messages take.
-// It knows nothing of keys or of gRPC.
+// Package admission shares out the memory and the cores that a member's large requests and
+// responses take. It knows nothing of keys or of gRPC, and changes no setting of the Go runtime.
 //
-// A response's size is not known until it is built, so it starts with no reservation
-// on anything, and a small one never takes a lock. One that grows moves into a
-// lane, and on to the lane for large ones, so that it only ever waits behind
-// its like. Its bytes count until its client has taken them.
+// A Budget has a few memory pools. Each call gets a Reservation, which holds nothing at first,
+// because a response's size is not known until it is built. A small response therefore never takes
+// a lock. One that grows reserves memory in a pool, and moves to the pool for large responses if it
+// grows further, so that it only waits behind others of its size. Its bytes stay reserved until its
+// client has received them.
 package admission
 
 import (
@@ -15,109 +16,117 @@ import (
 )
 
 const (
-	// Small is the most that a message may hold outside the lanes.
+	// Small is the most bytes that a message may hold without reserving any.
 	Small = 32 << 10
-	// scanStep is the most that may be read outside the lanes, and between two looks at the context.
+	// scanStep is how many bytes a call may read before it needs a slot in a pool, and between two
+	// checks of its context.
 	scanStep = 1 << 20
-	// Beyond these a response is large.
+	// A response that holds or has read more than these moves to the pool for large ones.
 	largeHeld    = 8 << 20
 	largeScanned = 32 << 20
 
-	// patience is the longest that a call waits at one place. A stream waits for as long as its client does.
+	// waitTimeout is the longest that a call waits for a slot, or for memory. A stream waits for as
+	// long as its client does.
 	waitTimeout = 20 * time.Second
 )
 
-// The refusals.
+// These errors refuse a message.
 var (
 	ErrBusy     = errors.New("too many large messages are waiting for memory")
 	ErrTooLarge = errors.New("the message would take more than a quarter of the member's memory")
 )
 
-// Budget is one process's lanes. Any goroutine may use it.
+// Budget is one member's memory pools. Any goroutine may use it.
 type Budget struct {
 	Limits
-	// These have a token for each request that is being decoded, and for each stream that probes.
+	// These are semaphores: for large requests that are being decoded, and for streams that are
+	// finding out whether their next response is small.
 	decoding, probing chan struct{}
 
-	// mu guards the lanes.
+	// mu guards the pools.
 	mu                                  sync.Mutex
 	ordinary, streamed, large, requests pool
 }
 
-// New returns a budget of which nothing is taken.
-func New(l Limits) *Budget {
+// New returns a budget of which nothing is reserved.
+func New(limits Limits) *Budget {
 	return &Budget{
-		Limits:   l,
-		decoding: make(chan struct{}, l.Slots),
-		probing:  make(chan struct{}, l.Slots),
-		ordinary: pool{limit: l.Ordinary, slots: 2 * l.Slots, queueLimit: 8192, stall: 5 * time.Second},
-		streamed: pool{limit: l.Streamed, slots: 2 * l.Slots, stall: 2 * time.Second},
-		large:    pool{limit: l.Large, slots: l.Slots, queueLimit: 64, stall: 5 * time.Second},
-		requests: pool{limit: l.Requests, slots: 1, queueLimit: 64},
+		Limits:   limits,
+		decoding: make(chan struct{}, limits.Slots),
+		probing:  make(chan struct{}, limits.Slots),
+		ordinary: pool{limit: limits.Ordinary, slots: 2 * limits.Slots, queueLimit: 8192, stall: 5 * time.Second},
+		streamed: pool{limit: limits.Streamed, slots: 2 * limits.Slots, stall: 2 * time.Second},
+		large:    pool{limit: limits.Large, slots: limits.Slots, queueLimit: 64, stall: 5 * time.Second},
+		requests: pool{limit: limits.Requests, slots: 1, queueLimit: 64},
 	}
 }
 
-// lane is memory for messages of one kind. Only a reservation with a seat may wait
-// for that memory, and seats are few, which also leaves the cores to heartbeats.
-// The rest queue for a seat, holding nothing.
+// pool is the memory for messages of one kind. Only a reservation that has one of the pool's few
+// slots may build its message or wait for memory, which also leaves the cores free for heartbeats.
+// The others queue for a slot, holding nothing.
 type pool struct {
 	limit, used       int64
 	slots, queueLimit int
-	// stall is how long a client may take nothing while others wait.
+	// stall is how long a client may receive nothing, while others wait, before it is dropped.
 	stall time.Duration
 
-	active, queue []*Reservation // oldest first
+	// active has the slots, and queue waits for them. The oldest is first in each.
+	active, queue []*Reservation
 	// changed, if anyone waits for memory, is closed when they should look again.
 	changed  chan struct{}
 	trackers map[*SendTracker]struct{}
 	swept    time.Time
 }
 
-// fits lets the oldest seat pass the limit, so that reservations which each hold a
-// part cannot wait for one another. A lane thus holds its limit and one message.
-func (l *pool) fits(c *Reservation, bytes int64) bool {
-	others := l.used - c.reserved
-	return others+bytes <= l.limit || c == l.active[0] && others <= l.limit
+// fits reports whether r may grow to so many bytes. The oldest active reservation may pass the
+// limit, so that reservations which each hold a part of the pool cannot deadlock. A pool thus holds
+// at most its limit and one message.
+func (p *pool) fits(r *Reservation, bytes int64) bool {
+	others := p.used - r.reserved
+	return others+bytes <= p.limit || r == p.active[0] && others <= p.limit
 }
 
-func (l *pool) hasSlot() bool { return len(l.active) < l.slots }
+func (p *pool) hasSlot() bool { return len(p.active) < p.slots }
 
-func (l *pool) resize(c *Reservation, bytes int64) {
-	if bytes < c.reserved {
-		l.wake()
+func (p *pool) resize(r *Reservation, bytes int64) {
+	if bytes < r.reserved {
+		p.wake()
 	}
-	l.used, c.reserved = l.used+bytes-c.reserved, bytes
+	p.used = p.used + bytes - r.reserved
+	r.reserved = bytes
 }
 
 // enqueue puts the responses to writes first, since their clients cannot ask again.
-func (l *pool) enqueue(c *Reservation) {
-	at := len(l.queue)
-	if c.committed {
-		if first := slices.IndexFunc(l.queue, func(other *Reservation) bool { return !other.committed }); first >= 0 {
+func (p *pool) enqueue(r *Reservation) {
+	at := len(p.queue)
+	if r.committed {
+		if first := slices.IndexFunc(p.queue, func(other *Reservation) bool { return !other.committed }); first >= 0 {
 			at = first
 		}
 	}
-	l.queue = slices.Insert(l.queue, at, c)
+	p.queue = slices.Insert(p.queue, at, r)
 }
 
-// leave takes c from its seat or from the queue.
-func (l *pool) leave(c *Reservation) {
-	if i := slices.Index(l.active, c); i >= 0 {
-		l.active = slices.Delete(l.active, i, i+1)
-		l.wake()
-	} else if i := slices.Index(l.queue, c); i >= 0 {
-		l.queue = slices.Delete(l.queue, i, i+1)
+// leave takes r from its slot or from the queue, and gives a free slot to the next in the queue.
+func (p *pool) leave(r *Reservation) {
+	if i := slices.Index(p.active, r); i >= 0 {
+		p.active = slices.Delete(p.active, i, i+1)
+		p.wake()
+	} else if i := slices.Index(p.queue, r); i >= 0 {
+		p.queue = slices.Delete(p.queue, i, i+1)
 	}
-	if len(l.queue) > 0 && l.hasSlot() {
-		next := l.queue[0]
-		l.queue[0], l.queue, l.active = nil, l.queue[1:], append(l.active, next)
+	if len(p.queue) > 0 && p.hasSlot() {
+		next := p.queue[0]
+		p.queue[0] = nil
+		p.queue = p.queue[1:]
+		p.active = append(p.active, next)
 		close(next.turn)
 	}
 }
 
-func (l *pool) wake() {
-	if l.changed != nil {
-		close(l.changed)
-		l.changed = nil
+func (p *pool) wake() {
+	if p.changed != nil {
+		close(p.changed)
+		p.changed = nil
 	}
 }

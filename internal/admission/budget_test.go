@@ -45,7 +45,7 @@ func wantEmpty(t *testing.T, b *Budget) {
 	t.Helper()
 	for _, l := range []*pool{&b.ordinary, &b.streamed, &b.large, &b.requests} {
 		if l.used != 0 || len(l.active)+len(l.queue)+len(l.trackers) > 0 {
-			t.Errorf("a lane is left with %+v", *l)
+			t.Errorf("a pool is left with %+v", *l)
 		}
 	}
 }
@@ -69,11 +69,11 @@ func TestALaneHoldsItsLimitAndOneMessage(t *testing.T) {
 						b.mu.Lock()
 						defer b.mu.Unlock()
 						if b.large.used > b.Large+129*mib || b.ordinary.used > b.Ordinary+largeHeld+mib {
-							t.Errorf("seed %d: the lanes hold %d and %d bytes", seed, b.ordinary.used, b.large.used)
+							t.Errorf("seed %d: the pools hold %d and %d bytes", seed, b.ordinary.used, b.large.used)
 						}
 					})
 					if err != nil && (ctx.Err() == nil || c.Holds()) {
-						t.Errorf("seed %d: %v, with the claim %+v", seed, err, c)
+						t.Errorf("seed %d: %v, with the reservation %+v", seed, err, c)
 					}
 					time.Sleep(100 * time.Millisecond)
 					c.Release()
@@ -104,8 +104,9 @@ func TestOnlyLargeResponsesWaitBehindLargeOnes(t *testing.T) {
 		}
 		for _, size := range []int64{Small, largeHeld} {
 			c, err := build(t.Context(), b, size)
-			if must(t, err); c.Holds() != (size > Small) {
-				t.Errorf("a response of %d bytes has the claim %+v", size, c)
+			must(t, err)
+			if c.Holds() != (size > Small) {
+				t.Errorf("a response of %d bytes has the reservation %+v", size, c)
 			}
 			c.Release()
 		}
@@ -141,7 +142,8 @@ func TestTheResponseToAWriteGoesFirst(t *testing.T) {
 		first.Release()
 		for i := range readers + 1 {
 			c := <-served
-			if c.Release(); c.committed != (i == b.Slots) {
+			c.Release()
+			if c.committed != (i == b.Slots) {
 				t.Errorf("response %d is to a write: %v", i, c.committed)
 			}
 		}

@@ -6,96 +6,106 @@ import (
 	"time"
 )
 
-// errNoSlot makes a response drop what it has, and start again when it has a seat.
-var errNoSlot = errors.New("the lane has no free seat")
+// errNoSlot makes a response drop what it has built, and start again when it has a slot.
+var errNoSlot = errors.New("the memory pool has no free slot")
 
-// Reservation is the memory of one call's message. One goroutine uses it at a time.
-// A nil Reservation allows everything, for the member's own reads.
+// Reservation is the memory that one call's message holds in a pool. One goroutine uses it at a
+// time. A nil Reservation allows everything, which is what the member's own reads have.
 type Reservation struct {
 	budget *Budget
-	// It starts in home, and outgrows it for beyond.
+	// A message reserves in firstPool, and moves to largePool if it becomes large.
 	firstPool, largePool *pool
+	// streaming says that it is a stream's, which waits without a timeout. committed is set by
+	// Commit.
 	streaming, committed bool
 
-	// ctx is that of the Run in progress. It leads to the call's connection and all that is
-	// queued there, so a reservation that kept it would keep a dropped message from being collected.
+	// ctx is that of the Run in progress, and nil otherwise. It refers to the call's connection and
+	// all that is queued there, so keeping it would keep a dropped message from being collected.
 	ctx                      context.Context
 	scanned, nextCheck, held int64
 	probing                  bool
-	wanted                   *pool // the one that had no seat
+	wanted                   *pool // the one that had no free slot
 
 	pool     *pool // nil while it is small
 	reserved int64
-	turn     chan struct{} // closed when it is given a seat
+	turn     chan struct{} // closed when it is given a slot
 }
 
 type reservationKey struct{}
 
-// ForCall gives a call a reservation for its response.
+// ForCall returns a reservation for a call's response, and a context that carries it.
 func (b *Budget) ForCall(ctx context.Context) (context.Context, *Reservation) {
-	c := &Reservation{budget: b, firstPool: &b.ordinary, largePool: &b.large}
-	return context.WithValue(ctx, reservationKey{}, c), c
+	r := &Reservation{budget: b, firstPool: &b.ordinary, largePool: &b.large}
+	return context.WithValue(ctx, reservationKey{}, r), r
 }
 
-// ForStream gives a stream a reservation for one response after another. It is never refused as busy.
+// ForStream is ForCall for a stream, whose reservation serves one response after another. It never
+// fails with ErrBusy.
 func (b *Budget) ForStream(ctx context.Context) (context.Context, *Reservation) {
-	c := &Reservation{budget: b, firstPool: &b.streamed, largePool: &b.large, streaming: true}
-	return context.WithValue(ctx, reservationKey{}, c), c
+	r := &Reservation{budget: b, firstPool: &b.streamed, largePool: &b.large, streaming: true}
+	return context.WithValue(ctx, reservationKey{}, r), r
 }
 
-// ForRequest runs decode, which makes so many bytes, when there is room and a core for it.
+// ForRequest runs decode, which allocates so many bytes, once there is memory and a core for it.
+// The caller releases the reservation, which is nil for a small request.
 func (b *Budget) ForRequest(ctx context.Context, bytes int64, decode func()) (*Reservation, error) {
 	if bytes <= Small {
 		decode()
 		return nil, nil
 	}
-	c := &Reservation{budget: b, firstPool: &b.requests, largePool: &b.requests}
-	if !c.Reserve(bytes) {
-		if err := c.Run(ctx, func() error { return c.Use(0, bytes) }); err != nil {
+	r := &Reservation{budget: b, firstPool: &b.requests, largePool: &b.requests}
+	if !r.Reserve(bytes) {
+		if err := r.Run(ctx, func() error { return r.Use(0, bytes) }); err != nil {
 			return nil, err
 		}
 	}
 	b.decoding <- struct{}{}
 	defer func() { <-b.decoding }()
 	decode()
-	return c, nil
+	return r, nil
 }
 
 // From returns the reservation that ctx was given, or nil.
 func From(ctx context.Context) *Reservation {
-	c, _ := ctx.Value(reservationKey{}).(*Reservation)
-	return c
+	r, _ := ctx.Value(reservationKey{}).(*Reservation)
+	return r
 }
 
-// Commit says that the response is to a write that has taken effect. No queue is too long for it.
-func (c *Reservation) Commit() {
-	if c != nil {
-		c.committed = true
+// Commit says that the response is to a write that has taken effect. It then goes ahead of reads in
+// a pool's queue, and is let in however long that is.
+func (r *Reservation) Commit() {
+	if r != nil {
+		r.committed = true
 	}
 }
 
-// Run gives up what the reservation holds, and has build make a message. build
-// reports to Use, and returns its error having kept nothing; it may then be run
-// again. If Run succeeds, the reservation holds the message's memory until Release.
-func (c *Reservation) Run(ctx context.Context, build func() error) error {
-	if c == nil {
+// Run releases what the reservation holds, and calls build to make a message. build must report its
+// memory to Use. If Use fails, build must drop what it has made and return that error, and may then
+// be called again. If Run succeeds, the reservation holds the message's memory until Release.
+func (r *Reservation) Run(ctx context.Context, build func() error) error {
+	if r == nil {
 		return build()
 	}
-	if c.Release(); c.streaming {
-		if err := c.startProbe(ctx); err != nil {
+	r.Release()
+	if r.streaming {
+		if err := r.startProbe(ctx); err != nil {
 			return err
 		}
 	}
-	defer func() { c.ctx = nil }()
-	for c.ctx = ctx; ; {
-		c.scanned, c.nextCheck, c.held = 0, scanStep, 0
+	defer func() { r.ctx = nil }()
+	for r.ctx = ctx; ; {
+		r.scanned = 0
+		r.nextCheck = scanStep
+		r.held = 0
 		err := build()
-		if c.endProbe(); err == nil {
-			c.settle()
+		r.endProbe()
+		if err == nil {
+			r.settle()
 			return nil
 		}
-		if c.Release(); errors.Is(err, errNoSlot) {
-			err = c.awaitSlot()
+		r.Release()
+		if errors.Is(err, errNoSlot) {
+			err = r.awaitSlot()
 		}
 		if err != nil {
 			return err
@@ -103,180 +113,188 @@ func (c *Reservation) Run(ctx context.Context, build func() error) error {
 	}
 }
 
-// startProbe has streams take turns, while their lane is crowded, at finding out
-// whether they need it. That may cost a large value each, and thousands wake together.
-func (c *Reservation) startProbe(ctx context.Context) error {
-	c.budget.mu.Lock()
-	crowded := !c.firstPool.hasSlot()
-	c.budget.mu.Unlock()
+// startProbe makes streams take turns, while their pool has no free slot, at finding out whether
+// they need one. That may read a large value each, and thousands of streams can wake together.
+func (r *Reservation) startProbe(ctx context.Context) error {
+	r.budget.mu.Lock()
+	crowded := !r.firstPool.hasSlot()
+	r.budget.mu.Unlock()
 	if !crowded {
 		return nil
 	}
 	select {
-	case c.budget.probing <- struct{}{}:
-		c.probing = true
+	case r.budget.probing <- struct{}{}:
+		r.probing = true
 		return nil
 	case <-ctx.Done():
 		return ctx.Err()
 	}
 }
 
-func (c *Reservation) endProbe() {
-	if c.probing {
-		<-c.budget.probing
-		c.probing = false
+func (r *Reservation) endProbe() {
+	if r.probing {
+		<-r.budget.probing
+		r.probing = false
 	}
 }
 
-// Use notes bytes that were read, and a change in those kept. It may wait for memory.
-func (c *Reservation) Use(scanned, held int64) error {
-	if c == nil {
+// Use reports that scanned more bytes were read, and that the message's size changed by held. It
+// may wait for memory.
+func (r *Reservation) Use(scanned, held int64) error {
+	if r == nil {
 		return nil
 	}
-	c.scanned, c.held = c.scanned+scanned, c.held+held
-	if c.scanned <= c.nextCheck && c.held <= max(c.reserved, Small) {
+	r.scanned = r.scanned + scanned
+	r.held = r.held + held
+	if r.scanned <= r.nextCheck && r.held <= max(r.reserved, Small) {
 		return nil
 	}
-	return c.grow()
+	return r.grow()
 }
 
-// Reserve holds bytes until Release, if that takes no wait. The reservation must hold nothing.
-func (c *Reservation) Reserve(bytes int64) bool {
-	if c == nil || bytes <= Small {
+// Reserve holds bytes until Release, and reports false if it would have to wait for them. The
+// reservation must hold nothing yet.
+func (r *Reservation) Reserve(bytes int64) bool {
+	if r == nil || bytes <= Small {
 		return true
 	}
-	c.budget.mu.Lock()
-	defer c.budget.mu.Unlock()
-	if c.firstPool.used+bytes > c.firstPool.limit {
+	r.budget.mu.Lock()
+	defer r.budget.mu.Unlock()
+	if r.firstPool.used+bytes > r.firstPool.limit {
 		return false
 	}
-	c.pool = c.firstPool
-	c.pool.resize(c, bytes)
+	r.pool = r.firstPool
+	r.pool.resize(r, bytes)
 	return true
 }
 
-// Holds reports whether the message is in a lane.
-func (c *Reservation) Holds() bool { return c != nil && c.pool != nil }
+// Holds reports whether the reservation is in a pool.
+func (r *Reservation) Holds() bool { return r != nil && r.pool != nil }
 
 // Release gives up all that the reservation holds.
-func (c *Reservation) Release() {
-	if c.Holds() {
-		c.budget.mu.Lock()
-		defer c.budget.mu.Unlock()
-		c.leave()
+func (r *Reservation) Release() {
+	if r.Holds() {
+		r.budget.mu.Lock()
+		defer r.budget.mu.Unlock()
+		r.leave()
 	}
 }
 
-func (c *Reservation) leave() {
-	if c.pool != nil {
-		c.pool.resize(c, 0)
-		c.pool.leave(c)
-		c.pool = nil
+func (r *Reservation) leave() {
+	if r.pool != nil {
+		r.pool.resize(r, 0)
+		r.pool.leave(r)
+		r.pool = nil
 	}
 }
 
-// settle keeps the memory of a finished message, and gives up its seat.
-func (c *Reservation) settle() {
-	if c.pool == nil || c.held <= Small {
-		c.Release()
+// settle keeps the memory of a finished message, and gives up its slot.
+func (r *Reservation) settle() {
+	if r.pool == nil || r.held <= Small {
+		r.Release()
 		return
 	}
-	c.budget.mu.Lock()
-	defer c.budget.mu.Unlock()
-	c.pool.resize(c, c.held)
-	c.pool.leave(c)
+	r.budget.mu.Lock()
+	defer r.budget.mu.Unlock()
+	r.pool.resize(r, r.held)
+	r.pool.leave(r)
 }
 
-func (c *Reservation) grow() error {
-	if err := c.ctx.Err(); err != nil {
+func (r *Reservation) grow() error {
+	if err := r.ctx.Err(); err != nil {
 		return err
 	}
-	if c.held > c.budget.Response {
+	if r.held > r.budget.Response {
 		return ErrTooLarge
 	}
-	c.nextCheck = c.scanned + scanStep
-	c.budget.mu.Lock()
-	defer c.budget.mu.Unlock()
-	if c.wanted = c.firstPool; c.pool == c.largePool || c.held > largeHeld || c.scanned > largeScanned {
-		c.wanted = c.largePool
+	r.nextCheck = r.scanned + scanStep
+	r.budget.mu.Lock()
+	defer r.budget.mu.Unlock()
+	r.wanted = r.firstPool
+	if r.pool == r.largePool || r.held > largeHeld || r.scanned > largeScanned {
+		r.wanted = r.largePool
 	}
-	if c.pool != c.wanted {
-		if !c.wanted.hasSlot() {
+	if r.pool != r.wanted {
+		if !r.wanted.hasSlot() {
 			return errNoSlot
 		}
-		c.endProbe()
-		c.leave()
-		c.pool, c.wanted.active = c.wanted, append(c.wanted.active, c)
+		r.endProbe()
+		r.leave()
+		r.pool = r.wanted
+		r.wanted.active = append(r.wanted.active, r)
 	}
-	if c.held <= max(c.reserved, Small) {
+	if r.held <= max(r.reserved, Small) {
 		return nil
 	}
-	return c.awaitMemory(min(c.held+min(c.held/4, scanStep), c.budget.Response))
+	return r.awaitMemory(min(r.held+min(r.held/4, scanStep), r.budget.Response))
 }
 
 // awaitMemory is called with the lock, which it gives up while it waits.
-func (c *Reservation) awaitMemory(bytes int64) error {
-	l := c.pool
-	for since := time.Now(); !l.fits(c, bytes); {
-		if err := c.ctx.Err(); err != nil {
+func (r *Reservation) awaitMemory(bytes int64) error {
+	p := r.pool
+	for since := time.Now(); !p.fits(r, bytes); {
+		if err := r.ctx.Err(); err != nil {
 			return err
 		}
-		if !c.streaming && time.Since(since) > waitTimeout {
+		if !r.streaming && time.Since(since) > waitTimeout {
 			return ErrBusy
 		}
-		if l.changed == nil {
-			l.changed = make(chan struct{})
+		if p.changed == nil {
+			p.changed = make(chan struct{})
 		}
-		changed, stalled := l.changed, l.sweep()
-		c.budget.mu.Unlock()
-		for _, d := range stalled {
-			d.evict()
+		changed := p.changed
+		stalled := p.sweep()
+		r.budget.mu.Unlock()
+		for _, tracker := range stalled {
+			tracker.evict()
 		}
 		select {
 		case <-changed:
 		case <-time.After(sweepInterval):
-		case <-c.ctx.Done():
+		case <-r.ctx.Done():
 		}
-		c.budget.mu.Lock()
+		r.budget.mu.Lock()
 	}
-	l.resize(c, bytes)
+	p.resize(r, bytes)
 	return nil
 }
 
-func (c *Reservation) awaitSlot() (err error) {
-	if !c.join() {
+func (r *Reservation) awaitSlot() (err error) {
+	if !r.join() {
 		return ErrBusy
 	}
 	var expired <-chan time.Time
-	if !c.streaming {
+	if !r.streaming {
 		expired = time.After(waitTimeout)
 	}
 	select {
-	case <-c.turn:
+	case <-r.turn:
 		return nil
 	case <-expired:
 		err = ErrBusy
-	case <-c.ctx.Done():
-		err = c.ctx.Err()
+	case <-r.ctx.Done():
+		err = r.ctx.Err()
 	}
-	c.Release()
+	r.Release()
 	return err
 }
 
-// join reports whether the queue had room.
-func (c *Reservation) join() bool {
-	c.budget.mu.Lock()
-	defer c.budget.mu.Unlock()
-	l := c.wanted
-	switch c.turn = make(chan struct{}); {
-	case l.hasSlot():
-		l.active = append(l.active, c)
-		close(c.turn)
-	case len(l.queue) < l.queueLimit || c.streaming || c.committed:
-		l.enqueue(c)
+// join takes a slot in the wanted pool or a place in its queue. It reports false if the queue is
+// full.
+func (r *Reservation) join() bool {
+	r.budget.mu.Lock()
+	defer r.budget.mu.Unlock()
+	p := r.wanted
+	r.turn = make(chan struct{})
+	switch {
+	case p.hasSlot():
+		p.active = append(p.active, r)
+		close(r.turn)
+	case len(p.queue) < p.queueLimit || r.streaming || r.committed:
+		p.enqueue(r)
 	default:
 		return false
 	}
-	c.pool = l
+	r.pool = p
 	return true
 }

@@ -8,7 +8,8 @@ import (
 
 const sweepInterval = 250 * time.Millisecond
 
-// Delivery is a reservation's message on its way to the client. Any goroutine may use it.
+// SendTracker follows a reservation's message while the client receives it, so that a client that
+// has stalled can be dropped when others need the memory. Any goroutine may use it.
 type SendTracker struct {
 	budget       *Budget
 	pool         *pool // nil for a small message
@@ -16,60 +17,62 @@ type SendTracker struct {
 	once         sync.Once
 
 	moved atomic.Bool
-	// idle grows with each sweep, not with the clock, so that a pause of this process is not held against the client.
+	// idle is how long the client has received nothing. It grows with each sweep and not with the
+	// clock, so that a pause of this process is not held against the client.
 	idle time.Duration
 }
 
-// Deliver starts to watch the client take the message. If it takes nothing for
-// long while others wait for its lane, hangUp must make the message's memory
-// unreachable. done is called once: after that, or by Finish.
-func (c *Reservation) TrackSend(hangUp, done func()) *SendTracker {
-	d := &SendTracker{budget: c.budget, pool: c.pool, hangUp: hangUp, done: done}
-	if d.pool != nil {
-		d.budget.mu.Lock()
-		defer d.budget.mu.Unlock()
-		if d.pool.trackers == nil {
-			d.pool.trackers = map[*SendTracker]struct{}{}
+// TrackSend starts to follow the reservation's message. If the client receives nothing for long
+// while others wait for the pool, hangUp is called, and must make the message's memory unreachable.
+// done is called once: after hangUp, or by Finish.
+func (r *Reservation) TrackSend(hangUp, done func()) *SendTracker {
+	t := &SendTracker{budget: r.budget, pool: r.pool, hangUp: hangUp, done: done}
+	if t.pool != nil {
+		t.budget.mu.Lock()
+		defer t.budget.mu.Unlock()
+		if t.pool.trackers == nil {
+			t.pool.trackers = map[*SendTracker]struct{}{}
 		}
-		d.pool.trackers[d] = struct{}{}
+		t.pool.trackers[t] = struct{}{}
 	}
-	return d
+	return t
 }
 
-// Progress says that the client has taken some more.
-func (d *SendTracker) Progress() { d.moved.Store(true) }
+// Progress says that the client has received some more of the message.
+func (t *SendTracker) Progress() { t.moved.Store(true) }
 
 // Finish says that the message has been sent or dropped. It may be repeated.
-func (d *SendTracker) Finish() { d.once.Do(d.end) }
+func (t *SendTracker) Finish() { t.once.Do(t.end) }
 
-func (d *SendTracker) evict() {
-	d.once.Do(func() {
-		d.hangUp()
-		d.end()
+func (t *SendTracker) evict() {
+	t.once.Do(func() {
+		t.hangUp()
+		t.end()
 	})
 }
 
-func (d *SendTracker) end() {
-	if d.pool != nil {
-		d.budget.mu.Lock()
-		delete(d.pool.trackers, d)
-		d.budget.mu.Unlock()
+func (t *SendTracker) end() {
+	if t.pool != nil {
+		t.budget.mu.Lock()
+		delete(t.pool.trackers, t)
+		t.budget.mu.Unlock()
 	}
-	d.done()
+	t.done()
 }
 
-// sweep is run by those who wait, and returns the deliveries that have stalled.
-func (l *pool) sweep() (stalled []*SendTracker) {
+// sweep returns the sends that have stalled. The reservations that wait for memory call it, so
+// nobody is dropped unless someone waits.
+func (p *pool) sweep() (stalled []*SendTracker) {
 	now := time.Now()
-	if now.Sub(l.swept) < sweepInterval {
+	if now.Sub(p.swept) < sweepInterval {
 		return nil
 	}
-	l.swept = now
-	for d := range l.trackers {
-		if d.moved.Swap(false) {
-			d.idle = 0
-		} else if d.idle += sweepInterval; d.idle > l.stall {
-			stalled = append(stalled, d)
+	p.swept = now
+	for t := range p.trackers {
+		if t.moved.Swap(false) {
+			t.idle = 0
+		} else if t.idle += sweepInterval; t.idle > p.stall {
+			stalled = append(stalled, t)
 		}
 	}
 	return stalled

@@ -16,8 +16,9 @@ func TestASendTrackerKeepsNothingOfItsCall(t *testing.T) {
 		t.Fatal(err)
 	}
 	tracker := reservation.TrackSend(func() {}, reservation.Release)
-	if runtime.GC(); left.Value() != nil {
-		t.Error("the connection, and so the message, can be reached from the delivery")
+	runtime.GC()
+	if left.Value() != nil {
+		t.Error("the connection, and so the message, can be reached from the tracker")
 	}
 	tracker.Finish()
 }

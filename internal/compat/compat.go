@@ -1,6 +1,9 @@
-// Package compat and those under it hold what faces users, most of it because
-// etcd has it: gRPC services, request checks, error values, flags and the log's
-// format. They decide nothing about the data; that is package etcdserver's job.
+// Package compat and the packages under it hold what exists because etcd has it: its gRPC services
+// and HTTP paths, request checks, error texts, flags, TLS settings, snapshot files, metrics and the
+// format of its log.
+//
+// They decide nothing about the data, which is package etcdserver's job. They may not import what
+// is built on them: the server's wiring, the status page, the service for regions, or the commands.
 package compat
 
 const (
@@ -11,5 +14,7 @@ const (
 	StorageVersion = "3.7.0"
 )
 
-// CertifiedKey is the metadata by which the gateway says that its client showed a verified certificate.
+// CertifiedKey is the gRPC metadata by which the JSON gateway tells the gRPC server that its HTTP
+// client showed a verified certificate. The server believes it only on the gateway's own
+// connection.
 const CertifiedKey = "hmetcd-gateway-certified"

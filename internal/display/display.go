@@ -1,4 +1,5 @@
-// Package display spells users' keys and names for people, in tables and on the status page.
+// Package display formats users' keys and names for people to read, in the commands' tables and on
+// the status page.
 package display
 
 import (
@@ -9,22 +10,24 @@ import (
 )
 
 const (
-	// None stands for no bound, no name and no leader.
+	// None is shown for an empty text, such as a missing bound, name or leader.
 	None = "-"
-	// A shortened text keeps its end too, where neighbouring keys differ.
+	// A text over maxBytes is shortened to its head and its tail. The tail is kept because
+	// neighbouring keys differ there.
 	maxBytes  = 80
 	headBytes = 36
 	tailBytes = 20
 )
 
-// Text shows a user's key or name as it is, unless it could move the cursor,
-// break a table or be mistaken for something else.
+// Text returns a key or a name as it is, or quoted if it could move the cursor, break a table or be
+// mistaken for something else. It shortens a long one.
 func Text(text string) string {
 	if text == "" {
 		return None
 	}
 	if len(text) > maxBytes {
-		head, tail := text[:runeStart(text, headBytes)], text[runeStart(text, len(text)-tailBytes):]
+		head := text[:runeStart(text, headBytes)]
+		tail := text[runeStart(text, len(text)-tailBytes):]
 		return fmt.Sprintf("%q...%q(%d bytes)", head, tail, len(text))
 	}
 	if quoted := strconv.Quote(text); quoted != `"`+text+`"` || text == None || strings.ContainsAny(text, " ,") {

@@ -18,6 +18,7 @@ import (
 	"github.com/hmetcd/hmetcd/internal/compat/config"
 )
 
+// dial returns a connection to one URL, which is not opened until its first call.
 func dial(u *url.URL, secure *tls.Config, l *login) (*grpc.ClientConn, error) {
 	transport := insecure.NewCredentials()
 	if config.Secure(u) {
@@ -39,7 +40,9 @@ func dial(u *url.URL, secure *tls.Config, l *login) (*grpc.ClientConn, error) {
 		}))...)
 }
 
-// login gets a token before a connection's first call, which Connect makes alone, and sends it with each.
+// login is an interceptor that gets a token before a connection's first call, and sends it with
+// every call. It needs no lock, because the first call is the probe, which ends before any other
+// begins.
 type login struct {
 	as    config.Client
 	done  bool
@@ -53,7 +56,8 @@ func (l *login) call(ctx context.Context, method string, request, reply any, con
 		if err != nil && !errors.Is(rpctypes.Error(err), rpctypes.ErrAuthNotEnabled) {
 			return err
 		}
-		l.done, l.token = true, granted.Token
+		l.done = true
+		l.token = granted.Token
 	}
 	if l.token != "" {
 		ctx = metadata.AppendToOutgoingContext(ctx, rpctypes.TokenFieldNameGRPC, l.token)

@@ -21,13 +21,14 @@ import (
 	"github.com/hmetcd/hmetcd/internal/raftimpl"
 )
 
-// The nodes' names and URLs travel with each of the placement driver's polls.
+// A store's name and URLs are bounded because they travel with each of the placement driver's
+// polls.
 const (
 	maxStoreNameBytes = 200
 	maxStoreURLBytes  = 2048
 )
 
-// Regions is the part of a member that reaches the placement driver. What is
+// Regions is the part of a member that reaches the placement driver. An operation that is
 // impossible fails with a multiregion.Refusal.
 type Regions interface {
 	List(context.Context) ([]multiregion.RegionInfo, error)
@@ -149,7 +150,8 @@ func (s *service) AddStore(ctx context.Context, r *regionpb.AddStoreRequest) (*r
 	})
 }
 
-// checkStore returns the URLs in the spelling that members' have, so that a repeat is noticed.
+// checkStore validates a new store, and returns its URLs spelt as members' URLs are, so that one
+// which is in use already is noticed.
 func checkStore(r *regionpb.AddStoreRequest) (config.URLs, error) {
 	list := strings.Join(r.PeerUrls, ",")
 	switch {

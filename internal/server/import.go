@@ -14,11 +14,13 @@ import (
 	"github.com/hmetcd/hmetcd/internal/etcdserver/datadir"
 )
 
-// importLockTimeout is short because whoever holds the lock is a running etcd.
+// importLockTimeout is short, because whatever holds the database's lock is a running etcd, which
+// will not let go.
 const importLockTimeout = time.Second
 
-// importEtcdDirectory takes over a data directory that etcdutl has just
-// restored. As in etcd, the members are those that etcdutl was given.
+// importEtcdDirectory converts a data directory that etcdutl snapshot restore has just made into
+// one of ours. It does nothing if the directory has no files of etcd's. As in etcd, the cluster's
+// members are those that etcdutl was given.
 func importEtcdDirectory(ctx context.Context, c *config.Config, log *slog.Logger) (err error) {
 	found, err := datadir.FindEtcdFiles(c.DataDir, c.WALDir)
 	if found == nil {
@@ -39,13 +41,13 @@ func importEtcdDirectory(ctx context.Context, c *config.Config, log *slog.Logger
 		return err
 	}
 	defer func() { err = cmp.Or(err, file.Close()) }()
-	cut, err := file.Cut(ctx, 0)
+	source, err := file.Source(ctx, 0)
 	if err != nil {
 		return err
 	}
-	if _, err := backup.Restore(ctx, cut, backup.Target{DataDir: c.DataDir, WALDir: c.WALDir, Identity: id, FromEtcd: true, Logger: log}); err != nil {
+	if _, err := backup.Restore(ctx, source, backup.Target{DataDir: c.DataDir, WALDir: c.WALDir, Identity: id, FromEtcd: true, Logger: log}); err != nil {
 		return fmt.Errorf("importing etcd's files: %w", err)
 	}
-	log.Info("imported etcd's files", "revision", cut.Contents().Revision, "original", found.Original)
+	log.Info("imported etcd's files", "revision", source.Contents().Revision, "original", found.Original)
 	return nil
 }

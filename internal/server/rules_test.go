@@ -100,7 +100,8 @@ func attempt(ctx context.Context, conn *grpc.ClientConn, method string, request 
 		return err
 	}
 	if watch := (&pb.WatchResponse{}); method == pb.Watch_Watch_FullMethodName {
-		if err = cmp.Or(stream.SendMsg(request), stream.RecvMsg(watch)); watch.Canceled {
+		err = cmp.Or(stream.SendMsg(request), stream.RecvMsg(watch))
+		if watch.Canceled {
 			err = errors.New(watch.CancelReason)
 		}
 		return err

@@ -1,6 +1,9 @@
-// Package server runs a whole server inside a process: listeners, a member and
-// etcd's API, or else a store, started and stopped in the right order. Signals,
-// exit codes and whatever else belongs to the process are the caller's.
+// Package server assembles a whole node inside a process, and starts and stops its parts in the
+// right order. For a member those are the listeners, the member itself, etcd's API, the service for
+// regions and the status page. A store has only its peer listeners.
+//
+// Signals, exit codes, the garbage collector's settings and whatever else belongs to the process
+// are left to the caller.
 package server
 
 import (
@@ -19,17 +22,18 @@ import (
 	"github.com/hmetcd/hmetcd/internal/multiregion"
 )
 
-// A stop takes at most these two and the member's Close, which keeps it inside
-// the ten seconds that container runtimes allow before they kill.
+// A stop takes at most these two timeouts and the member's Close. That keeps it inside the ten
+// seconds that container runtimes allow before they kill.
 const (
 	handOverTimeout = 3 * time.Second
 	drainTimeout    = 5 * time.Second
 )
 
-// ErrStartAgain comes from a Start or a Run that has given up a damaged store.
+// ErrStartAgain comes from a Start or a Run that has discarded a damaged database. The caller
+// should start the node again, and it then reseeds from the others.
 var ErrStartAgain = recovery.ErrStartAgain
 
-// Server is a started member that is not serving clients yet.
+// Server is a member that has started. It serves clients only during Run.
 type Server struct {
 	config *config.Config
 	log    *slog.Logger
@@ -38,9 +42,9 @@ type Server struct {
 	limits admission.Limits
 }
 
-// Start binds every address and only then opens the data directory, so that a
-// busy port leaves the directory untouched. The caller must go on to Run.
-// It takes over the bound listeners whose addresses the settings name.
+// Start binds every address and only then opens the data directory, so that a busy port leaves the
+// directory untouched. If it succeeds, the caller must call Run, which releases everything. bound
+// may hold listeners that the caller has already bound for addresses that the settings name.
 func Start(ctx context.Context, c *config.Config, log *slog.Logger, bound ...net.Listener) (_ *Server, err error) {
 	s := &Server{config: c, log: log, limits: admission.ProcessLimits()}
 	if s.ports, err = ports.Open(ctx, c, log, s.limits.Connections, bound...); err != nil {
@@ -54,6 +58,8 @@ func Start(ctx context.Context, c *config.Config, log *slog.Logger, bound ...net
 	if err := importEtcdDirectory(ctx, c, log); err != nil {
 		return nil, err
 	}
+	// The settings for a new cluster matter only if the data directory is new, so the member
+	// decides whether this error counts.
 	initial, initialErr := c.Bootstrap(ctx)
 	s.member, err = etcdserver.Start(ctx, etcdserver.Config{
 		Name:                 c.Name,
@@ -90,9 +96,9 @@ func Start(ctx context.Context, c *config.Config, log *slog.Logger, bound ...net
 	return s, nil
 }
 
-// Run serves clients from the time that the member has joined a quorum until
-// ctx ends or the member is removed, which are clean stops, or something fails.
-// It calls ready once clients are served, and releases everything before it returns.
+// Run serves clients from the time that the member has joined a quorum, and calls ready then. It
+// returns nil once ctx ends or the member is removed from the cluster, and an error if something
+// fails. It releases everything before it returns.
 func (s *Server) Run(ctx context.Context, ready func()) error {
 	defer s.ports.Close()
 	services, err := startServices(s.member, s.ports, s.limits, s.config, s.log)
@@ -109,6 +115,8 @@ func (s *Server) Run(ctx context.Context, ready func()) error {
 	return errors.Join(err, s.member.Close())
 }
 
+// serve returns when it is time to stop. Unless the member has failed outright, it first hands the
+// member's leaderships over.
 func (s *Server) serve(ctx context.Context, services *services, ready func()) (err error) {
 	for joined := s.member.Ready(); ; joined = nil {
 		select {
@@ -129,7 +137,8 @@ func (s *Server) serve(ctx context.Context, services *services, ready func()) (e
 	}
 }
 
-// handOver comes while clients are still served, so that they see no election.
+// handOver passes a node's leaderships to other nodes. It runs while clients are still served, so
+// that they see no election.
 func handOver(ctx context.Context, log *slog.Logger, leaderships func(context.Context)) {
 	log.Info("shutting down")
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), handOverTimeout)

@@ -27,21 +27,23 @@ import (
 
 const pipeBytes = 256 << 10
 
-// services is what a member serves to clients.
+// services is the gRPC and HTTP servers through which a member serves clients.
 type services struct {
 	ports               *ports.Ports
 	api                 *rpc.Server
 	clients, monitoring *web.Server
-	// The gateway is a gRPC client like any other, through a pipe in memory.
+	// The JSON gateway calls api through this connection, over a pipe in memory. The gRPC server
+	// recognises the pipe, and passes large responses around it (see package relay).
 	pipe    *bufconn.Listener
 	gateway *grpc.ClientConn
 
 	accepting sync.WaitGroup
-	// failed yields an error that ended a listener.
+	// failed yields the first error that ended a listener.
 	failed chan error
 }
 
-// startServices serves only the metrics URLs, whose probes must be answered without a quorum.
+// startServices builds the servers, but serves only the metrics URLs, whose probes must be answered
+// even without a quorum. serveClients starts the rest.
 func startServices(m *etcdserver.Member, p *ports.Ports, limits admission.Limits, c *config.Config, log *slog.Logger) (_ *services, err error) {
 	s := &services{ports: p, pipe: bufconn.Listen(pipeBytes), failed: make(chan error, 1)}
 	s.gateway, err = grpc.NewClient("passthrough:///gateway", grpc.WithTransportCredentials(insecure.NewCredentials()),
@@ -62,7 +64,8 @@ func startServices(m *etcdserver.Member, p *ports.Ports, limits admission.Limits
 	if c.EnableUI {
 		site.Extra = map[string]http.Handler{statuspage.Prefix: statuspage.Handler(m)}
 	}
-	s.clients, s.monitoring = site.Clients(), site.Monitoring()
+	s.clients = site.Clients()
+	s.monitoring = site.Monitoring()
 	s.accept(s.monitoring.Serve, p.Metrics...)
 	return s, nil
 }
@@ -90,6 +93,7 @@ func (s *services) serveClients() {
 	s.accept(s.clients.Serve, s.ports.HTTP...)
 }
 
+// accept serves each listener on a goroutine of its own.
 func (s *services) accept(serve func(net.Listener) error, listeners ...net.Listener) {
 	for _, l := range listeners {
 		s.accepting.Go(func() {
@@ -105,7 +109,7 @@ func (s *services) accept(serve func(net.Listener) error, listeners ...net.Liste
 
 // stop lets calls finish until ctx ends. Once it returns, nothing is using the member.
 func (s *services) stop(ctx context.Context) {
-	// The gateway's streams end only when gRPC's do.
+	// The servers stop together, because the gateway's streams end only when gRPC's do.
 	var stopping sync.WaitGroup
 	stopping.Go(func() { s.clients.Shutdown(ctx) })
 	stopping.Go(func() { s.monitoring.Shutdown(ctx) })

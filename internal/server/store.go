@@ -22,9 +22,9 @@ import (
 )
 
 const (
-	// joinTimeout outlasts a few elections.
+	// joinTimeout bounds one attempt to reach a member. It outlasts a few elections.
 	joinTimeout = 15 * time.Second
-	// askAgainAfter separates a restarted store's attempts to reach a member.
+	// askAgainAfter is the pause between a running store's attempts to reach a member.
 	askAgainAfter = 2 * time.Second
 )
 
@@ -36,7 +36,7 @@ type Store struct {
 	ports  *ports.Ports
 }
 
-// StartStore is Start for a store. Only a new data directory needs a member to be up.
+// StartStore is Start for a store. A member must be up only if the store's data directory is new.
 func StartStore(ctx context.Context, c *config.Store, log *slog.Logger) (_ *Store, err error) {
 	s := &Store{config: c, log: log}
 	if s.ports, err = ports.OpenPeers(ctx, c.Config, log); err != nil {
@@ -66,7 +66,8 @@ func StartStore(ctx context.Context, c *config.Store, log *slog.Logger) (_ *Stor
 	return s, nil
 }
 
-// checkOwner keeps one store from running at another's address, where no node would find it.
+// checkOwner refuses the data directory of a store with another name. That store would run at this
+// one's address, where no node would look for it.
 func (s *Store) checkOwner() error {
 	dir, err := datadir.Open(s.config.DataDir)
 	if err != nil {
@@ -89,8 +90,9 @@ func (s *Store) askCluster(ctx context.Context) (*regionpb.ListNodesResponse, er
 	return cluster, err
 }
 
-// join refuses a store that has run before. With its data it has lost its
-// votes and acknowledgements, and could undo a commit.
+// join returns the identity for a new data directory, which the cluster assigned when the store was
+// added. It refuses a store that has run before: with its data it has lost its votes and
+// acknowledgements, so it could undo a commit.
 func (s *Store) join(ctx context.Context) (id datadir.Identity, err error) {
 	name := s.config.Name
 	cluster, err := s.askCluster(ctx)
@@ -116,9 +118,9 @@ func (s *Store) join(ctx context.Context) (id datadir.Identity, err error) {
 	}
 }
 
-// Run holds regions until ctx ends or the store is removed, which are clean
-// stops, or something fails. It releases everything before it returns.
-// A store is ready at once.
+// Run calls ready at once, and then holds regions. It returns nil once ctx ends or the store is
+// removed from the cluster, and an error if something fails. It releases everything before it
+// returns.
 func (s *Store) Run(ctx context.Context, ready func()) error {
 	defer s.ports.Close()
 	ready()
@@ -155,8 +157,9 @@ func (s *Store) Run(ctx context.Context, ready func()) error {
 	return errors.Join(err, s.store.Close())
 }
 
-// listNodes asks until a member answers. No node calls on a store that was
-// removed or has moved while it was down, so it would otherwise wait for ever.
+// listNodes asks for the cluster's nodes until a member answers, and reports false if it gives up.
+// A store that was removed or has changed its address while it was down is contacted by no node, so
+// it can find out only by asking.
 func (s *Store) listNodes(ctx context.Context) (nodes []multiregion.Address, answered bool) {
 	const couldNotAsk = "could not ask whether this store is still in its cluster"
 	id := s.store.Identity()
@@ -165,7 +168,7 @@ func (s *Store) listNodes(ctx context.Context) (nodes []multiregion.Address, ans
 		case errors.Is(err, memberconn.ErrNoAnswer):
 			s.log.Debug(couldNotAsk, "error", err)
 		case err != nil:
-			// Asking again would not help, and each wrong password costs a member a hash.
+			// Asking again would not help, and each wrong password costs a member a bcrypt hash.
 			s.log.Warn(couldNotAsk, "error", err)
 			return nil, false
 		case cluster.ClusterId != id.Cluster:

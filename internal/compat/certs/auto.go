@@ -19,9 +19,11 @@ import (
 	"github.com/hmetcd/hmetcd/internal/compat/config"
 )
 
-// selfSign keeps the pair that is in dir, unless it has expired or a crash left it incomplete.
+// selfSign returns the paths of the self-signed certificate and key in dir. It makes a new pair if
+// there is none, or it has expired, or a crash left it incomplete.
 func selfSign(dir string, urls config.URLs, years int, log *slog.Logger) (certFile, keyFile string, err error) {
-	certFile, keyFile = filepath.Join(dir, "cert.pem"), filepath.Join(dir, "key.pem")
+	certFile = filepath.Join(dir, "cert.pem")
+	keyFile = filepath.Join(dir, "key.pem")
 	if pair, err := tls.LoadX509KeyPair(certFile, keyFile); err == nil && time.Now().Before(pair.Leaf.NotAfter) {
 		return certFile, keyFile, nil
 	}
@@ -35,9 +37,10 @@ func selfSign(dir string, urls config.URLs, years int, log *slog.Logger) (certFi
 
 func selfSigned(urls config.URLs, years int) *x509.Certificate {
 	template := &x509.Certificate{
-		// It has no common name, which would stand for a user.
+		// It has no common name, because that would be taken for a user's name.
 		Subject: pkix.Name{Organization: []string{"etcd"}},
-		// One that was made while the clock was ahead must still be valid once that is put right.
+		// A certificate that was made while the clock was ahead must still be valid once the clock
+		// is corrected.
 		NotBefore: time.Unix(0, 0),
 		NotAfter:  time.Now().AddDate(years, 0, 0),
 		// It is its own authority, so that a client can be told to trust it.

@@ -14,32 +14,34 @@ import (
 	"sync"
 )
 
-// watched is what some files hold. They are read at each use, which costs
-// little beside a handshake and works however they are replaced, and are parsed
-// when they have changed.
-type watched[T any] struct {
+// reloadable is a value parsed from files that may be replaced at any time. The files are read at
+// each use, which costs little beside a handshake and works however they are replaced. They are
+// parsed again only if their contents changed. A nil reloadable yields the zero value.
+type reloadable[T any] struct {
 	paths []string
 	parse func(contents [][]byte) (T, error)
 	log   *slog.Logger
 
-	mu       sync.Mutex
-	contents [][]byte // that value came from
+	mu sync.Mutex
+	// contents is what value was parsed from.
+	contents [][]byte
 	value    T
-	// trouble was logged last, and is not logged again.
-	trouble string
+	// lastError is the failure that was logged last, so that it is not logged at every handshake.
+	lastError string
 }
 
-// watch returns nil if there is no path, and fails unless the files are good now.
-func watch[T any](log *slog.Logger, parse func([][]byte) (T, error), paths ...string) (*watched[T], error) {
+// load reads files for the first time, and fails unless they are good. It returns nil if the first
+// path is empty.
+func load[T any](log *slog.Logger, parse func([][]byte) (T, error), paths ...string) (*reloadable[T], error) {
 	if paths[0] == "" {
 		return nil, nil
 	}
-	w := &watched[T]{paths: paths, parse: parse, log: log}
+	w := &reloadable[T]{paths: paths, parse: parse, log: log}
 	_, err := w.refresh()
 	return w, err
 }
 
-func (w *watched[T]) refresh() (changed bool, err error) {
+func (w *reloadable[T]) refresh() (changed bool, err error) {
 	contents := make([][]byte, len(w.paths))
 	for i, path := range w.paths {
 		if contents[i], err = os.ReadFile(path); err != nil {
@@ -53,12 +55,14 @@ func (w *watched[T]) refresh() (changed bool, err error) {
 	if err != nil {
 		return false, fmt.Errorf("cannot use %s: %w", strings.Join(w.paths, " and "), err)
 	}
-	w.contents, w.value = contents, value
+	w.contents = contents
+	w.value = value
 	return true, nil
 }
 
-// current returns an error beside the last good value while the files are bad.
-func (w *watched[T]) current() (value T, err error) {
+// current rereads the files. While they are bad, it returns the last good value together with an
+// error.
+func (w *reloadable[T]) current() (value T, err error) {
 	if w == nil {
 		return value, nil
 	}
@@ -67,9 +71,9 @@ func (w *watched[T]) current() (value T, err error) {
 	changed, err := w.refresh()
 	switch {
 	case err == nil:
-		w.trouble = ""
-	case err.Error() != w.trouble:
-		w.trouble = err.Error()
+		w.lastError = ""
+	case err.Error() != w.lastError:
+		w.lastError = err.Error()
 		w.log.Warn("failed to reload TLS files", "error", err)
 	}
 	if changed {
@@ -78,19 +82,21 @@ func (w *watched[T]) current() (value T, err error) {
 	return w.value, err
 }
 
-// lastGood rides out a rotation, in which a certificate and its key are not replaced at the same instant.
-func (w *watched[T]) lastGood() T {
+// lastGood is current without the error. It keeps a node serving through a rotation, in which a
+// certificate and its key are not replaced at the same instant.
+func (w *reloadable[T]) lastGood() T {
 	value, _ := w.current()
 	return value
 }
 
-// withoutMark drops the byte-order marks that Windows editors write, behind
-// which package pem would skip a block. Files that were joined have several.
-func withoutMark(text []byte) []byte { return bytes.ReplaceAll(text, []byte("\ufeff"), nil) }
+// withoutBOM removes the byte-order marks that Windows editors write, because package pem would
+// skip a block that follows one. A file that was concatenated from others can have several.
+func withoutBOM(text []byte) []byte { return bytes.ReplaceAll(text, []byte("\ufeff"), nil) }
 
-// blocks returns the PEM blocks of one type. One that is damaged must not pass for absent.
+// blocks returns the PEM blocks of one type. It fails if one is damaged, which package pem would
+// silently skip.
 func blocks(text []byte, kind string) (found [][]byte, err error) {
-	text = withoutMark(text)
+	text = withoutBOM(text)
 	for block, rest := pem.Decode(text); block != nil; block, rest = pem.Decode(rest) {
 		if block.Type == kind {
 			found = append(found, block.Bytes)
@@ -106,7 +112,7 @@ func parsePair(contents [][]byte) (*tls.Certificate, error) {
 	if _, err := blocks(contents[0], "CERTIFICATE"); err != nil {
 		return nil, err
 	}
-	pair, err := tls.X509KeyPair(withoutMark(contents[0]), withoutMark(contents[1]))
+	pair, err := tls.X509KeyPair(withoutBOM(contents[0]), withoutBOM(contents[1]))
 	return &pair, err
 }
 
@@ -132,7 +138,8 @@ func parseAuthorities(contents [][]byte) (*x509.CertPool, error) {
 // serials is a set of serial numbers, in hexadecimal.
 type serials map[string]bool
 
-// parseRevoked takes DER, as etcd does, and PEM, which most tools write.
+// parseRevoked reads revocation lists. It accepts DER, as etcd does, and also PEM, which most tools
+// write.
 func parseRevoked(contents [][]byte) (serials, error) {
 	lists, err := blocks(contents[0], "X509 CRL")
 	if err != nil {

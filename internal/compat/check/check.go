@@ -1,6 +1,6 @@
-// Package check refuses the requests that are wrong whatever the store holds.
-// Its errors are etcd's gRPC statuses, and a request with several faults gets
-// the one that etcd finds first.
+// Package check refuses the requests that are wrong whatever keys the cluster holds. It looks only
+// at the request, and knows nothing of the member. Its errors are etcd's gRPC statuses, and a
+// request with several faults gets the one that etcd finds first.
 package check
 
 import (
@@ -10,7 +10,7 @@ import (
 	"google.golang.org/grpc/status"
 )
 
-// rpctypes has no values for these. The first two have etcd's text.
+// Package rpctypes has no values for these errors. The first two have etcd's text.
 var (
 	errStreamSort   = status.Error(codes.Unimplemented, "RangeStream does not support custom sort orders")
 	errStreamFilter = status.Error(codes.Unimplemented, "RangeStream does not support revision filters")
@@ -73,10 +73,10 @@ func Alarm(r *pb.AlarmRequest) error {
 	return nil
 }
 
-// Txn checks a transaction. One that passes writes no key that it puts a
-// second time, however its compares turn out.
+// Txn checks a transaction. In one that passes, a key that is put is not also put or deleted by
+// another operation, however the compares turn out.
 func Txn(r *pb.TxnRequest, maxOps int) error {
-	if err := shape(r, maxOps); err != nil {
+	if err := checkStructure(r, maxOps); err != nil {
 		return err
 	}
 	if hasDuplicate(r.Success) || hasDuplicate(r.Failure) {
@@ -85,9 +85,10 @@ func Txn(r *pb.TxnRequest, maxOps int) error {
 	return nil
 }
 
-// shape charges a transaction for the longest of its three lists, and offers
-// what is left to each one nested in it. That bounds the depth too.
-func shape(r *pb.TxnRequest, allowance int) error {
+// checkStructure checks a transaction's length, compares and operations. As in etcd, a transaction
+// uses up as much of the allowance as the longest of its three lists, and each one nested in it may
+// use all that is left. That bounds the depth too.
+func checkStructure(r *pb.TxnRequest, allowance int) error {
 	allowance -= max(len(r.Compare), len(r.Success), len(r.Failure))
 	if allowance < 0 {
 		return rpctypes.ErrGRPCTooManyOps
@@ -97,9 +98,9 @@ func shape(r *pb.TxnRequest, allowance int) error {
 			return rpctypes.ErrGRPCEmptyKey
 		}
 	}
-	for _, ops := range arms(r) {
+	for _, ops := range branchesOf(r) {
 		for _, op := range ops {
-			if err := operation(op, allowance); err != nil {
+			if err := checkOperation(op, allowance); err != nil {
 				return err
 			}
 		}
@@ -107,7 +108,7 @@ func shape(r *pb.TxnRequest, allowance int) error {
 	return nil
 }
 
-func operation(op *pb.RequestOp, allowance int) error {
+func checkOperation(op *pb.RequestOp, allowance int) error {
 	switch op := op.Request.(type) {
 	case *pb.RequestOp_RequestRange:
 		return Range(op.RequestRange)
@@ -116,18 +117,18 @@ func operation(op *pb.RequestOp, allowance int) error {
 	case *pb.RequestOp_RequestDeleteRange:
 		return DeleteRange(op.RequestDeleteRange)
 	case *pb.RequestOp_RequestTxn:
-		return shape(op.RequestTxn, allowance)
+		return checkStructure(op.RequestTxn, allowance)
 	}
-	// Odd, but it is what etcd says of an empty operation.
+	// This is etcd's error for an empty operation, odd as it is.
 	return rpctypes.ErrGRPCKeyNotFound
 }
 
-func arms(r *pb.TxnRequest) [2][]*pb.RequestOp { return [2][]*pb.RequestOp{r.Success, r.Failure} }
+func branchesOf(r *pb.TxnRequest) [2][]*pb.RequestOp { return [2][]*pb.RequestOp{r.Success, r.Failure} }
 
 // ReadOnly reports whether etcd treats the transaction as a read: it holds
 // ranges and nothing else, not even a nested transaction of ranges.
 func ReadOnly(r *pb.TxnRequest) bool {
-	for _, ops := range arms(r) {
+	for _, ops := range branchesOf(r) {
 		for _, op := range ops {
 			if op.GetRequestRange() == nil {
 				return false

@@ -9,15 +9,13 @@ import (
 	"github.com/hmetcd/hmetcd/internal/mvcc"
 )
 
-// hasDuplicate reports whether ops can put a key and also put or delete it in
-// another operation. Any two operations can both run, except those in opposite
-// arms of one nested transaction.
+// hasDuplicate reports whether ops can put a key and also put or delete it in another operation.
+// Any two operations can both run, except those in opposite branches of one nested transaction.
 //
-// It walks the operations in order, keeping count of the earlier writes that
-// can run with the current one. At a nested transaction it walks the smaller
-// arm, withdraws that arm's writes, walks the larger and restores them. An
-// operation is in the smaller arm at most log n times, so the work is
-// O(n log² n) however the request nests.
+// It walks the operations, keeping count of the earlier writes that can run with the current one.
+// At a nested transaction it walks the smaller branch, withdraws that branch's writes, walks the
+// larger and then restores them. An operation is in the smaller branch at most log n times, so the
+// work is O(n log² n) however the request nests.
 func hasDuplicate(ops []*pb.RequestOp) bool {
 	if len(ops) == 0 || len(ops) == 1 && ops[0].GetRequestTxn() == nil {
 		return false
@@ -42,8 +40,8 @@ func appendPutKeys(keys [][]byte, ops []*pb.RequestOp) [][]byte {
 	return keys
 }
 
-// branch is a list of operations with each key replaced by its rank: the
-// number of keys that are put and sort below it.
+// branch is a list of operations with each key replaced by its rank, which is the number of the
+// transaction's put keys that sort below it.
 type branch struct {
 	puts    []int
 	deletes []ranks
@@ -52,10 +50,10 @@ type branch struct {
 	size int
 }
 
-// ranks is the interval [from, to).
+// ranks is the interval of ranks [from, to) that a delete covers.
 type ranks struct{ from, to int }
 
-// fork is a nested transaction.
+// fork is the two branches of a nested transaction.
 type fork struct{ smaller, larger branch }
 
 func newBranch(ops []*pb.RequestOp, keys [][]byte) branch {
@@ -87,8 +85,9 @@ func newBranch(ops []*pb.RequestOp, keys [][]byte) branch {
 	return b
 }
 
-// writeCounts is a set of writes. puts counts them by rank; deletes has +1
-// where one starts and -1 where it ends.
+// writeCounts is a set of writes. puts counts the puts at each rank. deletes has +1 at the rank
+// where a delete starts and -1 where it ends, so that a prefix sum counts the deletes that cover a
+// rank.
 type writeCounts struct{ puts, deletes prefixSums }
 
 // collide reports whether b's writes clash with each other or with those in
@@ -139,7 +138,8 @@ func (w writeCounts) addBranch(b branch, n int) {
 	}
 }
 
-// prefixSums is a Fenwick tree.
+// prefixSums is a Fenwick tree: an array in which changing an element and summing a prefix both
+// take O(log n).
 type prefixSums []int
 
 // add adds n to element i, and does nothing if i is past the end.

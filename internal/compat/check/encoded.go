@@ -8,22 +8,26 @@ import (
 )
 
 const (
-	// PartBytes is about the memory of a decoded compare or operation, beside its keys and value.
+	// PartBytes is about the memory that one decoded part of a Txn takes, apart from its keys and
+	// value. A part is a compare or an operation.
 	PartBytes = 256
-	// A Txn that this many operations would allow is decoded even if it has too many, so that its first fault is the one reported.
+	// A Txn within decodedOps is decoded even if it exceeds --max-txn-ops, so that Txn can report
+	// the fault that etcd would find first.
 	decodedOps = 256
-	// maxParts bounds a Txn at all depths together, which etcd does not. Its
-	// leader decodes it, and every member applies it, between two heartbeats.
+	// maxParts bounds the parts of a Txn at all depths together, which etcd does not. The leader
+	// must decode it, and every member apply it, between two heartbeats.
 	maxParts = 16384
 
-	// Fields of TxnRequest, and of RequestOp.
-	successField, failureField = 2, 3
-	nestedTxnField             = 4
+	// These are the protobuf field numbers of TxnRequest's branches, and of a nested Txn in
+	// RequestOp.
+	successField   = 2
+	failureField   = 3
+	nestedTxnField = 4
 )
 
-// EncodedTxn estimates how much a Txn grows when it is decoded, and counts a
-// malformed one as far as a decoder would get. It refuses one that is too long or
-// too deep to be worth decoding, even if Txn would meet another fault first.
+// EncodedTxn estimates how many bytes a Txn gains when it is decoded. It counts a malformed one as
+// far as a decoder would get. It refuses one that is too long or too deep to be worth decoding,
+// even if Txn would have found another fault first.
 func EncodedTxn(txn []byte, maxOps int) (size int64, err error) {
 	parts, fits := countParts(txn, max(maxOps, decodedOps), protowire.DefaultRecursionLimit)
 	if !fits || parts > max(maxParts, 3*int64(maxOps)) {
@@ -32,12 +36,15 @@ func EncodedTxn(txn []byte, maxOps int) (size int64, err error) {
 	return PartBytes * parts, nil
 }
 
-// countParts spends the allowance as shape does.
+// countParts counts an encoded Txn's parts at all depths. It uses up the allowance as
+// checkStructure does, and fits is false if that or the depth runs out.
 func countParts(txn []byte, allowance, depth int) (parts int64, fits bool) {
 	var lengths [failureField + 1]int
 	for field, _, rest := nextMessage(txn); field != 0; field, _, rest = nextMessage(rest) {
 		if field <= failureField {
-			if parts, lengths[field] = parts+1, lengths[field]+1; lengths[field] > allowance || depth == 0 {
+			parts = parts + 1
+			lengths[field] = lengths[field] + 1
+			if lengths[field] > allowance || depth == 0 {
 				return 0, false
 			}
 		}
@@ -46,7 +53,8 @@ func countParts(txn []byte, allowance, depth int) (parts int64, fits bool) {
 	for field, op, rest := nextMessage(txn); field != 0; field, op, rest = nextMessage(rest) {
 		for isOperation := field == successField || field == failureField; isOperation && field != 0; {
 			var request []byte
-			if field, request, op = nextMessage(op); field != nestedTxnField {
+			field, request, op = nextMessage(op)
+			if field != nestedTxnField {
 				continue
 			}
 			inner, fits := countParts(request, allowance, depth-1)
@@ -59,7 +67,8 @@ func countParts(txn []byte, allowance, depth int) (parts int64, fits bool) {
 	return parts, true
 }
 
-// nextMessage returns the next field that has a length, or zero if there is none.
+// nextMessage returns the next length-delimited field of an encoded message, and the data after it.
+// field is zero if there is none.
 func nextMessage(data []byte) (field protowire.Number, body, rest []byte) {
 	for {
 		field, kind, n := protowire.ConsumeTag(data)

@@ -5,17 +5,17 @@ import (
 	"google.golang.org/protobuf/encoding/protowire"
 )
 
-// Size applies --max-request-bytes to a write of so many bytes, as etcd's member with this ID
-// would. etcd measures the log entry that it would propose: an
-// InternalRaftRequest that holds the request and a header with a request ID.
+// Size applies --max-request-bytes to a write whose encoding has so many bytes, exactly as an etcd
+// member with this ID would. etcd measures the log entry that it would propose: an
+// InternalRaftRequest that holds the request, and a header with a request ID.
 func Size(encoded int, member uint64, maxBytes int) error {
 	const (
 		headerField  = 100
 		idField      = 1
-		requestField = 4 // Put's. Every write's tag is as long.
+		requestField = 4 // This is Put's number. Every write's tag has the same length.
 	)
-	// A request ID is the member's low 16 bits and then 48 of a clock, so the
-	// member alone decides how long its varint is.
+	// etcd's request ID is the low 16 bits of the member's ID and then 48 bits of a clock, so the
+	// member's ID alone decides how long its varint is.
 	id := member<<48 | (1<<48 - 1)
 	header := protowire.SizeTag(idField) + protowire.SizeVarint(id)
 	entry := protowire.SizeTag(headerField) + protowire.SizeBytes(header) +

@@ -17,10 +17,12 @@ import (
 	"github.com/hmetcd/hmetcd/internal/raftimpl"
 )
 
-// resolveTimeout is short because a restart waits for it too.
+// resolveTimeout bounds the DNS lookups that compare URLs. It is short because a restart waits for
+// them too, though it does not need them.
 const resolveTimeout = 5 * time.Second
 
-// settleInitialCluster lets the default follow the name, as etcd does.
+// settleInitialCluster makes the default --initial-cluster use the member's name, as etcd does, and
+// clears it if SRV records are to list the members.
 func (d *draft) settleInitialCluster() error {
 	switch unset := d.InitialCluster == defaultCluster || d.InitialCluster == ""; {
 	case d.SRVDomain != "" && !unset:
@@ -28,14 +30,14 @@ func (d *draft) settleInitialCluster() error {
 	case d.SRVDomain != "":
 		d.InitialCluster = ""
 	case d.Name != defaultName && d.InitialCluster == defaultCluster:
-		d.InitialCluster = d.alone()
+		d.InitialCluster = d.singleMemberCluster()
 	}
 	return nil
 }
 
-// Bootstrap returns the identity that the settings give a new data directory,
-// with the IDs that etcd would choose. It fails with an *Error, which matters
-// only if the directory is new.
+// Bootstrap returns the identity that the settings give a new data directory, with the member and
+// cluster IDs that etcd would choose. It may query DNS. It fails with an *Error, which the caller
+// should ignore unless the directory is new.
 func (c *Config) Bootstrap(ctx context.Context) (datadir.Identity, error) {
 	return c.bootstrap(ctx, net.DefaultResolver)
 }
@@ -65,6 +67,8 @@ func (c *Config) bootstrap(ctx context.Context, r resolver) (datadir.Identity, e
 	return id, nil
 }
 
+// listedMembers returns the peer URLs of each member in --initial-cluster, and checks that this
+// member is among them.
 func (c *Config) listedMembers(ctx context.Context, r resolver) (map[string]URLs, error) {
 	if strings.ContainsAny(c.Name, ",=") || c.Name != strings.TrimSpace(c.Name) {
 		return nil, errorf("invalid %s %q: a new member's name can have no comma, no equals sign and no space at either end", c.given.origin("name"), c.Name)
@@ -76,19 +80,20 @@ func (c *Config) listedMembers(ctx context.Context, r resolver) (map[string]URLs
 	}
 	own, ok := members[c.Name]
 	if !ok {
-		return nil, errorf("%s has no member named %q; add %q to it or change %s", list, c.Name, c.alone(), c.given.source("name"))
+		return nil, errorf("%s has no member named %q; add %q to it or change %s", list, c.Name, c.singleMemberCluster(), c.given.source("name"))
 	}
 	switch advertised := c.given.source("initial-advertise-peer-urls"); {
 	case c.Existing || sameAddresses(ctx, own, c.AdvertisePeerURLs, r):
 	case !c.given.has("initial-cluster"):
 		return nil, errorf("%s is %s, so a member without a name of its own needs the list of first members; give --name, or --initial-cluster %s",
-			advertised, c.AdvertisePeerURLs, c.alone())
+			advertised, c.AdvertisePeerURLs, c.singleMemberCluster())
 	default:
 		return nil, errorf("%s gives %q the URLs %s, but %s is %s; make them the same", list, c.Name, own, advertised, c.AdvertisePeerURLs)
 	}
 	return members, nil
 }
 
+// memberID computes a first member's ID as etcd does.
 func memberID(urls URLs, token string) raftimpl.NodeID {
 	return raftimpl.NodeID(digest([]byte(strings.Join(urls.Strings(), "") + token)))
 }
@@ -98,17 +103,19 @@ func digest(data []byte) uint64 {
 	return binary.BigEndian.Uint64(sum[:])
 }
 
-// alone spells a cluster of this member only.
-func (c *Config) alone() string {
+// singleMemberCluster returns the --initial-cluster that lists only this member.
+func (c *Config) singleMemberCluster() string {
 	return c.Name + "=" + strings.Join(c.AdvertisePeerURLs.Strings(), ","+c.Name+"=")
 }
 
-// parseCluster returns each member's URLs. A name may come more than once.
+// parseCluster reads name=URL,... into each member's URLs. A name is repeated for each of its URLs.
 func parseCluster(list string) (map[string]URLs, error) {
-	members, seen := map[string]URLs{}, map[string]bool{}
+	members := map[string]URLs{}
+	seen := map[string]bool{}
 	for _, item := range items(list) {
 		name, text, ok := strings.Cut(item, "=")
-		if name = strings.TrimSpace(name); !ok || name == "" {
+		name = strings.TrimSpace(name)
+		if !ok || name == "" {
 			return nil, fmt.Errorf("write the item %q as name=http://host:port", item)
 		}
 		u, err := ParseURL(strings.TrimSpace(text))
@@ -124,7 +131,8 @@ func parseCluster(list string) (map[string]URLs, error) {
 	return members, nil
 }
 
-// sameAddresses lets a name in one list stand for its address in the other.
+// sameAddresses reports whether two lists of URLs reach the same addresses. A host's name in one
+// may stand for its IP address in the other.
 func sameAddresses(ctx context.Context, a, b URLs, r resolver) bool {
 	if a.String() == b.String() {
 		return true
@@ -145,7 +153,8 @@ func sameAddresses(ctx context.Context, a, b URLs, r resolver) bool {
 	return maps.Equal(resolve(a), resolve(b))
 }
 
-// address returns the least of a host's addresses, which DNS gives in any order, or the host if it has none.
+// address resolves a host. It returns the lowest of its addresses, because DNS gives them in any
+// order, or the host itself if it has none.
 func address(ctx context.Context, host string, r resolver) string {
 	if ip, err := netip.ParseAddr(host); err == nil {
 		return ip.String()

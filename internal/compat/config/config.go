@@ -1,5 +1,10 @@
-// Package config turns the text of etcd's settings into checked values, with
-// etcd's defaults and meanings. It starts nothing and writes nothing.
+// Package config turns the text of etcd's settings into checked values, with etcd's defaults and
+// meanings. It starts nothing and writes nothing.
+//
+// Every setting is a row of the table in settings.go, and is read in three stages. sources.go
+// gathers its text from a flag, a variable or the configuration file (file.go). The row's reader
+// parses that text (values.go). parse.go then settles the values that depend on one another. A
+// store's settings (store.go) are mostly rows of the same table, read in the same way.
 package config
 
 import (
@@ -13,7 +18,7 @@ import (
 	"github.com/hmetcd/hmetcd/internal/multiregion"
 )
 
-// Config is the server's settings. The table in settings.go describes each.
+// Config is a node's settings. The table in settings.go gives each one's flag, default and meaning.
 type Config struct {
 	Name    string
 	DataDir string
@@ -25,7 +30,7 @@ type Config struct {
 	AdvertiseClientURLs URLs
 	ListenPeerURLs      URLs
 	AdvertisePeerURLs   URLs
-	// With any ListenClientHTTPURLs, the client URLs serve gRPC only.
+	// If there are any ListenClientHTTPURLs, the client URLs serve only gRPC.
 	ListenClientHTTPURLs                URLs
 	ListenMetricsURLs                   URLs
 	SocketReusePort, SocketReuseAddress bool
@@ -34,13 +39,14 @@ type Config struct {
 
 	ClientTLS, PeerTLS TLS
 	CipherSuites       []uint16
-	// Zero leaves a version to Go.
+	// A version of zero means Go's default.
 	TLSMinVersion, TLSMaxVersion uint16
 	SelfSignedYears              int
 
 	Auth auth.Config
 
-	// In these two, "*" allows all. With no CORS, that depends on whether auth is on.
+	// In these two lists, "*" allows all. An empty CORS allows all origins while auth is on, and
+	// only local pages and the member's own while it is off.
 	CORS, HostWhitelist                                    []string
 	EnableGateway, EnableUI, EnablePprof, ExtensiveMetrics bool
 
@@ -52,12 +58,12 @@ type Config struct {
 	AutoCompaction       etcdserver.AutoCompaction
 	MaxConcurrentStreams uint32
 
-	// These matter only to a new data directory. Bootstrap checks them.
+	// These matter only to a new data directory, so Bootstrap checks them and Load does not.
 	InitialCluster     string
 	SRVDomain, SRVName string
 	Existing           bool
 	Token              string
-	// given lets Bootstrap blame the settings that the operator wrote.
+	// given is kept so that Bootstrap's errors can name settings as the operator wrote them.
 	given given
 
 	Heartbeat       time.Duration
@@ -79,19 +85,20 @@ type Config struct {
 	LogLevel slog.Level
 	Log      logging.Options
 
-	// Notices is what the operator should be told about the settings, once there is a log.
+	// Notices is what the caller should log about the settings, once it has opened the log.
 	Notices []Notice
 }
 
-// Notice is a remark about a setting that is not worth a refusal.
+// Notice is a warning about a setting that does not stop the node from starting.
 type Notice struct {
 	Message string
-	// Setting is spelt as it was given. Its value is left out, for it may be a secret.
+	// Setting is spelt as the operator gave it. Its value is left out, because that may be a
+	// secret.
 	Setting string
 	Reason  string
 }
 
-// Error is a setting that the operator must change. Its text is one line.
+// Error reports a setting that the operator must change. Its text is one line.
 type Error struct{ text string }
 
 func (e *Error) Error() string { return e.text }

@@ -275,8 +275,8 @@ func TestEverySettingIsDocumented(t *testing.T) {
 	}
 	for _, s := range new(draft).memberSettings() {
 		want := "`--" + s.name + "`"
-		if s.usage != "" && s.fallback != "" {
-			want = "| " + want + " | `" + s.fallback + "`"
+		if s.usage != "" && s.defaultText != "" {
+			want = "| " + want + " | `" + s.defaultText + "`"
 		}
 		if !strings.Contains(pages, want) {
 			t.Errorf("no page has %s", want)

@@ -14,15 +14,15 @@ import (
 	"go.yaml.in/yaml/v3"
 )
 
-// These are far more than all the settings need. They stop a wrong path, or
-// anchors that refer to themselves, from filling memory.
+// These limits are far more than all the settings need. They keep a wrong path, or YAML anchors
+// that refer to themselves, from filling memory.
 const (
 	maxFileBytes = 1 << 20
 	maxFileKeys  = 4096
 )
 
-// decodeFile returns a YAML file's documents that are not empty. As in etcd, a
-// fault after the first of them is no error. It only ends the list.
+// decodeFile returns the documents of a YAML file that are not empty. As in etcd, a syntax error
+// after the first of them is tolerated: it ends the list, and complete is false.
 func decodeFile(path string) (documents []*yaml.Node, complete bool, err error) {
 	in, err := os.Open(path)
 	if err != nil {
@@ -44,17 +44,19 @@ func decodeFile(path string) (documents []*yaml.Node, complete bool, err error) 
 		case err != nil && len(documents) > 0:
 			return documents, false, nil
 		case err != nil:
-			return nil, false, fmt.Errorf("%w%s", err, unseenCause(string(data)))
+			return nil, false, fmt.Errorf("%w%s", err, pasteHint(string(data)))
 		case !isUnset(document.Content[0]):
 			documents = append(documents, document.Content[0])
 		}
 	}
 }
 
-// unseenCause points at what comes with pasting from a page, and is hard to find from the parser's message.
-func unseenCause(text string) string {
+// pasteHint returns a hint to add to a syntax error, or "". It looks for what comes with text
+// pasted from a web page, which is hard to find from the parser's message.
+func pasteHint(text string) string {
 	for i, line := range strings.Split(text, "\n") {
-		switch line = strings.TrimLeft(line, " "); {
+		line = strings.TrimLeft(line, " ")
+		switch {
 		case strings.HasPrefix(line, "#"):
 		case strings.HasPrefix(line, "\t"):
 			return fmt.Sprintf("; line %d is indented with a tab, where YAML needs spaces", i+1)
@@ -72,35 +74,40 @@ type pair struct {
 	key   string
 	line  int
 	value *yaml.Node
-	// merged says that a << key brought it in.
+	// merged says that a YAML merge key (<<) brought the pair in.
 	merged bool
-	// replaced says that the same key comes again. etcd reads only the last.
+	// replaced says that the same key comes again later. etcd reads only the last.
 	replaced bool
 }
 
-// keyCount is how many keys of a file have been visited.
+// keyCount is how many keys of a file have been visited, which maxFileKeys bounds.
 type keyCount int
 
-// pairs lists a mapping's keys in order. One that was merged in and then replaced is left out, since that is what merging is for.
+// pairs lists a mapping's keys in order. It leaves out a key that was merged in and then replaced,
+// since overriding is what merging is for.
 func (n *keyCount) pairs(mapping *yaml.Node) ([]pair, error) {
 	all, err := n.expand(mapping, false)
 	later := map[string]bool{}
 	for i := range slices.Backward(all) {
-		all[i].replaced, later[all[i].key] = later[all[i].key], true
+		all[i].replaced = later[all[i].key]
+		later[all[i].key] = true
 	}
 	return slices.DeleteFunc(all, func(p pair) bool { return p.merged && p.replaced }), err
 }
 
-// expand puts merged keys in the place of their << key, as etcd's parser does.
+// expand lists a mapping's keys with each << key replaced by the keys that it merges in, as etcd's
+// parser does.
 func (n *keyCount) expand(mapping *yaml.Node, merged bool) (all []pair, err error) {
 	if mapping.Kind != yaml.MappingNode {
 		return nil, fmt.Errorf("%d: expected lines of the form key: value", mapping.Line)
 	}
-	if *n += keyCount(1 + len(mapping.Content)/2); *n > maxFileKeys {
+	*n += keyCount(1 + len(mapping.Content)/2)
+	if *n > maxFileKeys {
 		return nil, fmt.Errorf("%d: there are over %d keys; check the path", mapping.Line, maxFileKeys)
 	}
 	for nodes := range slices.Chunk(mapping.Content, 2) {
-		key, value := resolved(nodes[0]), resolved(nodes[1])
+		key := resolved(nodes[0])
+		value := resolved(nodes[1])
 		if key.ShortTag() != "!!merge" {
 			all = append(all, pair{key: key.Value, line: nodes[0].Line, value: value, merged: merged})
 			continue
@@ -120,6 +127,7 @@ func (n *keyCount) expand(mapping *yaml.Node, merged bool) (all []pair, err erro
 	return all, nil
 }
 
+// resolved follows a YAML alias.
 func resolved(n *yaml.Node) *yaml.Node {
 	if n.Kind == yaml.AliasNode {
 		return n.Alias
@@ -127,7 +135,7 @@ func resolved(n *yaml.Node) *yaml.Node {
 	return n
 }
 
-// isUnset reports a key without a value, which etcd's sample file has many of.
+// isUnset reports whether a key has no value. etcd's sample file has many such keys.
 func isUnset(n *yaml.Node) bool {
 	if n.Kind != yaml.ScalarNode {
 		return len(n.Content) == 0
@@ -135,22 +143,26 @@ func isUnset(n *yaml.Node) bool {
 	return n.ShortTag() == "!!null" || n.Value == ""
 }
 
-// valueText spells a value as its flag would take it. It is empty if the value is unset.
+// valueText returns a YAML value as the text that its flag would take. It is empty if the value is
+// unset.
 func valueText(k kind, value *yaml.Node) (string, error) {
 	parts := []*yaml.Node{value}
 	want := "one value"
-	if k == listed || k == gates {
-		if want += " or a list of values"; value.Kind == yaml.SequenceNode {
+	if k == listKind || k == gatesKind {
+		want += " or a list of values"
+		if value.Kind == yaml.SequenceNode {
 			parts = value.Content
 		}
 	}
 	var texts []string
 	size := 0
 	for _, part := range parts {
-		if part = resolved(part); isUnset(part) {
+		part = resolved(part)
+		if isUnset(part) {
 			continue
 		}
-		if size += len(part.Value); part.Kind != yaml.ScalarNode || size > maxFileBytes {
+		size += len(part.Value)
+		if part.Kind != yaml.ScalarNode || size > maxFileBytes {
 			return "", errors.New("give " + want)
 		}
 		texts = append(texts, scalarText(k, part))
@@ -162,17 +174,17 @@ func valueText(k kind, value *yaml.Node) (string, error) {
 func scalarText(k kind, n *yaml.Node) string {
 	text := strings.TrimSpace(n.Value)
 	switch k {
-	case switched:
-		// This takes yes, no, on and off, as etcd does.
+	case boolKind:
+		// Decoding as a boolean accepts yes, no, on and off too, as etcd does.
 		if on := false; n.Decode(&on) == nil {
 			return strconv.FormatBool(on)
 		}
-	case whole, nanoseconds:
+	case integerKind, durationKind:
 		// Templates write large numbers as 8.589934592e+09.
 		if x := 0.0; n.ShortTag() == "!!float" && n.Decode(&x) == nil && x == math.Trunc(x) {
 			text = strconv.FormatFloat(x, 'f', 0, 64)
 		}
-		if count, err := strconv.ParseInt(text, 0, 64); err == nil && k == nanoseconds {
+		if count, err := strconv.ParseInt(text, 0, 64); err == nil && k == durationKind {
 			return fmt.Sprint(count, "ns")
 		}
 	}

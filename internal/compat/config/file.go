@@ -12,36 +12,42 @@ import (
 
 const ignoredKey = "ignored a key of the configuration file"
 
-// file is a configuration file while it is being read. A file that starts etcd
-// must start us. So a key that etcd skips is honoured if its meaning is plain,
-// and otherwise skipped with a notice, unless that would be unsafe.
+// file is a configuration file while it is being read.
+//
+// A file that starts etcd must start us too, and etcd silently skips every key that it does not
+// know. So such a key is honoured if its meaning is plain, and is otherwise skipped with a notice.
+// skipped.go has the few that are refused instead.
 type file struct {
 	path    string
 	keys    keys
 	visited keyCount
-	// found has the keys with a value, by the present name of their setting.
+	// found holds the keys that have a value, by the present name of their setting.
 	found   map[string][]foundKey
 	skipped []skippedKey
 	notices []Notice
 }
 
-// foundKey is one of the keys that give a setting.
+// foundKey is a key that gives a setting. Several may give the same one.
 type foundKey struct {
 	entry
-	// name is the setting's name, or an older one. spelt is the key as written, after its section.
-	name, spelt string
-	// moved says that it is honoured though it is out of place, or replaced by a key without a value.
+	// name is the setting's present or older name. written is the key as the file has it, with its
+	// section in front.
+	name, written string
+	// moved says that the key is in a place where etcd would not read it: in the wrong section, or
+	// before a repeat of itself or of its section.
 	moved bool
 }
 
-// place is where in the file a mapping lies.
-type place struct {
-	// section is in lower case. It and spelt end with a dot, or are empty at the top level.
-	section, spelt string
-	// unread says that etcd skips the whole mapping.
-	unread bool
+// location is where in the file a mapping lies.
+type location struct {
+	// section is the mapping's path in lower case, and written is that path as the file has it.
+	// Both end with a dot, or are empty at the top level.
+	section, written string
+	// etcdSkips says that etcd would not read the mapping at all.
+	etcdSkips bool
 }
 
+// readFile returns the settings that a configuration file gives.
 func readFile(path string, t table) (given, []Notice, error) {
 	documents, complete, err := decodeFile(path)
 	if err != nil {
@@ -49,7 +55,7 @@ func readFile(path string, t table) (given, []Notice, error) {
 	}
 	f := &file{path: path, keys: keysOf(t), found: map[string][]foundKey{}}
 	if len(documents) > 0 {
-		if err := f.readSection(place{}, documents[0]); err != nil {
+		if err := f.readSection(location{}, documents[0]); err != nil {
 			return nil, nil, err
 		}
 		for _, later := range documents[1:] {
@@ -63,28 +69,30 @@ func readFile(path string, t table) (given, []Notice, error) {
 	return chosen, f.notices, f.checkSkipped(chosen)
 }
 
-func (f *file) origin(at place, p pair) string {
-	return fmt.Sprintf("%s (%s:%d)", printable(at.spelt+p.key), f.path, p.line)
+func (f *file) origin(at location, p pair) string {
+	return fmt.Sprintf("%s (%s:%d)", printable(at.written+p.key), f.path, p.line)
 }
 
-func (f *file) readSection(at place, mapping *yaml.Node) error {
+// readSection reads each key of a mapping as a section, as a setting in or out of its proper place,
+// or as unknown.
+func (f *file) readSection(at location, mapping *yaml.Node) error {
 	pairs, err := f.visited.pairs(mapping)
 	if err != nil {
 		return errorf("%s:%v", f.path, err)
 	}
 	for _, p := range pairs {
 		key := strings.ToLower(p.key)
-		inner := place{at.section + key + ".", at.spelt + p.key + ".", at.unread || p.replaced}
+		inner := location{at.section + key + ".", at.written + p.key + ".", at.etcdSkips || p.replaced}
 		switch name := f.keys.names[at.section+key]; {
 		case f.keys.sections[at.section+key]:
 			if !isUnset(p.value) {
 				err = f.readSection(inner, p.value)
 			}
-		case f.keys.sections[key] && p.value.Kind == yaml.MappingNode: // It is indented too far.
-			err = f.readSection(place{key + ".", inner.spelt, true}, p.value)
+		case f.keys.sections[key] && p.value.Kind == yaml.MappingNode: // A section that is indented too far.
+			err = f.readSection(location{key + ".", inner.written, true}, p.value)
 		case name != "":
-			binding := f.keys.binding[at.section+key] && !strings.Contains(key, ".")
-			err = f.readKey(at, p, name, binding && !inner.unread, inner.unread)
+			strict := f.keys.strict[at.section+key] && !strings.Contains(key, ".")
+			err = f.readKey(at, p, name, strict && !inner.etcdSkips, inner.etcdSkips)
 		case f.keys.misplaced(at.section, key) != "":
 			err = f.readKey(at, p, f.keys.misplaced(at.section, key), false, true)
 		default:
@@ -97,11 +105,13 @@ func (f *file) readSection(at place, mapping *yaml.Node) error {
 	return nil
 }
 
-func (f *file) readKey(at place, p pair, name string, binding, moved bool) error {
+// readKey records a key that gives the named setting. strict says that a bad value is an error, as
+// it is in etcd.
+func (f *file) readKey(at location, p pair, name string, strict, moved bool) error {
 	origin := f.origin(at, p)
 	text, err := valueText(f.keys.kinds[name], p.value)
 	switch {
-	case err != nil && (binding || essential(name)):
+	case err != nil && (strict || essential(name)):
 		return errorf("invalid %s: %v", origin, err)
 	case err != nil:
 		f.notices = append(f.notices, Notice{ignoredKey, origin, err.Error()})
@@ -109,27 +119,29 @@ func (f *file) readKey(at place, p pair, name string, binding, moved bool) error
 		f.notices = append(f.notices, Notice{ignoredKey, origin, "it discards the other members, so it counts only where etcd would read it"})
 	case text != "":
 		now := presentName(name)
-		f.found[now] = append(f.found[now], foundKey{entry{text, origin, !binding}, name, at.spelt + p.key, moved})
+		f.found[now] = append(f.found[now], foundKey{entry{text, origin, !strict}, name, at.written + p.key, moved})
 	}
 	return nil
 }
 
-// choose takes for each setting the key that etcd would, or else the best placed, or else the last.
+// choose picks one key for each setting: the one that etcd would read, or else the one of highest
+// rank, or else the last. Others that disagree with it get a notice.
 func (f *file) choose() given {
 	chosen := given{}
 	for _, name := range slices.Sorted(maps.Keys(f.found)) {
-		rivals := f.found[name]
-		slices.SortStableFunc(rivals, func(a, b foundKey) int {
-			if a.unread || b.unread {
+		candidates := f.found[name]
+		slices.SortStableFunc(candidates, func(a, b foundKey) int {
+			if a.etcdSkips || b.etcdSkips {
 				return cmp.Compare(a.rank(), b.rank())
 			}
-			return cmp.Compare(a.spelt, b.spelt) // etcd sorts keys that differ in letter case.
+			return cmp.Compare(a.written, b.written) // Of keys that differ only in letter case, etcd takes the last in sorted order.
 		})
-		best := rivals[len(rivals)-1]
-		if chosen[best.name] = best.entry; best.moved {
+		best := candidates[len(candidates)-1]
+		chosen[best.name] = best.entry
+		if best.moved {
 			f.notices = append(f.notices, Notice{"accepted a key that etcd would skip", best.origin, "it is taken as --" + name})
 		}
-		for _, other := range rivals[:len(rivals)-1] {
+		for _, other := range candidates[:len(candidates)-1] {
 			if other.text != best.text {
 				reason := best.origin + " gives the same setting another value"
 				f.notices = append(f.notices, Notice{ignoredKey, other.origin, reason})
@@ -140,9 +152,10 @@ func (f *file) choose() given {
 	return chosen
 }
 
+// rank orders the keys for one setting, from a misplaced key up to one that etcd reads.
 func (k foundKey) rank() int {
 	switch {
-	case !k.unread:
+	case !k.etcdSkips:
 		return 3
 	case k.moved:
 		return 0

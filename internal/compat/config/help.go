@@ -10,13 +10,13 @@ import (
 
 const helpColumns = 120
 
-// essentials are all that a cluster without TLS needs.
-var essentials = []string{
+// commonFlags are all the flags that a cluster without TLS needs.
+var commonFlags = []string{
 	"name", "data-dir", "listen-client-urls", "advertise-client-urls", "listen-peer-urls", "initial-advertise-peer-urls",
 	"initial-cluster", "initial-cluster-state", "auto-compaction-retention", configFile,
 }
 
-// Help describes a member's flags in groups, the essentials first.
+// Help describes a member's flags in groups, with the common ones first.
 func Help() string {
 	all := pflag.NewFlagSet("", pflag.ContinueOnError)
 	AddFlags(all)
@@ -31,11 +31,11 @@ func Help() string {
 			fmt.Fprintf(&help, "\n%s:\n%s", title, group.FlagUsagesWrapped(helpColumns))
 		}
 	}
-	show("The flags that most clusters need", essentials)
+	show("The flags that most clusters need", commonFlags)
 	for _, section := range new(draft).sections() {
 		var names []string
 		for _, s := range section.settings {
-			if !slices.Contains(essentials, s.name) {
+			if !slices.Contains(commonFlags, s.name) {
 				names = append(names, s.name)
 			}
 		}

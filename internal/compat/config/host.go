@@ -26,7 +26,8 @@ func defaultHost() string {
 	return ""
 }
 
-// defaultInterface takes the first match, as the kernel lists the preferred route first.
+// defaultInterface returns the interface of the default route, given the text of /proc/net/route.
+// It takes the first match, since the kernel lists the preferred route first.
 func defaultInterface(routes string) string {
 	const name, destination, mask = 0, 1, 7
 	for line := range strings.Lines(routes) {

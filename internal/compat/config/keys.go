@@ -49,15 +49,18 @@ var nestedKeys = map[string]string{
 	"discovery-config.client.endpoints": "discovery-endpoints",
 }
 
-// keys is what the keys of a member's or a store's file mean. A key is in lower case, after its section and a dot.
+// keys says what each key of a member's or a store's file means. Its maps are indexed by a key's
+// path in lower case, such as "socket-options.reuse-port", except for kinds, which is indexed by a
+// setting's name.
 type keys struct {
 	kinds map[string]kind
 	// names gives the setting of each key that is in its proper place.
 	names map[string]string
 	// sections are the keys that hold others.
 	sections map[string]bool
-	// binding are the keys that etcd 3.7 reads for a setting that we have too, and the keys of our own settings.
-	binding map[string]bool
+	// strict holds the keys whose bad values are errors: those that etcd 3.7 reads for a setting
+	// that we have too, and those of our own settings.
+	strict map[string]bool
 }
 
 func keysOf(t table) keys {
@@ -67,20 +70,23 @@ func keysOf(t table) keys {
 		k.names[name] = name
 	}
 	for _, s := range t {
-		k.binding[s.name] = s.usage != ""
+		k.strict[s.name] = s.usage != ""
 	}
 	for key, name := range nestedKeys {
 		if _, ok := k.kinds[name]; ok {
 			k.names[key], k.sections[key[:strings.LastIndexByte(key, '.')]] = name, true
-			k.binding[key], k.binding[name] = olderNames[name] == "", false
+			k.strict[key] = olderNames[name] == ""
+			k.strict[name] = false
 		}
 	}
 	return k
 }
 
-// misplaced returns the setting that a key plainly means, though it is not in its proper place.
+// misplaced returns the setting that a key plainly means although it is not in its proper section,
+// or "" if there is none.
 func (k keys) misplaced(section, key string) (name string) {
-	// inSection reads peer-allowed-cn as the peers' allowed-cn.
+	// inSection turns a prefix into a section, so that peer-allowed-cn is tried as
+	// peer-transport-security.allowed-cn.
 	inSection := func(prefix, section string) string {
 		if rest, ok := strings.CutPrefix(key, prefix); ok {
 			return section + rest
@@ -92,7 +98,7 @@ func (k keys) misplaced(section, key string) (name string) {
 	case section == "":
 		guesses = append(guesses, key, socketSection+key, inSection("client-", clientSection))
 	case section == peerSection && strings.HasPrefix(key, "client-"):
-		return "" // A flag of the clients' side may be meant for either side here.
+		return "" // In the peers' section, such a key could be meant for either side.
 	case section == peerSection:
 		guesses = append(guesses, key, "peer-"+key)
 	case section == clientSection:
@@ -110,13 +116,16 @@ func (k keys) misplaced(section, key string) (name string) {
 	return ""
 }
 
-// nearest returns the known key that is most like an unknown one, and whether it is so near that it was probably meant.
+// nearest returns the known key that is most like an unknown one, and whether it is so near that
+// the unknown one is probably a typo for it.
 func (k keys) nearest(section, key string) (known string, near bool) {
-	// People paste the names of flags and variables.
+	// People paste the names of flags and variables, so their dashes, underscores and prefix are
+	// forgiven.
 	key = strings.TrimPrefix(strings.Trim(strings.ReplaceAll(key[:min(len(key), 100)], "_", "-"), "- "), "etcd-")
 	least := 2.0
 	for _, candidate := range slices.Concat(slices.Sorted(maps.Keys(k.names)), slices.Sorted(maps.Keys(k.sections))) {
-		// A key is compared with those of its own section, and with flags that would mean the same there.
+		// The key is compared with the keys of its own section, and with the names of flags that
+		// would be understood there.
 		short, inSection := strings.CutPrefix(candidate, section)
 		ambiguous := !inSection && (k.names[section+short] != "" || k.misplaced(section, short) == "" && !k.sections[short])
 		if ambiguous || strings.Contains(short, ".") {
@@ -124,15 +133,20 @@ func (k keys) nearest(section, key string) (known string, near bool) {
 		}
 		d := distance(key, short)
 		if score := float64(d) / float64(max(len(key), len(short))); score < least {
-			known, near, least = candidate, d <= min(len(short)/4, 3), score
+			known = candidate
+			near = d <= min(len(short)/4, 3)
+			least = score
 		}
 	}
 	return known, near
 }
 
-// distance counts the bytes to insert, delete, replace or swap with a neighbour to turn a into b.
+// distance returns the edit distance from a to b: the number of bytes to insert, delete, replace or
+// swap with a neighbour.
 func distance(a, b string) int {
-	older, last, row := make([]int, len(b)+1), make([]int, len(b)+1), make([]int, len(b)+1)
+	older := make([]int, len(b)+1)
+	last := make([]int, len(b)+1)
+	row := make([]int, len(b)+1)
 	for j := range row {
 		row[j] = j
 	}

@@ -7,11 +7,12 @@ import (
 	"slices"
 )
 
-// olderSettings were switches before they became gates or levels.
+// olderSettings returns the boolean flags of older etcds that have since become feature gates or a
+// log level.
 func (d *draft) olderSettings() []setting {
 	older := func(name, now string, set func(on bool)) setting {
-		return setting{name: name, value: value{switched, func(text string) error {
-			on, err := truth(text)
+		return setting{name: name, value: value{boolKind, func(text string) error {
+			on, err := parseBool(text)
 			if err != nil {
 				return err
 			}
@@ -58,19 +59,21 @@ var olderNames = func() map[string]string {
 
 func presentName(name string) string { return cmp.Or(olderNames[name], name) }
 
-// rename files what was given under an older name under the present one. Old files often have both, alike.
+// rename moves what was given under an older name to the present one. It accepts both names
+// together if their values agree, as they often do in old files.
 func (d *draft) rename(t table) error {
 	for _, older := range slices.Sorted(maps.Keys(olderNames)) {
 		e, ok := d.given[older]
 		if !ok {
 			continue
 		}
-		now, origin := olderNames[older], d.given.origin(older)
+		now := olderNames[older]
+		origin := d.given.origin(older)
 		if d.given.has(now) && d.given[now].text != e.text {
 			return errorf("%s and %s are the same setting; leave the first out", origin, d.given.origin(now))
 		}
-		d.given[now] = entry{e.text, origin, e.unread}
-		// A setting that is ignored has a notice of its own.
+		d.given[now] = entry{e.text, origin, e.etcdSkips}
+		// A setting that is ignored gets a notice of its own, and needs no second one.
 		if slices.ContainsFunc(t, func(s setting) bool { return s.name == now && s.usage != "" }) {
 			d.Notices = append(d.Notices, olderSpelling(origin, "--"+now))
 		}

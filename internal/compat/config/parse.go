@@ -23,7 +23,8 @@ func load(flags *pflag.FlagSet, environ []string, host func() string) (*Config, 
 	return d.member(host)
 }
 
-// Parse is Load for settings that are keyed by their flags' names.
+// Parse is Load for settings that are given in a map, by their flags' names. It reads neither the
+// environment nor a configuration file.
 func Parse(texts map[string]string) (*Config, error) {
 	d := &draft{Config: Config{given: given{}}}
 	kinds := d.memberSettings().kinds()
@@ -36,27 +37,30 @@ func Parse(texts map[string]string) (*Config, error) {
 	return d.member(defaultHost)
 }
 
-// read fills in the draft from what was given, and from the defaults.
+// read parses each setting's text, or its default, into the draft. A bad value is an error, except
+// in two cases where the same file would start etcd: a value that can be approximated, and a key
+// that etcd skips. Those get a notice.
 func (d *draft) read(t table) error {
 	if err := d.rename(t); err != nil {
 		return err
 	}
 	for _, s := range t {
 		e, ok := d.given[s.name]
-		if !ok && s.fallback == "" {
+		if !ok && s.defaultText == "" {
 			continue
 		} else if !ok {
-			e.text = s.fallback
+			e.text = s.defaultText
 		}
 		err := s.set(e.text)
 		switch _, usable := errors.AsType[approximation](err); {
 		case err == nil:
 		case usable && d.fromFile:
 			d.Notices = append(d.Notices, Notice{"using the nearest value that is possible", e.origin, err.Error()})
-		case e.unread && !essential(s.name):
+		case e.etcdSkips && !essential(s.name):
 			d.ignore(s.name, err.Error())
-			if delete(d.given, s.name); s.fallback != "" {
-				_ = s.set(s.fallback) // Every default is valid.
+			delete(d.given, s.name)
+			if s.defaultText != "" {
+				_ = s.set(s.defaultText) // Every default is valid.
 			}
 		default:
 			return errorf("invalid %s %q: %v", d.given.origin(s.name), e.text, err)
@@ -65,6 +69,7 @@ func (d *draft) read(t table) error {
 	return nil
 }
 
+// ignore adds the notice that a setting has no effect.
 func (d *draft) ignore(name, reason string) {
 	d.Notices = append(d.Notices, Notice{ignoredSetting, d.given.origin(name), reason})
 }
@@ -85,8 +90,8 @@ func (d *draft) member(host func() string) (*Config, error) {
 	d.SnapshotCount = cmp.Or(d.SnapshotCount, defaultSnapshotCount)
 	d.CatchUpEntries = cmp.Or(d.CatchUpEntries, defaultCatchUpEntries)
 	d.ProgressInterval = max(cmp.Or(d.ProgressInterval, defaultProgressInterval), minProgressInterval)
-	d.AdvertiseClientURLs = reachable(d.AdvertiseClientURLs, defaultClientURL, d.ListenClientURLs, host)
-	d.AdvertisePeerURLs = reachable(d.AdvertisePeerURLs, defaultPeerURL, d.ListenPeerURLs, host)
+	d.AdvertiseClientURLs = replaceLocalhost(d.AdvertiseClientURLs, defaultClientURL, d.ListenClientURLs, host)
+	d.AdvertisePeerURLs = replaceLocalhost(d.AdvertisePeerURLs, defaultPeerURL, d.ListenPeerURLs, host)
 	if err := d.settleInitialCluster(); err != nil {
 		return nil, err
 	}
@@ -94,14 +99,14 @@ func (d *draft) member(host func() string) (*Config, error) {
 }
 
 func (d *draft) checkClientURLs() error {
-	// etcd asks this of flags and variables, but not of a file.
+	// etcd requires this of flags and variables, but not of a file.
 	if d.given.has("listen-client-urls") && !d.given.has("advertise-client-urls") && !d.fromFile {
 		return errorf("--listen-client-urls is set but --advertise-client-urls is not; set it to the URLs that clients should use")
 	}
 	return nil
 }
 
-// settleNode settles what members and stores have in common.
+// settleNode checks and completes the settings that members and stores share.
 func (d *draft) settleNode() error {
 	if d.ElectionTimeout < 5*d.Heartbeat {
 		return errorf("%s, %d ms, is less than 5 times %s, %d ms; raise the first or lower the second",
@@ -118,8 +123,8 @@ func (d *draft) settleNode() error {
 	return cmp.Or(d.checkVersions(), d.checkPeerTLS())
 }
 
-// settleMergeBytes lets the default follow a small split size down, far enough
-// that the halves of a split are not merged again.
+// settleMergeBytes lowers the default merge size to suit a small split size, far enough that the
+// halves of a split are not merged again.
 func (d *draft) settleMergeBytes() error {
 	p := &d.Placement
 	if !d.given.has("region-merge-bytes") {

@@ -20,21 +20,25 @@ const (
 	minProgressInterval     = 100 * time.Millisecond
 	defaultTokenSeconds     = 300
 	maxElectionMillis       = 50000
-	// maxRequestLimit keeps a request and its wrapping inside gRPC's 2 GiB.
+	// maxRequestLimit is the highest --max-request-bytes. It keeps a request and its wrapping
+	// inside gRPC's 2 GiB.
 	maxRequestLimit = math.MaxInt32 - 1<<20
 )
 
-// A setting is a flag, a variable and a key of the configuration file at once.
-// It is read from text, so that it does not matter where the text came from.
+// setting is one row of the table: a flag, an environment variable and a key of the configuration
+// file at once. Its value is always parsed from text, so it does not matter which of the three gave
+// it.
 type setting struct {
-	name     string
-	fallback string
-	// usage names the value's kind in back quotes, as pflag expects. A setting without one is left out of the help.
+	name        string
+	defaultText string
+	// usage is the help text, with the name of the value in back quotes, as pflag expects. A
+	// setting without one is hidden from the help.
 	usage string
 	value
 }
 
-// draft is a Config while it is being read.
+// draft is a Config while it is being read. The table's rows point at its fields. Those outside
+// Config are intermediate values, from which others are settled.
 type draft struct {
 	Config
 	// Only a store has these.
@@ -49,20 +53,21 @@ type draft struct {
 	rotation            logging.Rotation
 }
 
-// section is settings that the help shows under one title.
+// section is a group of settings that the help shows under one title.
 type section struct {
 	title    string
 	settings table
 }
 
-// sections are a member's settings, which are read in this order.
+// sections returns a member's settings. They are read in this order, so a reader may use the value
+// of a setting above its own.
 func (d *draft) sections() []section {
 	return []section{
 		{"Addresses", d.addressSettings()}, {"Node", d.nodeSettings()}, {"Cluster", d.clusterSettings()},
 		{"Limits and compaction", d.limitSettings()}, {"Regions", d.regionSettings()}, {"Connections", d.connectionSettings()},
 		{"HTTP", d.httpSettings()}, {"Auth", d.authSettings()},
 		{"TLS with clients", d.clientTLSSettings()}, {"TLS between nodes", d.peerTLSSettings()}, {"Log", d.logSettings()},
-		{"etcd's others", slices.Concat(d.foreignSettings(), d.olderSettings())},
+		{"etcd's others", slices.Concat(d.unsupportedSettings(), d.olderSettings())},
 	}
 }
 
@@ -85,7 +90,7 @@ func (d *draft) addressSettings() []setting {
 	}
 }
 
-// nodeSettings are a store's too.
+// nodeSettings returns the general settings that members and stores share.
 func (d *draft) nodeSettings() []setting {
 	return []setting{
 		{configFile, "", "`path` of a YAML file of settings; with it, other flags and variables are ignored", text(new(string), anyText)},
@@ -109,7 +114,7 @@ func (d *draft) clusterSettings() []setting {
 		{"strict-reconfig-check", "true", "refuse a change of members that would lose the quorum", boolean(&d.StrictReconfig)},
 		{"max-learners", "1", "most `learners` in the cluster", number(&d.MaxLearners, between(0, math.MaxInt))},
 		{"force-new-cluster", "false", "make this member a cluster of its own, after the others are lost", boolean(&d.ForceNewCluster)},
-		{featureGates, "", "`gates` as Name=true,...; InitialCorruptCheck compares this member's keys with the others' before it serves", value{gates, d.setGates}},
+		{featureGates, "", "`gates` as Name=true,...; InitialCorruptCheck compares this member's keys with the others' before it serves", value{gatesKind, d.setGates}},
 		{"compact-hash-check-time", "1m0s", "the `duration` that replaces --corrupt-check-time, if it is shorter and the CompactHashCheck gate is on", period(&d.compactHashInterval, atLeast(time.Millisecond))},
 		{"snapshot-scratch-dir", "", "`path` of a directory in which to build the file for etcdctl snapshot save (default the data directory)",
 			text(&d.SnapshotScratchDir, anyText)},
@@ -186,7 +191,8 @@ func (d *draft) clientTLSSettings() []setting {
 	}
 }
 
-// peerTLSSettings are a store's too. The last four apply to clients as well.
+// peerTLSSettings returns TLS settings that members and stores share. The last four also apply to
+// TLS with clients.
 func (d *draft) peerTLSSettings() []setting {
 	t := &d.PeerTLS
 	return []setting{
@@ -208,7 +214,7 @@ func (d *draft) peerTLSSettings() []setting {
 	}
 }
 
-// logSettings are a store's too.
+// logSettings returns the log's settings, which members and stores share.
 func (d *draft) logSettings() []setting {
 	return []setting{
 		{"log-level", "info", "lowest `level` logged: debug, info, warn, error, panic or fatal", text(&d.LogLevel, logging.ParseLevel)},

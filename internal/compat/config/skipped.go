@@ -10,22 +10,28 @@ import (
 	"go.yaml.in/yaml/v3"
 )
 
-// A key of the file that is not honoured costs a notice and no more, with two
-// exceptions. Without a protection that the file asks for, the member would be
+// A key of the file that is not honoured normally gets only a notice. The file
+// is refused if the key seems to ask for an essential setting, of which there are
+// two kinds. Without a protection, such as a trusted authority, the node would be
 // open to strangers. Without its data-dir or wal-dir, it would start empty.
 
 // skippedKey is a key that is not honoured, and the setting that it seems to ask for.
 type skippedKey struct{ origin, name, text, reason string }
 
-// protections gives each setting that keeps someone out, and the others that would do as well.
+// protections maps each setting that keeps someone out to the other settings that would give the
+// same protection.
 var protections = func() map[string][]string {
 	all := map[string][]string{"cipher-suites": nil, "tls-min-version": nil, "cors": nil, "host-whitelist": nil}
 	for _, s := range []side{clientSide, peerSide} {
-		cert, auto, authority := s.prefix+"cert-file", s.prefix+"auto-tls", s.prefix+"trusted-ca-file"
-		names, hosts := s.certPrefix+"cert-allowed-cn", s.certPrefix+"cert-allowed-hostname"
+		cert := s.prefix + "cert-file"
+		auto := s.prefix + "auto-tls"
+		authority := s.prefix + "trusted-ca-file"
+		names := s.certPrefix + "cert-allowed-cn"
+		hosts := s.certPrefix + "cert-allowed-hostname"
 		all[cert], all[s.prefix+"key-file"], all[auto] = nil, nil, []string{cert}
 		all[authority], all[s.auth], all[s.certPrefix+"crl-file"] = nil, []string{authority}, nil
-		all[names], all[hosts] = []string{hosts}, []string{names}
+		all[names] = []string{hosts}
+		all[hosts] = []string{names}
 		all["listen-"+s.certPrefix+"urls"] = nil
 	}
 	return all
@@ -39,7 +45,8 @@ func essential(name string) bool {
 	return protects || isDirectory(name)
 }
 
-// asksFor reports whether a value of an essential setting asks for more than its absence gives.
+// asksFor reports whether a value of an essential setting asks for anything. One such as "false"
+// does not, so skipping it loses nothing.
 func asksFor(name, text string) bool {
 	switch {
 	case isDirectory(name):
@@ -73,54 +80,58 @@ func (f *file) checkSkipped(chosen given) error {
 	return nil
 }
 
-// skipUnknown skips a key that names no setting.
-func (f *file) skipUnknown(at place, p pair) {
+// skipUnknown skips a key that names no setting, with a notice that suggests the nearest.
+func (f *file) skipUnknown(at location, p pair) {
 	nearest, near := f.keys.nearest(at.section, strings.ToLower(p.key))
 	reason := fmt.Sprintf("there is no such setting, and the nearest is %q", nearest)
 	if near {
 		reason = fmt.Sprintf("there is no such setting; did you mean %q?", nearest)
 	}
 	f.notices = append(f.notices, Notice{ignoredKey, f.origin(at, p), reason})
-	// A key with an anchor is there to be used elsewhere. The discovery service's TLS is not ours.
+	// Two kinds of key ask for no protection of this node: one with an anchor, which is there to be
+	// used elsewhere, and those of the discovery service's TLS.
 	if p.value.Anchor == "" && !strings.HasPrefix(at.section, discoverySection) {
-		f.suspect(at, p, reason)
+		f.noteSkipped(at, p, reason)
 	}
 }
 
-// skipDocument skips a document after the first, as etcd does. It may be another member's.
+// skipDocument skips a YAML document after the first, as etcd does. It may be meant for another
+// member, so its keys are not honoured.
 func (f *file) skipDocument(root *yaml.Node) {
 	reason := fmt.Sprintf("a second document starts at line %d, and only the first counts", root.Line)
 	f.notices = append(f.notices, Notice{"ignored the end of the configuration file", f.path, reason})
-	f.suspectAll(place{}, root, reason)
+	f.noteAllSkipped(location{}, root, reason)
 }
 
-// suspect notes what a skipped key seems to ask for, and what any keys under it do.
-func (f *file) suspect(at place, p pair, reason string) {
+// noteSkipped records, for checkSkipped, which setting a skipped key seems to ask for. If the key
+// holds a mapping, it does so for the keys in that.
+func (f *file) noteSkipped(at location, p pair, reason string) {
 	key := strings.ToLower(p.key)
 	nearest, near := f.keys.nearest(at.section, key)
 	if p.value.Kind == yaml.MappingNode {
-		inner := place{section: at.section, spelt: at.spelt + p.key + "."}
+		inner := location{section: at.section, written: at.written + p.key + "."}
 		if near && f.keys.sections[nearest] {
 			inner.section = nearest + "."
 		} else if strings.Contains(key, "peer") {
 			inner.section = peerSection
 		}
-		f.suspectAll(inner, p.value, reason)
+		f.noteAllSkipped(inner, p.value, reason)
 		return
 	}
 	name := cmp.Or(f.keys.names[at.section+key], f.keys.misplaced(at.section, key))
-	// client-crl-file is near to client-cert-file, which protects nothing, and is no slip for it.
+	// A key with "crl" is not taken for a typo of an inessential setting. client-crl-file is near
+	// to client-cert-file, but asks for a protection.
 	if name == "" && near && (essential(f.keys.names[nearest]) || !strings.Contains(key, "crl")) {
 		name = f.keys.names[nearest]
 	}
-	text, _ := valueText(listed, p.value)
-	f.skipped = append(f.skipped, skippedKey{f.origin(at, p), presentName(cmp.Or(name, byWords(at.section, key))), text, reason})
+	text, _ := valueText(listKind, p.value)
+	f.skipped = append(f.skipped, skippedKey{f.origin(at, p), presentName(cmp.Or(name, guessByWords(at.section, key))), text, reason})
 }
 
-func (f *file) suspectAll(at place, mapping *yaml.Node, reason string) {
-	pairs, _ := f.visited.pairs(mapping) // What is not a mapping has no keys to suspect.
+func (f *file) noteAllSkipped(at location, mapping *yaml.Node, reason string) {
+	pairs, _ := f.visited.pairs(mapping) // If it is not a mapping, it has no keys to note.
 	for _, p := range pairs {
-		f.suspect(at, p, reason)
+		f.noteSkipped(at, p, reason)
 	}
 }
 
@@ -129,8 +140,9 @@ var (
 	notLetters   = regexp.MustCompile(`[^a-z]+`)
 )
 
-// byWords returns the essential setting that a key seems to mean by its words, as "data-path" and "require-client-cert" do.
-func byWords(section, key string) string {
+// guessByWords returns the essential setting that a key's words suggest, or "". It recognises keys
+// such as "data-path" and "require-client-cert".
+func guessByWords(section, key string) string {
 	if found := directoryKey.FindStringSubmatch(key); found != nil {
 		return found[1] + "-dir"
 	}

@@ -14,15 +14,17 @@ const (
 	envPrefix  = "ETCD_"
 )
 
-// given is the settings that the operator gave, by name.
+// given holds the text of the settings that the operator gave, by name.
 type given map[string]entry
 
+// entry is one setting's text, and where it came from.
 type entry struct {
 	text string
 	// origin spells the setting as the operator did, for messages.
 	origin string
-	// unread marks a key of the file that etcd would skip. A bad value in it is not worth a refusal.
-	unread bool
+	// etcdSkips says that it comes from a key of the file that etcd would not read. Such a file
+	// starts etcd, so a bad value here is ignored with a notice, unless the setting is essential.
+	etcdSkips bool
 }
 
 func (g given) has(name string) bool {
@@ -30,9 +32,10 @@ func (g given) has(name string) bool {
 	return ok
 }
 
+// origin returns a setting's name as the operator wrote it, or else as a flag.
 func (g given) origin(name string) string { return cmp.Or(g[name].origin, "--"+name) }
 
-// source is origin for a message that may be about a default.
+// source is origin for a message in which the setting may have its default value.
 func (g given) source(name string) string {
 	if !g.has(name) {
 		return "the default --" + name
@@ -40,10 +43,10 @@ func (g given) source(name string) string {
 	return g.origin(name)
 }
 
-// table is the settings of a member or of a store.
+// table is a list of settings, such as all of a member's or a store's.
 type table []setting
 
-// kinds has every name that may be given, the older ones too.
+// kinds returns the kind of every name that may be given, older names included.
 func (t table) kinds() map[string]kind {
 	kinds := map[string]kind{}
 	for _, s := range t {
@@ -57,7 +60,7 @@ func (t table) kinds() map[string]kind {
 	return kinds
 }
 
-// flagValue keeps a flag's text for the table to read.
+// flagValue is a pflag.Value that only keeps a flag's text, for the table to parse later.
 type flagValue struct {
 	kind kind
 	text string
@@ -66,7 +69,7 @@ type flagValue struct {
 func (v *flagValue) String() string { return v.text }
 
 func (v *flagValue) Set(text string) error {
-	if v.kind == gates && v.text != "" {
+	if v.kind == gatesKind && v.text != "" {
 		text = v.text + "," + text
 	}
 	v.text = text
@@ -74,40 +77,42 @@ func (v *flagValue) Set(text string) error {
 }
 
 func (v *flagValue) Type() string {
-	if v.kind == switched {
+	if v.kind == boolKind {
 		return "bool"
 	}
 	return "string"
 }
 
-func (v *flagValue) IsBoolFlag() bool { return v.kind == switched }
+func (v *flagValue) IsBoolFlag() bool { return v.kind == boolKind }
 
 // AddFlags defines a flag for every setting of a member.
 func AddFlags(flags *pflag.FlagSet) { new(draft).memberSettings().addFlags(flags) }
 
 func (t table) addFlags(flags *pflag.FlagSet) {
 	kinds := t.kinds()
-	add := func(name, fallback, usage string) {
-		f := flags.VarPF(&flagValue{kinds[name], fallback}, name, "", usage)
+	add := func(name, defaultText, usage string) {
+		f := flags.VarPF(&flagValue{kinds[name], defaultText}, name, "", usage)
 		f.Hidden = usage == ""
-		if kinds[name] == switched {
+		if kinds[name] == boolKind {
 			f.NoOptDefVal = "true"
 		}
 		delete(kinds, name)
 	}
 	for _, s := range t {
-		add(s.name, s.fallback, s.usage)
+		add(s.name, s.defaultText, s.usage)
 	}
+	// What is left in kinds is the older names, which become hidden flags.
 	for older := range kinds {
 		add(older, "", "")
 	}
 }
 
-// TwoDashes gives a second dash to each setting that has one, as Go's flag package allows and pflag does not.
+// TwoDashes rewrites -name as --name for each setting in a command line. etcd uses Go's flag
+// package, which accepts both, and pflag does not.
 func TwoDashes(args []string) []string {
 	kinds := new(draft).memberSettings().kinds()
 	maps.Copy(kinds, new(draft).storeSettings().kinds())
-	kinds["help"], kinds["version"] = switched, switched
+	kinds["help"], kinds["version"] = boolKind, boolKind
 	args = slices.Clone(args)
 	for i := 0; i < len(args) && args[i] != "--"; i++ {
 		word, isFlag := strings.CutPrefix(args[i], "-")
@@ -117,17 +122,21 @@ func TwoDashes(args []string) []string {
 		if !isFlag || !known {
 			continue
 		}
-		if args[i] = "--" + word; !hasValue && k != switched {
+		args[i] = "--" + word
+		if !hasValue && k != boolKind {
+			// The next argument is this flag's value, even if it looks like a flag.
 			i++
 		}
 	}
 	return args
 }
 
-// gather applies etcd's precedence: a configuration file is all that counts,
-// and without one a setting is a flag or a variable, but not both.
+// gather collects the settings' texts into d.given, with etcd's precedence. If there is a
+// configuration file, only that counts. Otherwise a setting may be a flag or a variable, but not
+// both.
 func (d *draft) gather(t table, flags *pflag.FlagSet, environ []string) (err error) {
-	kinds, onLine := t.kinds(), given{}
+	kinds := t.kinds()
+	onLine := given{}
 	flags.Visit(func(f *pflag.Flag) {
 		if _, ok := kinds[f.Name]; ok {
 			onLine[f.Name] = entry{text: f.Value.String(), origin: "--" + f.Name}
@@ -143,13 +152,15 @@ func (d *draft) gather(t table, flags *pflag.FlagSet, environ []string) (err err
 				overridden = append(overridden, e.origin)
 			}
 		}
-		if slices.Sort(overridden); len(overridden) > 0 {
+		slices.Sort(overridden)
+		if len(overridden) > 0 {
 			d.Notices = append(d.Notices, Notice{ignoredSetting, strings.Join(overridden, ", "), "with a configuration file, only the file counts"})
 		}
 		d.fromFile = true
 		var notices []Notice
 		d.given, notices, err = readFile(path, t)
-		if d.Notices = append(d.Notices, notices...); len(d.given) == 0 {
+		d.Notices = append(d.Notices, notices...)
+		if len(d.given) == 0 {
 			d.Notices = append(d.Notices, Notice{"using the defaults", path, "the configuration file has no settings"})
 		}
 		return err
@@ -164,15 +175,18 @@ func (d *draft) gather(t table, flags *pflag.FlagSet, environ []string) (err err
 	return nil
 }
 
-// variables only remarks on a name that it does not know, since images and Kubernetes set many of their own.
+// variables returns the settings in the environment. An unknown ETCD_ variable gets only a notice,
+// since container images and Kubernetes set many of their own.
 func (d *draft) variables(kinds map[string]kind, environ []string) given {
-	names, found := map[string]string{}, given{}
+	names := map[string]string{}
+	found := given{}
 	for name := range kinds {
 		names[Variable(envPrefix, name)] = name
 	}
 	for _, pair := range environ {
 		variable, text, _ := strings.Cut(pair, "=")
-		// A shell keeps the Windows line ends of a file that it reads.
+		// A shell that reads variables from a file with Windows line ends keeps the carriage
+		// returns.
 		text = strings.TrimSuffix(text, "\r")
 		if name, ok := names[variable]; ok && text != "" {
 			found[name] = entry{text: text, origin: variable}
@@ -183,7 +197,7 @@ func (d *draft) variables(kinds map[string]kind, environ []string) given {
 	return found
 }
 
-// Variable is the name of a flag's environment variable.
+// Variable returns the name of a flag's environment variable.
 func Variable(prefix, flag string) string {
 	return prefix + strings.ToUpper(strings.ReplaceAll(flag, "-", "_"))
 }

@@ -123,7 +123,7 @@ func everyWay(t *testing.T, pairs ...string) map[string]*Config {
 	for _, pair := range pairs {
 		name, text, _ := strings.Cut(pair, "=")
 		joined = append(joined, "--"+pair)
-		if kinds[name] == switched {
+		if kinds[name] == boolKind {
 			apart = append(apart, strings.TrimSuffix("-"+pair, "=true"))
 		} else {
 			apart = append(apart, "-"+name, text)

@@ -16,8 +16,8 @@ type resolver interface {
 	LookupSRV(ctx context.Context, service, proto, name string) (string, []*net.SRV, error)
 }
 
-// discover returns the members that the domain's SRV records list. The records
-// have no names, so the others go by their URLs until they start and tell theirs.
+// discover returns the members that the domain's SRV records list. The records hold no names, so
+// each other member is named by its URL until it starts and publishes its own name.
 func (c *Config) discover(ctx context.Context, r resolver) (map[string]URLs, error) {
 	found, err := c.lookUpPeers(ctx, r)
 	if err != nil {
@@ -50,7 +50,8 @@ func (c *Config) lookUpPeers(ctx context.Context, r resolver) (found URLs, err e
 		}
 		asked = append(asked, "_"+kind.service+"._tcp."+c.SRVDomain)
 		_, records, err := r.LookupSRV(ctx, kind.service, "tcp", c.SRVDomain)
-		// Members that saw different parts of the list would found different clusters.
+		// Any failure but "not found" is fatal, because members that saw different parts of the
+		// list would found different clusters.
 		if dns, ok := errors.AsType[*net.DNSError](err); err != nil && (!ok || !dns.IsNotFound) {
 			return nil, errorf("--discovery-srv: %v", err)
 		}

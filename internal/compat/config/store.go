@@ -7,16 +7,17 @@ import (
 	"github.com/spf13/pflag"
 )
 
-// Store is a store's settings. Of a member's it has the name, the directories,
-// the peer side, the timing of Raft and the log.
+// Store is a store's settings. Of its Config, only the name, the directories, the peer URLs and
+// TLS, Raft's timing, the corruption check and the log are set.
 type Store struct {
 	*Config
-	// Join is members' client URLs, and Client is how to call them.
+	// Join is the client URLs of some members, and Client is how to connect to them.
 	Join   URLs
 	Client Client
 }
 
-// Client is how a store or a command proves itself to members' client URLs, and checks them.
+// Client is the TLS settings and the login with which a store or a command connects to members'
+// client URLs.
 type Client struct {
 	CACert, Cert, Key string
 	SkipVerify        bool
@@ -49,12 +50,12 @@ func (c Client) Check() error {
 	return nil
 }
 
-// settings has etcdctl's names.
+// settings returns a Client's settings, under etcdctl's names for them.
 func (c *Client) settings() table {
 	return table{
 		{"cacert", "", "`path` of the authorities that must have signed a member's certificate", text(&c.CACert, anyText)},
 		{"cert", "", "`path` of the certificate shown to a member's client URL", text(&c.Cert, anyText)},
-		{"key", "", "`path` of its key", text(&c.Key, anyText)},
+		{"key", "", "`path` of the key for --cert", text(&c.Key, anyText)},
 		{"insecure-skip-tls-verify", "false", "accept any certificate at a member's client URL", boolean(&c.SkipVerify)},
 		{"user", "", "`name[:password]` to log in with", text(&c.User, anyText)},
 		{"password", "", "the user's `password`", text(&c.Password, anyText)},
@@ -75,7 +76,8 @@ func ReadClient(flags *pflag.FlagSet) (c Client, err error) {
 	return c, c.Check()
 }
 
-// storeRequired have no defaults: a member's would collide with a member on the same machine.
+// storeRequired returns the settings that a store must be given. They have no defaults, because a
+// member's defaults would collide with a member on the same machine.
 func (d *draft) storeRequired() table {
 	return table{
 		{"join", "", "client `URLs` of one or more members", several(&d.join, anyText)},

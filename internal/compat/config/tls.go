@@ -8,7 +8,7 @@ import (
 	"strings"
 )
 
-// TLS is the settings of the client side or of the peer side.
+// TLS is a node's TLS settings towards clients, or towards other nodes.
 type TLS struct {
 	CertFile, KeyFile string
 	// ClientCertFile and ClientKeyFile, if set, are for the connections that this node opens.
@@ -19,7 +19,8 @@ type TLS struct {
 	SkipClientSANVerification     bool
 }
 
-// Verifies reports whether those who connect must show a certificate. As in etcd, naming an authority is enough.
+// Verifies reports whether those who connect must show a certificate. As in etcd, naming a trusted
+// authority is enough to require one.
 func (t TLS) Verifies() bool { return t.ClientCertAuth || t.TrustedCAFile != "" }
 
 func tlsVersion(text string) (uint16, error) {
@@ -39,7 +40,7 @@ func cipherSuites(text string) (ids []uint16, err error) {
 	for _, item := range items(text) {
 		name := strings.ToUpper(item)
 		if strings.HasSuffix(name, "_POLY1305") {
-			name += "_SHA256" // Go once left it out.
+			name += "_SHA256" // Older versions of Go named these suites without it.
 		}
 		i := slices.IndexFunc(known, func(s *tls.CipherSuite) bool { return s.Name == name })
 		if i < 0 {
@@ -55,7 +56,7 @@ func (d *draft) checkVersions() error {
 	case d.TLSMaxVersion != 0 && d.TLSMinVersion > d.TLSMaxVersion:
 		return errorf("--tls-min-version is above --tls-max-version")
 	case d.TLSMinVersion != tls.VersionTLS13 || len(d.CipherSuites) == 0:
-	case d.given["cipher-suites"].unread || d.given["tls-min-version"].unread:
+	case d.given["cipher-suites"].etcdSkips || d.given["tls-min-version"].etcdSkips:
 		d.ignore("cipher-suites", "only TLS 1.3 is allowed, whose suites cannot be chosen")
 	default:
 		return errorf("--cipher-suites cannot be chosen in TLS 1.3, which is all that --tls-min-version allows; leave one out")
@@ -63,7 +64,8 @@ func (d *draft) checkVersions() error {
 	return nil
 }
 
-// side names the flags of the client side or of the peer side.
+// side holds the parts by which the TLS flags for clients and for peers differ: the prefix of flags
+// such as cert-file, that of flags such as crl-file, and the flag that requires a certificate.
 type side struct{ prefix, certPrefix, auth string }
 
 var (
@@ -96,9 +98,10 @@ func (d *draft) checkPeerTLS() error {
 	return nil
 }
 
-// checkSide refuses settings that would seem to protect a TLS listener and would not.
+// checkSide refuses TLS settings that would seem to protect a listener and would not. secure says
+// whether any listener of this side uses TLS.
 func (d *draft) checkSide(s side, t *TLS, listening URLs, secure bool) error {
-	// etcd looks at the clients' pair only for a listener that uses it.
+	// In a file, etcd checks the clients' certificate and key only if a listener uses them.
 	if unused := d.fromFile && s == clientSide && !secure; !unused && (t.CertFile == "") != (t.KeyFile == "") {
 		return errorf("--%scert-file and --%[1]skey-file go together; give both or neither", s.prefix)
 	}

@@ -14,7 +14,7 @@ import (
 // URLs is a list of http, https, unix and unixs URLs, sorted and without repeats.
 type URLs []*url.URL
 
-// Strings spells the URLs as etcd does, which member IDs depend on.
+// Strings spells the URLs exactly as etcd does, because member IDs are computed from that text.
 func (urls URLs) Strings() []string {
 	texts := make([]string, len(urls))
 	for i, u := range urls {
@@ -34,10 +34,11 @@ func (urls URLs) with(u *url.URL) URLs {
 	return slices.Insert(urls, i, u)
 }
 
-// items splits a list at its commas, and forgives spaces and empty items.
+// items splits a list at its commas, trims spaces and drops empty items.
 func items(list string) (found []string) {
 	for item := range strings.SplitSeq(list, ",") {
-		if item = strings.TrimSpace(item); item != "" {
+		item = strings.TrimSpace(item)
+		if item != "" {
 			found = append(found, item)
 		}
 	}
@@ -49,7 +50,7 @@ func listenURLs(list string) (URLs, error) { return parseURLs(list, listenURL) }
 // AdvertisedURLs reads a list of the URLs at which others reach a node.
 func AdvertisedURLs(list string) (URLs, error) { return parseURLs(list, ParseURL) }
 
-// optionalListenURLs takes an empty list too.
+// optionalListenURLs is listenURLs for a list that may be empty.
 func optionalListenURLs(list string) (URLs, error) {
 	if len(items(list)) == 0 {
 		return nil, nil
@@ -79,7 +80,8 @@ func (urls URLs) Secure() bool { return slices.ContainsFunc(urls, Secure) }
 
 func isUnix(u *url.URL) bool { return u.Scheme == "unix" || u.Scheme == "unixs" }
 
-// Address returns a URL as package net takes it. As in etcd, unix://localhost:2379 is a file of that name.
+// Address returns a URL's network and address as package net takes them. As in etcd,
+// unix://localhost:2379 is a socket file named localhost:2379.
 func Address(u *url.URL) (network, address string) {
 	if isUnix(u) {
 		return "unix", u.Opaque + u.Host + u.Path
@@ -87,13 +89,15 @@ func Address(u *url.URL) (network, address string) {
 	return "tcp", u.Host
 }
 
-// ServerName returns the host that a certificate at a URL must be valid for. As for etcdctl, a socket's is its file's name.
+// ServerName returns the host that the certificate at a URL must be valid for. As in etcdctl, for a
+// Unix socket that is the name of its file.
 func ServerName(u *url.URL) string {
 	_, address := Address(u)
 	return (&url.URL{Host: path.Base(address)}).Hostname()
 }
 
-// Listenable reports whether a URL names something that can be bound, as a host's name does not.
+// Listenable reports whether a URL can be listened on: it names a Unix socket, an IP address or
+// localhost, and not another host name.
 func Listenable(u *url.URL) bool {
 	return isUnix(u) || u.Hostname() == "localhost" || net.ParseIP(u.Hostname()) != nil
 }
@@ -141,10 +145,11 @@ func isHostAndPort(text string) bool {
 	return err == nil && portErr == nil && host != ""
 }
 
-// reachable follows etcd in not advertising the default, which is localhost,
-// for a member that listens on every address.
-func reachable(advertised URLs, fallback string, listening URLs, host func() string) URLs {
-	if advertised.String() != fallback || listening[0].Hostname() != "0.0.0.0" {
+// replaceLocalhost returns the URLs to advertise. If they were left at their default, which is
+// localhost, and the member listens on 0.0.0.0, it advertises the machine's own address instead, as
+// etcd does.
+func replaceLocalhost(advertised URLs, defaultText string, listening URLs, host func() string) URLs {
+	if advertised.String() != defaultText || listening[0].Hostname() != "0.0.0.0" {
 		return advertised
 	}
 	if h := host(); h != "" {

@@ -15,29 +15,32 @@ import (
 	"github.com/hmetcd/hmetcd/internal/etcdserver"
 )
 
-// kind is what the sources must know of a value to turn it into text.
+// kind is what the flag parser and the YAML reader must know of a value in order to turn it into
+// text.
 type kind int
 
 const (
-	anything kind = iota
-	// YAML may write a list as a sequence.
-	listed
-	// A switch needs no value on the command line.
-	switched
-	// YAML may write a whole number as 8e9.
-	whole
-	// YAML writes a duration as a number of nanoseconds.
-	nanoseconds
-	// Gates are a list that adds up when its flag is repeated.
-	gates
+	textKind kind = iota
+	// A list may be written as a sequence in YAML.
+	listKind
+	// A boolean needs no value on the command line.
+	boolKind
+	// An integer may be written as 8e9 in YAML.
+	integerKind
+	// A duration may be written as a number of nanoseconds in YAML.
+	durationKind
+	// Feature gates are a list that accumulates when its flag is repeated.
+	gatesKind
 )
 
-// value is where a setting goes, and how its text is read.
+// value is a setting's kind, and the function that parses its text and stores the result.
 type value struct {
 	kind kind
 	set  func(text string) error
 }
 
+// into returns the value that parses text with read and stores it in field. The functions below are
+// into for each kind.
 func into[T any](k kind, field *T, read func(string) (T, error)) value {
 	return value{k, func(text string) (err error) {
 		*field, err = read(text)
@@ -45,13 +48,15 @@ func into[T any](k kind, field *T, read func(string) (T, error)) value {
 	}}
 }
 
-func text[T any](field *T, read func(string) (T, error)) value    { return into(anything, field, read) }
-func number[T any](field *T, read func(string) (T, error)) value  { return into(whole, field, read) }
-func several[T any](field *T, read func(string) (T, error)) value { return into(listed, field, read) }
-func boolean(field *bool) value                                   { return into(switched, field, truth) }
+func text[T any](field *T, read func(string) (T, error)) value { return into(textKind, field, read) }
+func number[T any](field *T, read func(string) (T, error)) value {
+	return into(integerKind, field, read)
+}
+func several[T any](field *T, read func(string) (T, error)) value { return into(listKind, field, read) }
+func boolean(field *bool) value                                   { return into(boolKind, field, parseBool) }
 
 func period(field *time.Duration, read func(string) (time.Duration, error)) value {
-	return into(nanoseconds, field, read)
+	return into(durationKind, field, read)
 }
 
 func anyText(text string) (string, error) { return text, nil }
@@ -71,7 +76,7 @@ func nonEmpty(text string) (string, error) {
 	return text, nil
 }
 
-func truth(text string) (bool, error) {
+func parseBool(text string) (bool, error) {
 	on, err := strconv.ParseBool(strings.ToLower(strings.TrimSpace(text)))
 	if err != nil {
 		return false, errors.New("use true or false")
@@ -79,7 +84,8 @@ func truth(text string) (bool, error) {
 	return on, nil
 }
 
-// either reads a choice of two words, of which the first is the default, as whether it is the second.
+// either returns a reader for a choice of two words, which reports whether the text is the second.
+// An empty text means the first.
 func either(first, second string) func(string) (bool, error) {
 	return func(text string) (bool, error) {
 		word := cmp.Or(strings.ToLower(strings.TrimSpace(text)), first)
@@ -90,9 +96,10 @@ func either(first, second string) func(string) (bool, error) {
 	}
 }
 
+// between returns a reader for an integer from least to most.
 func between[T int | int64 | uint32](least, most T) func(string) (T, error) {
 	return func(text string) (T, error) {
-		// Base 0 takes what Go's flag package takes, and so what etcd takes.
+		// Base 0 accepts what Go's flag package accepts, and so what etcd accepts.
 		n, err := strconv.ParseInt(strings.TrimSpace(text), 0, 64)
 		switch {
 		case errors.Is(err, strconv.ErrSyntax):
@@ -104,11 +111,13 @@ func between[T int | int64 | uint32](least, most T) func(string) (T, error) {
 	}
 }
 
-// approximation is a reader's error for text that etcd takes and we cannot honour exactly.
-// The value beside it is the nearest that we can. A flag is refused for it, but a file goes on.
+// approximation is a reader's error for text that etcd accepts and we cannot honour exactly. The
+// reader returns the nearest possible value with it. In a flag or a variable it is an error like
+// any other. In a file, that value is used with a notice.
 type approximation struct{ error }
 
-// upTo is between for a setting that etcd gives no upper bound.
+// upTo is between for a setting that has no upper bound in etcd. A number above most is
+// approximated by most.
 func upTo[T int | int64](least, most T) func(string) (T, error) {
 	return func(text string) (T, error) {
 		n, err := between(least, most)(text)
@@ -119,7 +128,7 @@ func upTo[T int | int64](least, most T) func(string) (T, error) {
 	}
 }
 
-// metricsDetail follows etcd in taking any other word for basic.
+// metricsDetail approximates any unknown word by basic, which is what etcd takes it for.
 func metricsDetail(text string) (extensive bool, err error) {
 	if extensive, err = either("basic", "extensive")(text); err != nil {
 		return false, approximation{err}
@@ -127,7 +136,7 @@ func metricsDetail(text string) (extensive bool, err error) {
 	return extensive, nil
 }
 
-// logRotation follows etcd in skipping unknown fields, and the whole text while nothing rotates.
+// logRotation tolerates what etcd does: unknown fields, and any text at all while rotation is off.
 func (d *draft) logRotation(text string) (logging.Rotation, error) {
 	r, err := logging.ParseRotation(text)
 	if errors.Is(err, logging.ErrUnknownField) || err != nil && !d.rotateLog {
@@ -167,6 +176,7 @@ func atLeast(least time.Duration) func(string) (time.Duration, error) {
 
 const defaultBcryptCost = bcrypt.DefaultCost
 
+// bcryptCost replaces a cost that is out of range by the default, as etcd does.
 func (d *draft) bcryptCost(text string) (int, error) {
 	cost, err := between(0, math.MaxInt)(text)
 	if err == nil && (cost < bcrypt.MinCost || cost > bcrypt.MaxCost) {
@@ -176,6 +186,7 @@ func (d *draft) bcryptCost(text string) (int, error) {
 	return cost, err
 }
 
+// retention reads --auto-compaction-retention, whose meaning depends on the mode.
 func (d *draft) retention(text string) (keep etcdserver.AutoCompaction, err error) {
 	text = strings.TrimSpace(text)
 	n, notNumber := strconv.ParseInt(text, 10, 64)
@@ -184,7 +195,8 @@ func (d *draft) retention(text string) (keep etcdserver.AutoCompaction, err erro
 	case n < 0 || span < 0 || (notNumber != nil && notSpan != nil):
 		return keep, errors.New("use a whole number of hours or of revisions, or a duration such as 30m")
 	case d.compactByRevision && notNumber != nil:
-		// etcd keeps as many revisions as the duration has nanoseconds.
+		// etcd would keep as many revisions as the duration has nanoseconds, which in practice is
+		// all.
 		d.ignore("auto-compaction-retention", "it is a duration and --auto-compaction-mode is revision, so nothing is compacted")
 	case d.compactByRevision:
 		keep.Revisions = n

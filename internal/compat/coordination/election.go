@@ -90,6 +90,8 @@ func (s *electionService) Leader(ctx context.Context, r *electionpb.LeaderReques
 	return &electionpb.LeaderResponse{Header: resp.Header, Kv: resp.Kvs[0]}, nil
 }
 
+// Observe reports one leader after another. If its watch falls behind a compaction, it starts again
+// from the present leader.
 func (s *electionService) Observe(r *electionpb.LeaderRequest, stream electionpb.Election_ObserveServer) error {
 	for {
 		leader, err := s.awaitLeader(stream.Context(), queueOf(r.Name))
@@ -102,7 +104,8 @@ func (s *electionService) Observe(r *electionpb.LeaderRequest, stream electionpb
 	}
 }
 
-// awaitLeader returns the present leader or else the next, with a revision at which it leads.
+// awaitLeader returns the present leader, or waits for one if there is none. The header has a
+// revision at which that leader leads.
 func (s *electionService) awaitLeader(ctx context.Context, q queue) (leader *electionpb.LeaderResponse, err error) {
 	resp, err := s.api.KV.Range(ctx, q.first())
 	if err != nil {
@@ -121,7 +124,7 @@ func (s *electionService) awaitLeader(ctx context.Context, q queue) (leader *ele
 	return &electionpb.LeaderResponse{Header: header, Kv: e.Kv}, nil
 }
 
-// report sends each of a leader's values until it is gone.
+// report sends a leader's value, and then each new one, until the leader's key is deleted.
 func (s *electionService) report(leader *electionpb.LeaderResponse, stream electionpb.Election_ObserveServer) error {
 	if err := stream.Send(leader); err != nil {
 		return err

@@ -15,13 +15,14 @@ import (
 
 var errCompacted = errors.New("the watch fell behind a compaction")
 
-// event is a change, and the header that came with it.
+// event is one event of a watch, with the header of the response that it came in.
 type event struct {
 	*mvccpb.Event
 	header *pb.ResponseHeader
 }
 
-// events runs one watch. It ends only with an error, or when its consumer does.
+// events runs one watch and yields its events. The sequence ends only after yielding an error, or
+// when its consumer stops.
 func (api API) events(ctx context.Context, create *pb.WatchCreateRequest) iter.Seq2[event, error] {
 	return func(yield func(event, error) bool) {
 		ctx, cancel := context.WithCancel(ctx)
@@ -63,11 +64,13 @@ func (api API) nextEvent(ctx context.Context, create *pb.WatchCreateRequest) (e 
 	return e, err
 }
 
+// cancellation returns the error for a response that cancels a watch.
 func cancellation(resp *pb.WatchResponse) error {
 	if resp.CompactRevision != 0 {
 		return errCompacted
 	}
-	// A refusal comes as text, which is not the one that clients know the error by.
+	// A refusal arrives as the text of a status. It is turned back into that status, which is what
+	// clients recognise.
 	for _, refusal := range []error{
 		rpctypes.ErrGRPCInvalidAuthToken, rpctypes.ErrGRPCAuthOldRevision, rpctypes.ErrGRPCUserEmpty, rpctypes.ErrGRPCPermissionDenied,
 	} {
@@ -78,7 +81,8 @@ func cancellation(resp *pb.WatchResponse) error {
 	return errors.New(resp.CancelReason)
 }
 
-// watchStream is what the Watch handler sees of a client that creates one watch and then listens.
+// watchStream is an in-memory stream for the Watch handler. It acts as a client that creates one
+// watch and then only receives.
 type watchStream struct {
 	grpc.ServerStream
 	ctx       context.Context
@@ -90,7 +94,8 @@ func (s *watchStream) Context() context.Context { return s.ctx }
 
 func (s *watchStream) Recv() (*pb.WatchRequest, error) {
 	create := s.create
-	if s.create = nil; create == nil {
+	s.create = nil
+	if create == nil {
 		return nil, io.EOF
 	}
 	return &pb.WatchRequest{RequestUnion: &pb.WatchRequest_CreateRequest{CreateRequest: create}}, nil

@@ -1,5 +1,6 @@
-// Package logging makes log/slog write lines that tools made for etcd's log
-// can read: JSON with etcd's field names, level names and time format.
+// Package logging makes log/slog write lines that tools made for etcd's log can read: JSON with
+// etcd's field names, level names and time format. It also opens the outputs that etcd's flags can
+// name.
 package logging
 
 import (
@@ -13,10 +14,11 @@ import (
 	"strings"
 )
 
-// LevelFatal is for the cause of the process's exit.
+// LevelFatal is the level of the line that says why the process exits. Logging at it does not
+// itself exit.
 const LevelFatal = slog.LevelError + 12
 
-// levels is in ascending order.
+// levels gives etcd's name for each level, in ascending order.
 var levels = []struct {
 	name  string
 	level slog.Level
@@ -32,7 +34,7 @@ var levels = []struct {
 
 // ParseLevel reads a level's name.
 func ParseLevel(name string) (slog.Level, error) {
-	// etcd's logger has these two names as well.
+	// etcd accepts these two names as well.
 	name = cmp.Or(map[string]string{"warning": "warn", "dpanic": "panic"}[strings.ToLower(name)], name)
 	for _, l := range levels {
 		if strings.EqualFold(name, l.name) {
@@ -54,10 +56,11 @@ func levelName(level slog.Level) string {
 
 // New returns a logger that writes what is at level or above to w.
 func New(w io.Writer, level slog.Level) *slog.Logger {
-	return slog.New(slog.NewJSONHandler(w, &slog.HandlerOptions{AddSource: true, Level: level, ReplaceAttr: respell}))
+	return slog.New(slog.NewJSONHandler(w, &slog.HandlerOptions{AddSource: true, Level: level, ReplaceAttr: etcdAttr}))
 }
 
-func respell(groups []string, a slog.Attr) slog.Attr {
+// etcdAttr rewrites one of slog's attributes as etcd's logger would write it.
+func etcdAttr(groups []string, a slog.Attr) slog.Attr {
 	if len(groups) == 0 && a.Key == slog.TimeKey && a.Value.Kind() == slog.KindTime {
 		return slog.String("ts", a.Value.Time().Format("2006-01-02T15:04:05.000000Z0700"))
 	}
@@ -70,7 +73,8 @@ func respell(groups []string, a slog.Attr) slog.Attr {
 		}
 		return slog.String("caller", path.Join(path.Base(path.Dir(v.File)), path.Base(v.File))+":"+strconv.Itoa(v.Line))
 	case fmt.Stringer:
-		// JSON would make bare numbers of durations and of IDs, which etcdctl prints in hexadecimal.
+		// JSON would otherwise show durations and IDs as bare numbers. IDs must be in hexadecimal,
+		// as etcdctl prints them.
 		return slog.String(a.Key, fmt.Sprint(v))
 	}
 	return a

@@ -18,15 +18,18 @@ const journalOutput = "systemd/journal"
 
 // Options says where a log goes and how it looks.
 type Options struct {
-	// Console is for people: a line has its time, level, caller and message between tabs, and then its fields.
+	// Console chooses the format for people: a line has its time, level, caller and message,
+	// separated by tabs, and then its other fields in JSON.
 	Console bool
-	// Outputs are stderr, default (the same), stdout, systemd/journal and paths. None is stderr.
+	// Outputs may hold stderr, default (which means stderr), stdout, systemd/journal and paths. An
+	// empty list means stderr.
 	Outputs []string
 	// Rotation, if not nil, applies to the files.
 	Rotation *Rotation
 }
 
-// Rotation says when a log's file is set aside, and what becomes of it.
+// Rotation says when a log file is rotated and how long old files are kept. MaxSize is in MiB and
+// MaxAge in days, as in etcd's --log-rotation-config-json.
 type Rotation struct {
 	MaxSize, MaxAge, MaxBackups int
 	LocalTime, Compress         bool
@@ -48,10 +51,11 @@ func ParseRotation(text string) (r Rotation, err error) {
 	return r, nil
 }
 
-// ErrUnknownField comes with a Rotation that has the fields which are known.
+// ErrUnknownField says that the JSON has a field that Rotation lacks. ParseRotation still returns
+// the fields that it knows.
 var ErrUnknownField = errors.New("use only maxsize, maxage, maxbackups, localtime and compress")
 
-// targets is the outputs without repeats.
+// targets returns the outputs without repeats, and with "default" resolved.
 func (o Options) targets() (all []string) {
 	for _, name := range o.Outputs {
 		if name == "default" {
@@ -77,7 +81,7 @@ func (o Options) OnStderr() bool { return slices.Contains(o.targets(), "stderr")
 
 // Open returns a logger for the rest of the process's life. Nothing is buffered, so there is nothing to close.
 func Open(o Options, level slog.Level) (*slog.Logger, error) {
-	out := &lines{console: o.Console}
+	out := &fanOut{console: o.Console}
 	for _, name := range o.targets() {
 		switch name {
 		case "stderr":
@@ -85,7 +89,8 @@ func Open(o Options, level slog.Level) (*slog.Logger, error) {
 		case "stdout":
 			out.writers = append(out.writers, os.Stdout)
 		case journalOutput:
-			if out.journal = journal.Enabled(); !out.journal {
+			out.journal = journal.Enabled()
+			if !out.journal {
 				return nil, errors.New("--log-outputs names systemd/journal, and no journal is listening")
 			}
 		default:
@@ -104,7 +109,7 @@ func openFile(path string, r *Rotation) (io.Writer, error) {
 		return os.OpenFile(path, os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o666)
 	}
 	w := &lumberjack.Logger{Filename: path, MaxSize: r.MaxSize, MaxAge: r.MaxAge, MaxBackups: r.MaxBackups, LocalTime: r.LocalTime, Compress: r.Compress}
-	// It opens the file at the first write, and a bad path should show now.
+	// lumberjack opens the file at the first write. An empty write makes a bad path fail now.
 	if _, err := w.Write(nil); err != nil {
 		return nil, fmt.Errorf("open %s: %w", path, err)
 	}

@@ -11,22 +11,25 @@ import (
 
 const (
 	arrivalSweep = time.Second
-	// stalledSweeps without a byte of its large messages cost a client its connection, if others wait.
+	// A client whose large messages make no progress for stalledSweeps loses its connection, if
+	// others are waiting.
 	stalledSweeps = 5
 )
 
 var errTooMuchArriving = errors.New("the large requests that are arriving would take too much memory")
 
-// ArrivalLimits bound the large requests that have begun to arrive, in bytes.
+// ArrivalLimits bound the memory of the large requests that have begun to arrive. All are in bytes.
 type ArrivalLimits struct {
-	// Beyond Wait, which counts the writes being served too, a connection that begins one is not read until its turn.
-	// One that is in the middle of some must be read on, and beyond Drop is dropped.
+	// Beyond Wait, which also counts the large writes being served, a connection that begins a
+	// large request is not read until there is room. A connection that is in the middle of one must
+	// be read on, and is dropped if it goes beyond Drop.
 	Wait, Drop int64
 	// Message is the largest request that gRPC receives.
 	Message int64
 }
 
-// arrivals shares out that memory.
+// arrivals shares the memory of ArrivalLimits among connections, and queues those that find no
+// room.
 type arrivals struct {
 	ArrivalLimits
 
@@ -38,7 +41,8 @@ type arrivals struct {
 	queue   []*pacedConn // oldest first
 }
 
-// pacedConn is a client's connection, as gRPC reads it.
+// pacedConn is a client's connection as gRPC reads it. A Read blocks while the large messages that
+// the client has begun do not fit in the limits.
 type pacedConn struct {
 	net.Conn
 	arrivals *arrivals
@@ -61,15 +65,19 @@ func (a *arrivals) pace(conn net.Conn, hangUp func()) net.Conn {
 	return &pacedConn{Conn: conn, arrivals: a, hangUp: hangUp, frames: frames{maxMessage: a.Message}}
 }
 
-// Read settles for what the last one brought before it waits for more.
+// Read first charges the large messages that the previous Read began, and releases those that it
+// completed. It does so before it blocks on the socket, so that an idle connection holds no more
+// than is still arriving.
 func (c *pacedConn) Read(p []byte) (int, error) {
 	if pending := c.frames.pending; pending != c.settled {
-		if c.settled = pending; !c.arrivals.resize(c, pending) {
+		c.settled = pending
+		if !c.arrivals.resize(c, pending) {
 			return 0, errTooMuchArriving
 		}
 	}
 	n, err := c.Conn.Read(p)
-	if c.frames.feed(p[:n]); c.settled > 0 {
+	c.frames.feed(p[:n])
+	if c.settled > 0 {
 		c.received.Store(c.frames.received)
 	}
 	return n, err
@@ -96,8 +104,11 @@ func (a *arrivals) resize(c *pacedConn, bytes int64) bool {
 	switch {
 	case c.closed:
 	case c.held == 0:
-		c.wanted, c.turn, a.queue = bytes, make(chan struct{}), append(a.queue, c)
-		if a.admit(); c.held == 0 {
+		c.wanted = bytes
+		c.turn = make(chan struct{})
+		a.queue = append(a.queue, c)
+		a.admit()
+		if c.held == 0 {
 			a.mu.Unlock()
 			a.await(c)
 			a.mu.Lock()
@@ -112,7 +123,9 @@ func (a *arrivals) resize(c *pacedConn, bytes int64) bool {
 }
 
 func (a *arrivals) hold(c *pacedConn, bytes int64) {
-	if a.used, c.held = a.used-c.held+bytes, bytes; bytes > 0 {
+	a.used = a.used - c.held + bytes
+	c.held = bytes
+	if bytes > 0 {
 		a.holders[c] = struct{}{}
 	} else {
 		delete(a.holders, c)
@@ -132,7 +145,9 @@ func (a *arrivals) admit() {
 			return
 		}
 		next := a.queue[0]
-		a.queue[0], a.queue, next.idleSweeps = nil, a.queue[1:], 0
+		a.queue[0] = nil
+		a.queue = a.queue[1:]
+		next.idleSweeps = 0
 		a.hold(next, next.wanted)
 		close(next.turn)
 	}
@@ -160,7 +175,8 @@ func (a *arrivals) sweep(by *pacedConn) (stalled []*pacedConn) {
 	}
 	for c := range a.holders {
 		if received := c.received.Load(); received != c.lastReceived {
-			c.lastReceived, c.idleSweeps = received, 0
+			c.lastReceived = received
+			c.idleSweeps = 0
 		} else if c.idleSweeps++; c.idleSweeps >= stalledSweeps {
 			stalled = append(stalled, c)
 		}

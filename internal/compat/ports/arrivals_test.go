@@ -56,7 +56,8 @@ func TestFramesKnowWhatIsPendingHoweverItIsCut(t *testing.T) {
 			default:
 				noError(t, errors.Join(framer.WriteWindowUpdate(s.id, 1), framer.WriteData(s.id, ends, s.rest[:n])))
 			}
-			if s.rest = s.rest[n:]; ends {
+			s.rest = s.rest[n:]
+			if ends {
 				*s = sending{id: 7 + 2*step}
 			}
 			for wire.Len() > 0 {
@@ -79,7 +80,8 @@ func FuzzFrames(f *testing.F) {
 	f.Add(slices.Concat([]byte(h2.ClientPreface), []byte{0, 0, 7, 0, flagPadded, 0, 0, 0, 1, 1, 0, 0, 1, 0, 0, 0}))
 	f.Fuzz(func(t *testing.T, data []byte) {
 		follower := frames{maxMessage: 4 * large}
-		if follower.feed(data); follower.pending < 0 {
+		follower.feed(data)
+		if follower.pending < 0 {
 			t.Errorf("%d bytes are pending", follower.pending)
 		}
 	})
@@ -129,7 +131,8 @@ func TestALargeRequestWaitsItsTurnAndASmallOneDoesNot(t *testing.T) {
 		}
 		time.AfterFunc(2*time.Second, func() { first.finish(1) })
 		second.finish(1)
-		if synctest.Wait(); time.Since(began) != 2*time.Second || a.used != 0 {
+		synctest.Wait()
+		if time.Since(began) != 2*time.Second || a.used != 0 {
 			t.Errorf("the second was read after %v, and %d bytes are left", time.Since(began), a.used)
 		}
 	})
@@ -140,12 +143,14 @@ func TestAStalledSenderIsDroppedOnlyWhileOthersWait(t *testing.T) {
 		a := newArrivals()
 		stalled, next := connectTo(t, a), connectTo(t, a)
 		stalled.begin(1)
-		if time.Sleep(time.Hour); len(stalled.ended) > 0 {
+		time.Sleep(time.Hour)
+		if len(stalled.ended) > 0 {
 			t.Fatal("it was dropped though nobody waited")
 		}
 		next.begin(1)
 		next.finish(1)
-		if synctest.Wait(); len(stalled.ended) == 0 {
+		synctest.Wait()
+		if len(stalled.ended) == 0 {
 			t.Error("it was not dropped")
 		}
 	})
@@ -174,7 +179,8 @@ func TestALargeRequestWaitsForTheWritesBeingServed(t *testing.T) {
 		s := connectTo(t, a)
 		s.begin(1)
 		s.finish(1)
-		if synctest.Wait(); time.Since(began) != time.Minute || a.used+a.serving != 0 {
+		synctest.Wait()
+		if time.Since(began) != time.Minute || a.used+a.serving != 0 {
 			t.Errorf("it was read after %v, and %d bytes are left", time.Since(began), a.used+a.serving)
 		}
 	})

@@ -9,36 +9,40 @@ import (
 	"google.golang.org/grpc/credentials/insecure"
 )
 
-// Credentials shows a gRPC server's handlers the connections from GRPC, each as a Link in its peer's AuthInfo.
-// It also has them read within the limits.
+// Credentials returns the option that a gRPC server needs in order to serve the listeners in
+// Ports.GRPC. Its handlers then find a Connection in their peer's AuthInfo, and large requests are
+// read only as fast as the limits allow.
 func Credentials(limits ArrivalLimits) grpc.ServerOption {
 	return grpc.Creds(handshakeDone{insecure.NewCredentials(), &arrivals{ArrivalLimits: limits, holders: map[*pacedConn]struct{}{}}})
 }
 
-// Link is a client's connection. Without TLS, its TLSInfo is empty.
+// Connection is a client's connection, as a gRPC handler sees it. Without TLS, its TLSInfo is
+// empty.
 type Connection struct {
 	credentials.TLSInfo
 	socket   net.Conn
 	arrivals *arrivals
 }
 
-// Occupy counts a large write that has arrived against those that are still to, until it is released.
-// Otherwise they would be read faster than they are served.
-func (l Connection) ChargeWrite(bytes int64) (release func()) {
-	l.arrivals.serve(bytes)
-	return func() { l.arrivals.serve(-bytes) }
+// ChargeWrite counts a large write against ArrivalLimits.Wait until release is called. A handler
+// holds the charge while it serves the write, so that further large requests are not read faster
+// than they are served.
+func (c Connection) ChargeWrite(bytes int64) (release func()) {
+	c.arrivals.serve(bytes)
+	return func() { c.arrivals.serve(-bytes) }
 }
 
 // HangUp resets the connection, which also frees what the kernel has yet to send.
-func (l Connection) HangUp() {
+func (c Connection) HangUp() {
 	// Both fail only if it is closed already.
-	if tcp, ok := l.socket.(*net.TCPConn); ok {
+	if tcp, ok := c.socket.(*net.TCPConn); ok {
 		_ = tcp.SetLinger(0)
 	}
-	_ = l.socket.Close()
+	_ = c.socket.Close()
 }
 
-// shaken is credentials for connections whose handshake is over.
+// handshakeDone is gRPC's transport credentials for connections whose TLS handshake, if any, this
+// package has done already.
 type handshakeDone struct {
 	credentials.TransportCredentials
 	arrivals *arrivals
@@ -50,14 +54,18 @@ func (s handshakeDone) ServerHandshake(conn net.Conn) (net.Conn, credentials.Aut
 	info := Connection{socket: conn, arrivals: s.arrivals}
 	info.SecurityLevel = credentials.NoSecurity
 	if secured, ok := conn.(*tls.Conn); ok {
-		info.socket, info.State, info.SecurityLevel = secured.NetConn(), secured.ConnectionState(), credentials.PrivacyAndIntegrity
+		info.socket = secured.NetConn()
+		info.State = secured.ConnectionState()
+		info.SecurityLevel = credentials.PrivacyAndIntegrity
 	}
-	// The gateway's pipe carries many clients' requests, each of which has arrived already.
+	// The gateway's connection is not paced. It carries many clients' requests, each of which has
+	// arrived in full already.
 	if conn.LocalAddr().Network() == PipeNetwork {
 		return conn, info, nil
 	}
 	return s.arrivals.pace(conn, info.HangUp), info, nil
 }
 
-// PipeNetwork is that of our own gateway's connection, which no other client can have.
+// PipeNetwork is the network name of the in-memory connection from the member's own JSON gateway.
+// No other client can have it.
 const PipeNetwork = "bufconn"

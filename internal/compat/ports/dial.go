@@ -11,6 +11,7 @@ import (
 	"github.com/hmetcd/hmetcd/internal/raftimpl/peer"
 )
 
+// peerDialer returns the function with which this node connects to others' peer URLs.
 func peerDialer(c *config.Config, side *certs.Side) peer.Dialer {
 	from := sourceAddress(c)
 	return func(ctx context.Context, text string) (net.Conn, error) {
@@ -28,7 +29,9 @@ func peerDialer(c *config.Config, side *certs.Side) peer.Dialer {
 			return raw, err
 		}
 		host := config.ServerName(u)
-		// DNS may lie, and the system's authorities sign for anyone's host. They sign for this domain only to its owner.
+		// With SRV discovery the host's name came from DNS, which may lie, and the system's
+		// authorities would sign for an attacker's own host. So the certificate must be valid for
+		// the discovery domain, which only its owner can obtain.
 		if c.SRVDomain != "" && c.PeerTLS.TrustedCAFile == "" {
 			host = c.SRVDomain
 		}
@@ -46,12 +49,14 @@ func peerDialer(c *config.Config, side *certs.Side) peer.Dialer {
 	}
 }
 
-// abrupt closes without TLS's goodbye, which on a stuck connection would wait for seconds.
+// abruptConn closes without sending TLS's close_notify, which on a stuck connection would block for
+// seconds.
 type abruptConn struct{ *tls.Conn }
 
 func (c abruptConn) Close() error { return c.NetConn().Close() }
 
-// sourceAddress is nil if the kernel is to choose.
+// sourceAddress returns the address that connections to peers leave from, or nil if the kernel is
+// to choose.
 func sourceAddress(c *config.Config) net.Addr {
 	for _, u := range c.AdvertisePeerURLs {
 		if ip := net.ParseIP(u.Hostname()); c.DialFromAdvertised && ip != nil && !ip.IsLoopback() && !ip.IsUnspecified() {

@@ -6,7 +6,7 @@ import (
 	"github.com/hmetcd/hmetcd/internal/admission"
 )
 
-// These are HTTP/2's, and gRPC's.
+// These numbers come from the framing of HTTP/2 and of gRPC.
 const (
 	prefaceBytes     = 24
 	frameHeaderBytes = 9
@@ -17,9 +17,9 @@ const (
 	prefixBytes      = 5
 )
 
-// frames follows what a gRPC client sends, far enough to know the sizes of the
-// messages that have begun to arrive. gRPC shows none before it has all of it.
-// Bytes that make no sense give sizes that make none; gRPC hangs up over those.
+// frames parses what a gRPC client sends, far enough to know the sizes of the messages that have
+// begun to arrive. gRPC itself shows a message only once it has all of it. Malformed input gives
+// meaningless sizes, which is harmless because gRPC then closes the connection.
 type frames struct {
 	// maxMessage is the largest that gRPC does not refuse at its prefix.
 	maxMessage int64
@@ -39,6 +39,7 @@ type frames struct {
 	others  map[uint32]message
 }
 
+// message is a gRPC message that has partly arrived.
 type message struct {
 	prefix     [prefixBytes]byte
 	prefixed   int
@@ -47,14 +48,17 @@ type message struct {
 
 func (f *frames) feed(p []byte) {
 	if !f.prefaced {
-		f.prefaced, f.skip, f.others = true, prefaceBytes, map[uint32]message{}
+		f.prefaced = true
+		f.skip = prefaceBytes
+		f.others = map[uint32]message{}
 	}
 	for len(p) > 0 {
 		n := 1
 		switch {
 		case f.padded:
 			f.skip = min(int(p[0]), f.data)
-			f.padded, f.data = false, f.data-f.skip
+			f.padded = false
+			f.data = f.data - f.skip
 		case f.data > 0:
 			n = f.takeData(p[:min(len(p), f.data)])
 			f.data -= n
@@ -63,11 +67,13 @@ func (f *frames) feed(p []byte) {
 			f.skip -= n
 		default:
 			n = min(len(p), frameHeaderBytes-len(f.header))
-			if f.header = append(f.header, p[:n]...); len(f.header) == frameHeaderBytes {
+			f.header = append(f.header, p[:n]...)
+			if len(f.header) == frameHeaderBytes {
 				f.beginFrame()
 			}
 		}
-		if p = p[n:]; f.stream != 0 && !f.padded && f.data == 0 {
+		p = p[n:]
+		if f.stream != 0 && !f.padded && f.data == 0 {
 			f.endFrame()
 		}
 	}
@@ -75,15 +81,20 @@ func (f *frames) feed(p []byte) {
 
 func (f *frames) beginFrame() {
 	h := f.header
-	length, kind, flags := int(binary.BigEndian.Uint32(h)>>8), h[3], h[4]
-	if f.header = h[:0]; kind != frameData {
-		if f.skip = length; kind != frameReset {
+	length := int(binary.BigEndian.Uint32(h) >> 8)
+	kind := h[3]
+	flags := h[4]
+	f.header = h[:0]
+	if kind != frameData {
+		f.skip = length
+		if kind != frameReset {
 			return
 		}
 	} else if f.data, f.padded = length, flags&flagPadded != 0 && length > 0; f.padded {
 		f.data--
 	}
-	f.stream, f.ends = binary.BigEndian.Uint32(h[5:])&(1<<31-1), kind == frameReset || flags&flagEndStream != 0
+	f.stream = binary.BigEndian.Uint32(h[5:]) & (1<<31 - 1)
+	f.ends = kind == frameReset || flags&flagEndStream != 0
 	f.current = f.others[f.stream]
 	delete(f.others, f.stream)
 }
@@ -94,7 +105,8 @@ func (f *frames) endFrame() {
 	} else if f.current.prefixed > 0 {
 		f.others[f.stream] = f.current
 	}
-	f.stream, f.current = 0, message{}
+	f.stream = 0
+	f.current = message{}
 }
 
 // takeData returns how many of the bytes belong to the current message.
@@ -102,16 +114,19 @@ func (f *frames) takeData(p []byte) (n int) {
 	m := &f.current
 	if m.prefixed < prefixBytes {
 		n = copy(m.prefix[m.prefixed:], p)
-		if m.prefixed += n; m.prefixed < prefixBytes {
+		m.prefixed += n
+		if m.prefixed < prefixBytes {
 			return n
 		}
-		if m.left = int64(binary.BigEndian.Uint32(m.prefix[1:])); m.left > admission.Small && m.left <= f.maxMessage {
+		m.left = int64(binary.BigEndian.Uint32(m.prefix[1:]))
+		if m.left > admission.Small && m.left <= f.maxMessage {
 			m.size = m.left
 			f.pending += m.size
 		}
 	} else {
 		n = int(min(int64(len(p)), m.left))
-		if m.left -= int64(n); m.size > 0 {
+		m.left -= int64(n)
+		if m.size > 0 {
 			f.received += int64(n)
 		}
 	}

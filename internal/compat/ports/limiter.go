@@ -11,20 +11,25 @@ import (
 )
 
 const (
-	// reservedFiles are kept from clients whoever has the rest, for without files a member cannot write its log.
+	// reservedFiles is how many of the last descriptors no client may take, whatever is using the
+	// rest. Without descriptors a member cannot write its WAL.
 	reservedFiles = 256
-	// Half of the descriptors are the engine's. The other half has these for peers, and these for monitors.
-	peerFiles, monitorFiles = 64, 16
-	// recountPause keeps a crowd that is turned away from costing a recount each.
+	// Half of the descriptors are for the storage engine. Of the other half, these are set aside
+	// for peers and for monitors, and clients get the rest.
+	peerFiles    = 64
+	monitorFiles = 16
+	// recountPause is the least time between two recounts at the limit, so that a flood of refused
+	// connections does not cost a recount each.
 	recountPause = 20 * time.Millisecond
 )
 
 var errTooManyConnections = errors.New("too many connections; raise the limit on open files or on memory, or have clients share connections")
 
-// census counts the connections of clients and monitors. It learns that one
-// has closed by asking it, since a wrapper would hide the socket from gRPC.
+// connectionLimiter bounds the connections of clients and monitors, over all of a node's sockets.
+// It cannot wrap a connection to learn when it closes, since that would hide the socket from gRPC.
+// So now and then it recounts, by asking each connection whether it is still open.
 type connectionLimiter struct {
-	// most is what the memory allows.
+	// maxConnections is how many connections the member's memory allows.
 	maxConnections int64
 
 	mu        sync.Mutex
@@ -55,7 +60,8 @@ func (c *connectionLimiter) admit(conn net.Conn, who audience) bool {
 	defer c.mu.Unlock()
 	if n := len(c.admitted); n > 2*c.stillOpen || int64(n) >= room && time.Since(c.counted) > recountPause {
 		c.admitted = slices.DeleteFunc(c.admitted, func(sys syscall.RawConn) bool { return sys.Control(func(uintptr) {}) != nil })
-		c.stillOpen, c.counted = len(c.admitted), time.Now()
+		c.stillOpen = len(c.admitted)
+		c.counted = time.Now()
 	}
 	if int64(len(c.admitted)) >= room {
 		return false
@@ -64,7 +70,8 @@ func (c *connectionLimiter) admit(conn net.Conn, who audience) bool {
 	return true
 }
 
-// inReserve counts on the kernel's giving out the lowest descriptor that is free.
+// inReserve reports whether a connection's descriptor is one of the reserved ones. The kernel gives
+// out the lowest free descriptor, so all below it are in use.
 func inReserve(sys syscall.RawConn, files int64) (in bool) {
 	_ = sys.Control(func(fd uintptr) { in = int64(fd) >= files-min(reservedFiles, files/4) })
 	return in

@@ -15,7 +15,8 @@ import (
 	"github.com/hmetcd/hmetcd/internal/compat/config"
 )
 
-// bind gives each address of a group one socket, which http and https may share.
+// bind gives each address of a group one socket. An http and an https URL of the same group may
+// share it, but two groups may not.
 func (p *Ports) bind(ctx context.Context, c *config.Config, g urlGroup) error {
 	others := len(p.sockets)
 	for _, u := range g.urls {
@@ -30,17 +31,20 @@ func (p *Ports) bind(ctx context.Context, c *config.Config, g urlGroup) error {
 				}
 				return fmt.Errorf("cannot %w; %s %s", err, remedy, g.flag)
 			}
-			i, p.sockets = len(p.sockets), append(p.sockets, newSocket(l, address, g))
+			i = len(p.sockets)
+			p.sockets = append(p.sockets, newSocket(l, address, g))
 		} else if i < others {
 			return fmt.Errorf("both %s and %s name %s; change one", p.sockets[i].flag, g.flag, address)
 		}
 		s := p.sockets[i]
-		s.secure, s.plain = s.secure || config.Secure(u), s.plain || !config.Secure(u)
+		s.secure = s.secure || config.Secure(u)
+		s.plain = s.plain || !config.Secure(u)
 	}
 	return nil
 }
 
-// listen has nothing to do for SO_REUSEADDR, which Go always sets.
+// listen binds an address, unless the caller of Open has. It need not act on
+// --socket-reuse-address, since Go always sets SO_REUSEADDR.
 func (p *Ports) listen(ctx context.Context, network, address string, reusePort bool) (net.Listener, error) {
 	if i := slices.IndexFunc(p.bound, func(l net.Listener) bool { return l.Addr().String() == address }); i >= 0 {
 		return p.bound[i], nil
@@ -57,7 +61,8 @@ func (p *Ports) listen(ctx context.Context, network, address string, reusePort b
 	return lc.Listen(ctx, network, address)
 }
 
-// removeIfStale removes the socket that a killed process left. It spares one in use, and any other file.
+// removeIfStale removes a Unix socket that a killed process left behind. It leaves a socket that is
+// in use, and any other kind of file.
 func removeIfStale(ctx context.Context, path string) {
 	if info, err := os.Lstat(path); err != nil || info.Mode().Type() != fs.ModeSocket {
 		return
@@ -66,6 +71,6 @@ func removeIfStale(ctx context.Context, path string) {
 	if err == nil {
 		_ = conn.Close()
 	} else if errors.Is(err, syscall.ECONNREFUSED) {
-		_ = os.Remove(path) // If it stays, binding says so.
+		_ = os.Remove(path) // If this fails, so does the bind, which reports it.
 	}
 }

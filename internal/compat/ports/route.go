@@ -19,16 +19,19 @@ const (
 	http1  = "http/1.1"
 	http2  = "h2"
 
-	// http2Start begins HTTP/2's preface, and no method of HTTP/1. tlsStart begins a handshake.
+	// http2Start begins HTTP/2's preface, and no method of HTTP/1. tlsStart is the first byte of a
+	// TLS handshake.
 	http2Start = "PRI"
 	tlsStart   = "\x16"
 
-	// silenceTimeout is gRPC's own. Pools connect well before they have a request.
+	// silenceTimeout is how long a new connection may send nothing. It is as long as gRPC's
+	// default, because pools connect well before they have a request.
 	silenceTimeout   = 2 * time.Minute
 	handshakeTimeout = 10 * time.Second
 )
 
-// deal finds the server that a connection is for. Nothing stands between the two afterwards.
+// route does a connection's TLS handshake, if it has one, and returns the listener that it is for.
+// HTTP/2 goes to gRPC and anything else to HTTP, where the socket serves both.
 func (s *socket) route(raw net.Conn) (_ net.Conn, to *queue, err error) {
 	var start string
 	if s.plain && (s.secure || (s.grpc != nil && s.http != nil)) {
@@ -53,6 +56,7 @@ func (s *socket) route(raw net.Conn) (_ net.Conn, to *queue, err error) {
 	return conn, to, err
 }
 
+// queueFor returns the listener for a protocol, or the only one that the socket has.
 func (s *socket) queueFor(isHTTP2 bool) *queue {
 	if isHTTP2 {
 		return cmp.Or(s.grpc, s.http)
@@ -60,7 +64,8 @@ func (s *socket) queueFor(isHTTP2 bool) *queue {
 	return cmp.Or(s.http, s.grpc)
 }
 
-// peek waits for enough bytes to tell protocols apart, and leaves them unread.
+// peek waits for enough bytes to tell the protocols apart, and returns them while leaving them
+// unread.
 func peek(conn net.Conn) (start string, err error) {
 	sys, err := conn.(syscall.Conn).SyscallConn()
 	if err := cmp.Or(err, conn.SetReadDeadline(time.Now().Add(silenceTimeout))); err != nil {
@@ -69,7 +74,8 @@ func peek(conn net.Conn) (start string, err error) {
 	failed := sys.Read(func(fd uintptr) (done bool) {
 		var first [len(http2Start)]byte
 		var n int
-		switch n, _, err = unix.Recvfrom(int(fd), first[:], unix.MSG_PEEK); {
+		n, _, err = unix.Recvfrom(int(fd), first[:], unix.MSG_PEEK)
+		switch {
 		case errors.Is(err, unix.EAGAIN):
 			return false
 		case err != nil:

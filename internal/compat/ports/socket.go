@@ -11,25 +11,29 @@ import (
 	"github.com/hmetcd/hmetcd/internal/compat/certs"
 )
 
-// acceptPause follows a failure to accept, which is a lack of memory or of file descriptors that passes.
+// acceptPause is the wait after a failure to accept. Such a failure is a passing lack of memory or
+// of file descriptors.
 const acceptPause = 100 * time.Millisecond
 
-// socket is one bound address. It accepts from when someone first asks for a
-// connection, and until then the kernel's backlog holds those who call.
+// socket is one bound address, which a gRPC and an HTTP server may share. It starts to accept when
+// one of them first asks for a connection. Until then, connections wait in the kernel's backlog.
 type socket struct {
 	listener      net.Listener
 	flag, address string
 	audience      audience
-	// One of each pair may be missing.
+	// plain and secure say whether connections without and with TLS are served. grpc and http are
+	// nil for a protocol that is not served. At least one of each pair is set.
 	plain, secure bool
 	grpc, http    *queue
 
 	tls *tls.Config
-	// patience is how long data on a gRPC connection under TLS may go unacknowledged.
+	// userTimeout is how long data on a gRPC connection under TLS may go unacknowledged.
 	userTimeout time.Duration
 	rejected    *rejectionLog
 	limiter     *connectionLimiter
 
+	// open ends when the socket is closed. running counts the goroutine that accepts, and one for
+	// each connection that no server has taken yet.
 	open    context.Context
 	stop    context.CancelFunc
 	start   sync.Once
@@ -48,19 +52,23 @@ func newSocket(l net.Listener, address string, g urlGroup) *socket {
 		*to = append(*to, q)
 		return q
 	}
-	s.grpc, s.http = add(g.grpc), add(g.http)
+	s.grpc = add(g.grpc)
+	s.http = add(g.http)
 	return s
 }
 
+// configure gives the socket its TLS settings. It must precede the first Accept.
 func (s *socket) configure(side *certs.Side, userTimeout time.Duration, rejected *rejectionLog) {
-	s.userTimeout, s.rejected = userTimeout, rejected
+	s.userTimeout = userTimeout
+	s.rejected = rejected
 	switch {
 	case s.http == nil:
 		s.tls = side.Server(http2)
 	case s.grpc == nil:
 		s.tls = side.Server(http2, http1, http10)
 	default:
-		// gRPC's clients offer HTTP/2 alone, and the others offer both.
+		// gRPC's clients offer only HTTP/2, and other clients offer HTTP/1.1 too. So preferring
+		// HTTP/1.1 leaves HTTP/2 to gRPC.
 		s.tls = side.Server(http1, http2, http10)
 	}
 }
@@ -81,7 +89,7 @@ func (s *socket) accept() {
 	}
 }
 
-// serve looks after a connection until it is accepted.
+// serve routes a connection, and holds it until its server accepts it or closes.
 func (s *socket) serve(raw net.Conn) {
 	spare := context.AfterFunc(s.open, func() { _ = raw.Close() })
 	conn, to, err := s.route(raw)
@@ -103,11 +111,12 @@ func (s *socket) serve(raw net.Conn) {
 func (s *socket) close() {
 	s.stop()
 	_ = s.listener.Close() // It may be closed already.
+	// This keeps a later Accept from starting the goroutine.
 	s.start.Do(func() {})
 	s.running.Wait()
 }
 
-// queue is the listener of one of the servers that share a socket.
+// queue is the net.Listener of one of the servers that share a socket.
 type queue struct {
 	socket *socket
 	conns  chan net.Conn

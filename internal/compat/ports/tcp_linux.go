@@ -9,7 +9,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// limitUnacknowledged does what gRPC does to a connection that it can see is TCP, as one under TLS it cannot.
+// limitUnacknowledged sets TCP_USER_TIMEOUT. gRPC does that itself for a plain TCP connection, but
+// cannot reach the socket under a *tls.Conn.
 func limitUnacknowledged(conn net.Conn, userTimeout time.Duration) error {
 	tcp, ok := conn.(*net.TCPConn)
 	if !ok {

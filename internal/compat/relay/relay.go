@@ -1,7 +1,9 @@
-// Package relay lets the gRPC server hand a response to the JSON gateway as it
-// is. Through their pipe it would be copied three times, outside the budget,
-// and a client that did not read could be dropped only with all the others.
-// An empty response goes through the pipe in its place.
+// Package relay lets the gRPC server hand a large response to the JSON gateway in memory, without
+// encoding it. An empty response goes through their gRPC connection in its place.
+//
+// Through that connection the response would be copied three times, outside the memory budget. And
+// all HTTP clients share the connection, so one that stopped reading could be dropped only with all
+// the others.
 package relay
 
 import (
@@ -16,15 +18,17 @@ import (
 	"github.com/hmetcd/hmetcd/internal/admission"
 )
 
+// callKey is the gRPC metadata that carries a Call's name.
 const callKey = "hmetcd-relay-line"
 
-// Lines is the gateway's calls in progress. Any goroutine may use it.
+// Calls is the gateway's calls in progress. Any goroutine may use it.
 type Calls struct {
 	last atomic.Uint64
-	open sync.Map // of *Line, by its name
+	open sync.Map // of *Call, by its name
 }
 
-// Line is one call of the gateway's. It holds one response at a time.
+// Call is one call of the gateway's, as both the gateway and the gRPC server see it. It holds one
+// response at a time.
 type Call struct {
 	calls *Calls
 	name  string
@@ -35,7 +39,8 @@ type Call struct {
 	tracker  *admission.SendTracker
 }
 
-// Open returns the context for a call, whose line must be closed. hangUp drops its HTTP client.
+// Open registers a call, which must be closed, and returns the context to make it with. hangUp must
+// drop the call's HTTP client.
 func (cs *Calls) Open(ctx context.Context, hangUp func()) (context.Context, *Call) {
 	c := &Call{calls: cs, name: strconv.FormatUint(cs.last.Add(1), 10), hangUp: hangUp}
 	cs.open.Store(c.name, c)
@@ -45,7 +50,8 @@ func (cs *Calls) Open(ctx context.Context, hangUp func()) (context.Context, *Cal
 	return metadata.NewOutgoingContext(ctx, md), c
 }
 
-// Find returns the line of a call that came through the pipe, or nil if that is closed.
+// Find returns the call that a gRPC handler's context names, or nil if that has been closed. The
+// caller must know that the context came from the gateway.
 func (cs *Calls) Find(ctx context.Context) *Call {
 	for _, name := range metadata.ValueFromIncomingContext(ctx, callKey) {
 		if c, ok := cs.open.Load(name); ok {
@@ -55,12 +61,16 @@ func (cs *Calls) Find(ctx context.Context) *Call {
 	return nil
 }
 
-// Hand delivers a response that is not empty, and returns the one to send in its place.
+// Offer leaves a response, which must not be empty, for the gateway to take. It returns the empty
+// one to send over gRPC in its place. done is called once the HTTP client has the response or is
+// gone.
 func (c *Call) Offer(response proto.Message, reservation *admission.Reservation, done func()) proto.Message {
 	c.mu.Lock()
-	tracker, closed := reservation.TrackSend(c.drop, done), c.hangUp == nil
+	tracker := reservation.TrackSend(c.drop, done)
+	closed := c.hangUp == nil
 	if !closed {
-		c.response, c.tracker = response, tracker
+		c.response = response
+		c.tracker = tracker
 	}
 	c.mu.Unlock()
 	if closed {
@@ -69,12 +79,14 @@ func (c *Call) Offer(response proto.Message, reservation *admission.Reservation,
 	return response.ProtoReflect().New().Interface()
 }
 
-// Take returns the response that one from the pipe stands for, or nil. The caller finishes its delivery.
+// Take returns the response that one received over gRPC stands for, or nil if that is a real one.
+// The caller finishes the tracker once it has written the response.
 func (c *Call) Take(received proto.Message) (response proto.Message, _ *admission.SendTracker) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.response != nil && proto.Size(received) == 0 {
-		response, c.response = c.response, nil
+		response = c.response
+		c.response = nil
 	}
 	return response, c.tracker
 }
@@ -93,7 +105,8 @@ func (c *Call) Close() {
 	c.calls.open.Delete(c.name)
 	c.mu.Lock()
 	tracker := c.tracker
-	c.hangUp, c.response = nil, nil
+	c.hangUp = nil
+	c.response = nil
 	c.mu.Unlock()
 	if tracker != nil {
 		tracker.Finish()

@@ -9,22 +9,22 @@ import (
 )
 
 const (
-	// crowd is the number of calls in progress beyond which new ones take turns.
+	// queueThreshold is the number of calls in progress beyond which new ones queue.
 	queueThreshold = streamWorkers
-	// turnsPerCore is how many of those go in for each round of Go's run queue.
+	// turnsPerCore is how many queued calls go on, for each core, in each round of Go's run queue.
 	turnsPerCore = 8
-	// No budget counts a request while it waits here. So those beyond maxQueuedCalls
-	// or maxWaitingBytes go straight on, to the limits that can refuse them.
+	// No budget counts a request's memory while it waits here. So a call beyond maxQueuedCalls, or
+	// larger than maxWaitingBytes, goes straight on to the limits that can refuse it.
 	maxQueuedCalls  = 16384
 	maxWaitingBytes = 8 << 10
 )
 
-// turnstile lets a crowd of calls in no faster than the cores serve them. Go's
-// scheduler has no priorities, so thousands of runnable calls would keep the
-// member's loop from its heartbeats and renewals for long enough to lose the lead.
+// admissionQueue lets a flood of calls in no faster than the cores serve them. Go's scheduler has
+// no priorities, so thousands of runnable calls would keep the member's loop from its heartbeats
+// and renewals for long enough to lose the leadership.
 //
-// A turn lasts for one round of the run queue and not for the call, so calls
-// that wait for something else keep nobody out.
+// A call holds its turn for one round of Go's run queue, not until it ends. Calls that wait for
+// something else therefore keep nobody out.
 type admissionQueue struct {
 	calls atomic.Int64
 	turns chan struct{}
@@ -34,7 +34,8 @@ func newAdmissionQueue() *admissionQueue {
 	return &admissionQueue{turns: make(chan struct{}, turnsPerCore*runtime.GOMAXPROCS(0))}
 }
 
-// enter must be followed by leave, unless it fails.
+// enter waits for the call's turn, if it must queue. The caller must call leave afterwards, unless
+// enter fails.
 func (t *admissionQueue) enter(ctx context.Context, request proto.Message) error {
 	if n := t.calls.Add(1); n <= queueThreshold || n > maxQueuedCalls || proto.Size(request) > maxWaitingBytes {
 		return nil

@@ -17,8 +17,8 @@ func TestWhichCallsWaitForATurn(t *testing.T) {
 		valueBytes int
 		want       error
 	}{
-		{"the last before a crowd", queueThreshold - 1, 0, nil},
-		{"the first of a crowd", queueThreshold, 0, context.DeadlineExceeded},
+		{"the last that need not queue", queueThreshold - 1, 0, nil},
+		{"the first that queues", queueThreshold, 0, context.DeadlineExceeded},
 		{"a large request", queueThreshold, maxWaitingBytes, nil},
 		{"the last that may wait", maxQueuedCalls - 1, 0, context.DeadlineExceeded},
 		{"the first that may not", maxQueuedCalls, 0, nil},
@@ -45,7 +45,8 @@ func TestCallsInProgressKeepNobodyOut(t *testing.T) {
 		for range cap(entered) {
 			go func() { entered <- queue.enter(t.Context(), &pb.RangeRequest{}) }()
 		}
-		if synctest.Wait(); len(entered) != cap(entered) {
+		synctest.Wait()
+		if len(entered) != cap(entered) {
 			t.Errorf("%d of %d calls got in while none had left", len(entered), cap(entered))
 		}
 	})

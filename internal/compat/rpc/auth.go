@@ -8,7 +8,8 @@ import (
 	"github.com/hmetcd/hmetcd/internal/etcdserver/auth"
 )
 
-// Auth is the part of a member that holds users and roles. It takes the caller from the context.
+// Auth is the part of a member that holds users and roles. Its methods take the caller's
+// credentials from the context.
 type Auth interface {
 	Permit(context.Context, need) error
 	Monitor(context.Context, auth.Call) (auth.Permission, error)
@@ -17,6 +18,8 @@ type Auth interface {
 	Authenticate(context.Context, *pb.AuthenticateRequest) (*pb.AuthenticateResponse, error)
 }
 
+// authService serves etcd's Auth service. It answers the reads from the member's table of users and
+// roles, and passes each change on in etcd's envelope for it.
 type authService struct {
 	pb.UnimplementedAuthServer
 	*dispatcher
@@ -26,7 +29,8 @@ func (s *authService) Authenticate(ctx context.Context, r *pb.AuthenticateReques
 	return serveUnary(ctx, s.dispatcher, r, nil, s.auth.Authenticate)
 }
 
-// look returns the users and roles, if need allows the caller. Beside an error the store is an empty one.
+// readStore returns the users and roles, if need allows the caller. With an error the store is nil
+// or empty, which is safe to read.
 func (s *authService) readStore(ctx context.Context, need need) (*auth.Store, *pb.ResponseHeader, error) {
 	if err := checkMetadata(ctx, s.cluster); err != nil {
 		return nil, nil, err

@@ -8,10 +8,9 @@ import (
 
 const chunkBytes = 4 << 20
 
-// encodeInChunks encodes a response in pieces of about limit bytes. The
-// collector cannot make room ahead of one huge allocation, so that would take
-// the process past its memory limit. The response is not changed: its
-// parts may be shared with other responses.
+// encodeInChunks encodes a response in chunks of about limit bytes. The garbage collector cannot
+// make room ahead of one huge allocation, which would therefore take the process past its memory
+// limit. The response is only read, since its parts may be shared with other responses.
 func encodeInChunks(response proto.Message, limit int) ([][]byte, error) {
 	c := chunkEncoder{limit: limit}
 	if size := proto.Size(response); size <= limit {
@@ -25,6 +24,7 @@ func encodeInChunks(response proto.Message, limit int) ([][]byte, error) {
 // sized is for messages within one that proto.Size has just measured.
 var sized = proto.MarshalOptions{UseCachedSize: true}
 
+// chunkEncoder holds the chunks that are full, and the one being filled.
 type chunkEncoder struct {
 	limit int
 	done  [][]byte

@@ -40,7 +40,7 @@ func TestPiecesAreSmallAndDecodeToTheResponse(t *testing.T) {
 		}
 		for _, chunk := range chunks {
 			if len(chunk) > max(limit, 200)+16 {
-				t.Fatalf("seed %d: a piece has %d bytes, with a limit of %d", seed, len(chunk), limit)
+				t.Fatalf("seed %d: a chunk has %d bytes, with a limit of %d", seed, len(chunk), limit)
 			}
 		}
 	}

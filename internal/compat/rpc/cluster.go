@@ -8,7 +8,8 @@ import (
 	"go.etcd.io/etcd/client/pkg/v3/types"
 )
 
-// Membership is the part of a member that changes the members, and the leader.
+// Membership is the part of a member that adds, removes and changes members, and moves the
+// leadership.
 type Membership interface {
 	Add(context.Context, *pb.MemberAddRequest) (*pb.MemberAddResponse, error)
 	Remove(context.Context, *pb.MemberRemoveRequest) (*pb.MemberRemoveResponse, error)
@@ -17,6 +18,7 @@ type Membership interface {
 	MoveLeader(context.Context, *pb.MoveLeaderRequest) (*pb.MoveLeaderResponse, error)
 }
 
+// clusterService serves etcd's Cluster service.
 type clusterService struct {
 	pb.UnimplementedClusterServer
 	*dispatcher
@@ -43,7 +45,8 @@ func (s *clusterService) MemberPromote(ctx context.Context, r *pb.MemberPromoteR
 	return serveWrite(ctx, s.dispatcher, r, nil, s.membership.Promote)
 }
 
-// normalizePeerURLs trims and sorts the URLs, or refuses them.
+// normalizePeerURLs trims and sorts a request's URLs in place, as etcd does. It returns etcd's
+// error if one is invalid.
 func normalizePeerURLs(texts *[]string) error {
 	urls, err := types.NewURLs(*texts)
 	if err != nil {

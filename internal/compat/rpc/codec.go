@@ -13,13 +13,16 @@ import (
 	"github.com/hmetcd/hmetcd/internal/admission"
 )
 
-// Codec is the server's. An option that replaces it must wrap it.
+// Codec returns the server's codec. A server option that replaces the codec must wrap this one.
 func Codec() encoding.CodecV2 { return codec{encoding.GetCodecV2(protocodec.Name)} }
 
-// codec is protobuf's, and the one place where the budget can see what gRPC holds.
+// codec is protobuf's codec with two additions, because it is the only place that sees the buffers
+// which gRPC holds. It tracks a trackedResponse until gRPC has written it, and reserves memory for
+// an incomingTxn before decoding it.
 type codec struct{ encoding.CodecV2 }
 
-// parcel is a response whose bytes are followed until gRPC has written them.
+// trackedResponse is a response whose memory stays reserved until gRPC has written it. done is
+// called then, and hangUp drops a client that has stalled.
 type trackedResponse struct {
 	response     proto.Message
 	reservation  *admission.Reservation
@@ -32,7 +35,8 @@ func (c codec) Marshal(message any) (mem.BufferSlice, error) {
 		return c.CodecV2.Marshal(message)
 	}
 	chunks, err := encodeInChunks(p.response, chunkBytes)
-	if p.response = nil; err != nil {
+	p.response = nil
+	if err != nil {
 		p.done()
 		return nil, fmt.Errorf("encoding a response: %w", err)
 	}
@@ -41,9 +45,11 @@ func (c codec) Marshal(message any) (mem.BufferSlice, error) {
 	for i, chunk := range chunks {
 		data[i] = &trackedBuffer{chunk, sent}
 	}
-	// gRPC drops a buffer without freeing it if the connection or the stream has just ended.
-	// The delivery must not lead back to the buffer, or that would never be collected.
-	if data.Ref(); data.Len() > admission.Small {
+	// gRPC drops a buffer without freeing it if the connection or the stream has just ended, so a
+	// cleanup finishes the tracker in that case. The tracker must not refer to the buffer, or the
+	// buffer would never be collected.
+	data.Ref()
+	if data.Len() > admission.Small {
 		runtime.AddCleanup(sent, (*admission.SendTracker).Finish, sent.tracker)
 	}
 	return data, nil
@@ -56,13 +62,15 @@ func (c codec) Unmarshal(data mem.BufferSlice, message any) error {
 	return c.CodecV2.Unmarshal(data, message)
 }
 
-// sending is what the pieces of one message share.
+// sharedSend is what the chunks of one message share: its tracker, and the count of gRPC's
+// references to all of them.
 type sharedSend struct {
 	tracker    *admission.SendTracker
 	references atomic.Int32
 }
 
-// trackedBuffer reports to a delivery. gRPC asks for its data for each frame that it writes.
+// trackedBuffer is one chunk of a tracked response. gRPC asks for its data for each frame that it
+// writes, which the buffer reports as progress.
 type trackedBuffer struct {
 	mem.SliceBuffer
 	*sharedSend

@@ -17,8 +17,8 @@ import (
 	"github.com/hmetcd/hmetcd/internal/mvcc"
 )
 
-// statuses says how each error reaches a client. Clients know etcd's errors by
-// their exact text, so whatever wraps one is dropped.
+// statuses gives the gRPC status for each of the member's errors. Clients know etcd's errors by
+// their exact text, so any text that wraps an error is dropped.
 var statuses = []struct{ cause, status error }{
 	{mvcc.ErrCompacted, rpctypes.ErrGRPCCompacted},
 	{mvcc.ErrFutureRevision, rpctypes.ErrGRPCFutureRev},
@@ -31,7 +31,7 @@ var statuses = []struct{ cause, status error }{
 	{mvcc.ErrDamaged, rpctypes.ErrGRPCCorrupt},
 	{journal.ErrTooManyRequests, rpctypes.ErrGRPCRequestTooManyRequests},
 	{admission.ErrBusy, rpctypes.ErrGRPCRequestTooManyRequests},
-	// It begins as gRPC's refusal does, which is what etcd's clients get for a response over 2 GiB.
+	// This text begins like gRPC's own refusal, which etcd's clients get for a response over 2 GiB.
 	{admission.ErrTooLarge, status.Error(codes.ResourceExhausted,
 		"grpc: trying to send message larger than max (a quarter of the member's memory); read in pages, or give the member more")},
 	{journal.ErrTooLarge, rpctypes.ErrGRPCRequestTooLarge},
@@ -77,12 +77,12 @@ var statuses = []struct{ cause, status error }{
 	{context.DeadlineExceeded, status.FromContextError(context.DeadlineExceeded).Err()},
 }
 
-// errTryElsewhere refuses a write that has not been begun. clientv3 sends a write
-// to another member only after the texts of its own failures to connect, and this is one.
+// errTryElsewhere refuses a write that has not begun. clientv3 sends a write to another member only
+// if the error has the text of one of its own failures to connect, so this borrows such a text.
 var errTryElsewhere = status.Error(codes.Unavailable, "there is no connection available")
 
-// toStatus leaves other errors as they are: gRPC sends a status as itself and
-// anything else as Unknown.
+// toStatus translates an error by the table of statuses, and returns any other as it is. gRPC sends
+// a status as itself, and anything else with the code Unknown.
 func toStatus(err error) error {
 	if err == nil {
 		return nil

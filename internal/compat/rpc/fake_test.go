@@ -29,7 +29,7 @@ type fake struct {
 	handle  func(context.Context, proto.Message) error
 	calls   int
 	learner atomic.Bool
-	// Of Auth only Permit is there, and auth is off.
+	// Auth is nil. The fake has only Permit, which acts as if auth were off.
 	Auth
 	leader  raftimpl.NodeID
 	changed chan struct{}

@@ -17,9 +17,12 @@ import (
 	"github.com/hmetcd/hmetcd/internal/etcdserver/request"
 )
 
-// relayedKey is metadata that a gRPC gateway adds. The certificate is then the gateway's and not the client's.
+// relayedKey is metadata that a grpc-gateway in front of us adds. The connection's certificate is
+// then that proxy's, and must not stand for the client.
 const relayedKey = "grpcgateway-accept"
 
+// guard decides whether a call may reach its handler, and attaches the caller's credentials to the
+// call's context. It runs as the server's interceptors, so that no handler can forget it.
 type guard struct {
 	rules   ruleTable
 	queue   *admissionQueue
@@ -27,7 +30,6 @@ type guard struct {
 	auth    Auth
 }
 
-// guards hold every call to its rule. They are interceptors so that no handler can forget them.
 func (g *guard) interceptors() []grpc.ServerOption {
 	return []grpc.ServerOption{grpc.ChainUnaryInterceptor(g.interceptUnary), grpc.ChainStreamInterceptor(g.interceptStream)}
 }
@@ -52,6 +54,7 @@ func (g *guard) interceptStream(service any, stream grpc.ServerStream, info *grp
 	return handler(service, guardedStream{stream, ctx})
 }
 
+// guardedStream is a stream whose context carries the caller's credentials.
 type guardedStream struct {
 	grpc.ServerStream
 	ctx context.Context
@@ -59,7 +62,10 @@ type guardedStream struct {
 
 func (s guardedStream) Context() context.Context { return s.ctx }
 
-// guard returns the context in which the member knows the call for a client's.
+// authorize refuses a call that its rule does not allow. Otherwise it returns a context with the
+// caller's credentials, by which the member checks the keys that the request names. They are
+// attached even if they are empty, because the member treats a call without them as its own and
+// denies it nothing.
 func (g *guard) authorize(ctx context.Context, r rule) (context.Context, error) {
 	if r.paused != nil && g.cluster.Serving().Err() != nil {
 		return nil, r.paused
@@ -70,12 +76,15 @@ func (g *guard) authorize(ctx context.Context, r rule) (context.Context, error) 
 	ctx = request.WithCredentials(ctx, credentialsOf(ctx))
 	if r.need != nil {
 		if err := g.auth.Permit(ctx, r.need); err != nil {
+			// etcd reports a fault in the metadata before a denial.
 			return nil, cmp.Or(checkMetadata(ctx, g.cluster), toStatus(err))
 		}
 	}
 	return ctx, nil
 }
 
+// credentialsOf returns what a call shows of its caller: a token if it has one, and otherwise a
+// verified client certificate. It does not judge them.
 func credentialsOf(ctx context.Context) auth.Credentials {
 	for _, key := range []string{rpctypes.TokenFieldNameGRPC, rpctypes.TokenFieldNameSwagger} {
 		if tokens := metadata.ValueFromIncomingContext(ctx, key); len(tokens) > 0 {
@@ -86,8 +95,8 @@ func credentialsOf(ctx context.Context) auth.Credentials {
 		if p.Addr != nil && p.Addr.Network() == ports.PipeNetwork {
 			return auth.Credentials{HasCertificate: len(metadata.ValueFromIncomingContext(ctx, compat.CertifiedKey)) > 0}
 		}
-		tls, _ := p.AuthInfo.(ports.Connection)
-		if chains := tls.State.VerifiedChains; len(chains) > 0 && len(metadata.ValueFromIncomingContext(ctx, relayedKey)) == 0 {
+		conn, _ := p.AuthInfo.(ports.Connection)
+		if chains := conn.State.VerifiedChains; len(chains) > 0 && len(metadata.ValueFromIncomingContext(ctx, relayedKey)) == 0 {
 			return auth.Credentials{CommonName: chains[0][0].Subject.CommonName, HasCertificate: true}
 		}
 	}

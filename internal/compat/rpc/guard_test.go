@@ -30,7 +30,8 @@ func TestWhatALearnerServes(t *testing.T) {
 				}
 			}
 		}
-		if slices.Sort(served); !slices.Equal(served, []string{"Snapshot", "Status"}) {
+		slices.Sort(served)
+		if !slices.Equal(served, []string{"Snapshot", "Status"}) {
 			t.Fatalf("a learner serves %v", served)
 		}
 		_, err := pb.NewKVClient(r.conn).Range(t.Context(), &pb.RangeRequest{Key: []byte("a"), Serializable: true})

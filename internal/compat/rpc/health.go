@@ -7,8 +7,8 @@ import (
 	healthpb "google.golang.org/grpc/health/grpc_health_v1"
 )
 
-// healthService puts gRPC's own behind the gate, so that a probe can require a
-// leader and a watcher does not hold up a shutdown.
+// healthService is gRPC's own health service, run through the dispatcher. A probe can thus require
+// a leader, and a Watch does not hold up a shutdown.
 type healthService struct {
 	*health.Server
 	*dispatcher
@@ -28,6 +28,7 @@ func (s *healthService) Watch(r *healthpb.HealthCheckRequest, stream healthpb.He
 	})
 }
 
+// healthStream is a stream under the dispatcher's context.
 type healthStream struct {
 	healthpb.Health_WatchServer
 	ctx context.Context

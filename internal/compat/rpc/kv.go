@@ -9,7 +9,8 @@ import (
 	"github.com/hmetcd/hmetcd/internal/etcdserver/auth"
 )
 
-// KV is the part of a member that holds keys.
+// KV is the part of a member that reads and writes keys. In a running member it is a *service.KV,
+// from etcdserver/service/kv.go.
 type KV interface {
 	Range(context.Context, *pb.RangeRequest) (*pb.RangeResponse, error)
 	RangeStream(ctx context.Context, r *pb.RangeRequest, send func(*pb.RangeResponse) error) error
@@ -19,6 +20,8 @@ type KV interface {
 	Compact(context.Context, *pb.CompactionRequest) (*pb.CompactionResponse, error)
 }
 
+// kvService serves etcd's KV service. Each handler names three things: whether the request writes,
+// its check, and the member's method that serves it.
 type kvService struct {
 	pb.UnimplementedKVServer
 	*dispatcher
@@ -30,6 +33,8 @@ func (s *kvService) Range(ctx context.Context, r *pb.RangeRequest) (*pb.RangeRes
 	return serveUnary(ctx, s.dispatcher, r, check.Range(r), s.kv.Range)
 }
 
+// RangeStream sends a range in chunks. That can take long, so it stops if the caller loses the
+// right to read the range meanwhile.
 func (s *kvService) RangeStream(r *pb.RangeRequest, stream pb.KV_RangeStreamServer) error {
 	mayRead := func(rights auth.Rights) error { return rights.Read(r.Key, r.RangeEnd) }
 	return s.monitoredStream(stream.Context(), check.RangeStream(r), mayRead, func(ctx context.Context) error {
@@ -50,6 +55,8 @@ func (s *kvService) DeleteRange(ctx context.Context, r *pb.DeleteRangeRequest) (
 	return serveWrite(ctx, s.dispatcher, r, check.DeleteRange(r), s.kv.DeleteRange)
 }
 
+// Txn serves a transaction that holds only ranges as a read, as etcd does, so --max-request-bytes
+// and retry IDs do not apply to it.
 func (s *kvService) Txn(ctx context.Context, r *pb.TxnRequest) (*pb.TxnResponse, error) {
 	invalid := check.Txn(r, s.maxTxnOps)
 	if check.ReadOnly(r) {

@@ -9,10 +9,11 @@ import (
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 )
 
-// maxRenewals bounds the renewals that one stream has unanswered.
+// maxRenewals is how many renewals of one stream may be unanswered. Beyond it the stream is not
+// read.
 const maxRenewals = 256
 
-// Leases is the part of a member that holds leases.
+// Leases is the part of a member that grants, renews and revokes leases.
 type Leases interface {
 	Grant(context.Context, *pb.LeaseGrantRequest) (*pb.LeaseGrantResponse, error)
 	Revoke(context.Context, *pb.LeaseRevokeRequest) (*pb.LeaseRevokeResponse, error)
@@ -21,6 +22,7 @@ type Leases interface {
 	List(context.Context, *pb.LeaseLeasesRequest) (*pb.LeaseLeasesResponse, error)
 }
 
+// leaseService serves etcd's Lease service.
 type leaseService struct {
 	pb.UnimplementedLeaseServer
 	*dispatcher
@@ -55,15 +57,17 @@ type result[T any] struct {
 
 type renewal = result[*pb.LeaseKeepAliveResponse]
 
-// keepAlive answers a stream's renewals in order but runs them together. Each
-// takes a consensus round, and clientv3 sends all its leases' down one stream:
-// one at a time, a client with many leases would lose them.
+// keepAlive runs a stream's renewals concurrently, and answers them in order. Each takes a
+// consensus round, and clientv3 renews all its leases on one stream, so a client with many leases
+// would lose some if they ran one at a time.
 func (s *leaseService) keepAlive(ctx context.Context, stream pb.Lease_LeaseKeepAliveServer) error {
 	var renewing sync.WaitGroup
 	defer renewing.Wait()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 
+	// A nil channel turns its case of the select off. requests becomes nil when the client has
+	// closed its side of the stream.
 	requests := receive(ctx, stream)
 	var unanswered []chan renewal
 	for requests != nil || len(unanswered) > 0 {
@@ -105,8 +109,8 @@ func (s *leaseService) keepAlive(ctx context.Context, stream pb.Lease_LeaseKeepA
 	return nil
 }
 
-// receive delivers a stream's requests and then its error. Nothing waits for
-// its goroutine, because only the handler's return interrupts a Recv.
+// receive yields a stream's requests and then its error. Nothing waits for its goroutine, because a
+// Recv is interrupted only when the handler returns.
 func receive(ctx context.Context, stream pb.Lease_LeaseKeepAliveServer) <-chan result[*pb.LeaseKeepAliveRequest] {
 	requests := make(chan result[*pb.LeaseKeepAliveRequest])
 	go func() {

@@ -7,6 +7,8 @@ import (
 	"google.golang.org/grpc/metadata"
 )
 
+// localKV and localLease are the handlers that Server.Local returns. They drop the client's retry
+// ID from the writes of which one call can make several.
 type localKV struct{ pb.KVServer }
 
 func (l localKV) Txn(ctx context.Context, r *pb.TxnRequest) (*pb.TxnResponse, error) {
@@ -19,7 +21,8 @@ func (l localLease) LeaseGrant(ctx context.Context, r *pb.LeaseGrantRequest) (*p
 	return l.LeaseServer.LeaseGrant(withoutRetryID(ctx), r)
 }
 
-// withoutRetryID is for a call that makes several writes, since an ID can name only one.
+// withoutRetryID removes the retry ID from a call's metadata. An ID names one write, so a second
+// write under it would be refused as a different request.
 func withoutRetryID(ctx context.Context) context.Context {
 	md, _ := metadata.FromIncomingContext(ctx)
 	md.Delete(clientIDKey)

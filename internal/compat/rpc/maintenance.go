@@ -15,21 +15,23 @@ import (
 	"github.com/hmetcd/hmetcd/internal/etcdserver/backup"
 )
 
-// Hashes is the part of a member that digests its keys.
+// Hashes is the part of a member that computes a hash of its keys.
 type Hashes interface {
 	HashKV(context.Context, *pb.HashKVRequest) (*pb.HashKVResponse, error)
 }
 
-// Space is the part of a member that looks after its disk.
+// Space is the part of a member that reclaims disk space.
 type Space interface {
 	Defragment(context.Context) error
 }
 
-// Backups is the part of a member that takes cuts of the cluster.
+// Backups is the part of a member that backs the cluster up. Save calls build with the cluster's
+// contents at one revision, and then send.
 type Backups interface {
 	Save(ctx context.Context, build func(context.Context, backup.Source, *backup.Scratch) error, send func(context.Context) error) error
 }
 
+// maintenanceService serves etcd's Maintenance service.
 type maintenanceService struct {
 	pb.UnimplementedMaintenanceServer
 	*dispatcher
@@ -50,6 +52,7 @@ func (s *maintenanceService) Status(ctx context.Context, r *pb.StatusRequest) (*
 	return serveUnary(ctx, s.dispatcher, r, nil, s.status)
 }
 
+// status adds to the member's status the fields that describe it as an etcd.
 func (s *maintenanceService) status(ctx context.Context, _ *pb.StatusRequest) (*pb.StatusResponse, error) {
 	response, err := s.cluster.Status(ctx)
 	if err != nil {
@@ -59,7 +62,8 @@ func (s *maintenanceService) status(ctx context.Context, _ *pb.StatusRequest) (*
 	response.StorageVersion = compat.StorageVersion
 	response.DowngradeInfo = &pb.DowngradeInfo{}
 	// etcd's file is never empty, and etcdctl divides by its size.
-	response.DbSize, response.DbSizeInUse = max(response.DbSize, 1), max(response.DbSizeInUse, 1)
+	response.DbSize = max(response.DbSize, 1)
+	response.DbSizeInUse = max(response.DbSizeInUse, 1)
 	return response, nil
 }
 
@@ -73,6 +77,7 @@ func (s *maintenanceService) HashKV(ctx context.Context, r *pb.HashKVRequest) (*
 	return serveUnary(ctx, s.dispatcher, r, nil, s.hashes.HashKV)
 }
 
+// Hash answers with the hash of the keys, since there is no bbolt file to hash.
 func (s *maintenanceService) Hash(ctx context.Context, _ *pb.HashRequest) (*pb.HashResponse, error) {
 	latest, err := s.HashKV(ctx, &pb.HashKVRequest{})
 	if err != nil {
@@ -91,7 +96,8 @@ var (
 	downgradeTarget = regexp.MustCompile(`^(\d+\.\d+)(\.\d+([-+].+)?)?$`)
 )
 
-// Downgrade refuses what etcd refuses in its words, and the rest in ours.
+// Downgrade always refuses. A request that etcd would refuse too gets etcd's error, and any other
+// is told how to go back to etcd.
 func (s *maintenanceService) Downgrade(ctx context.Context, r *pb.DowngradeRequest) (*pb.DowngradeResponse, error) {
 	refusal := errNoDowngrade
 	switch target := downgradeTarget.FindStringSubmatch(r.Version); {

@@ -9,8 +9,9 @@ import (
 	"github.com/hmetcd/hmetcd/internal/raftimpl"
 )
 
-// Member is what the services need of a member. Its parts are given only
-// requests that passed package check, and fill in whole response headers.
+// Member is what this package needs of a member. Each interface is declared beside the gRPC service
+// that calls it. The member may assume that a request has passed package check, and must fill in
+// the whole header of its response.
 type Member struct {
 	ID         uint64
 	KV         KV
@@ -22,17 +23,21 @@ type Member struct {
 	Backups    Backups
 	Space      Space
 	Auth       Auth
-	Budget     *admission.Budget
+	// Budget limits the memory that large requests and responses take.
+	Budget *admission.Budget
 }
 
-// Cluster is the part of a member that knows the others.
+// Cluster is the part of a member that knows the cluster's members, leader and alarms. Every call
+// consults it on the way in.
 type Cluster interface {
 	Members(context.Context, *pb.MemberListRequest) (*pb.MemberListResponse, error)
 	Alarm(context.Context, *pb.AlarmRequest) (*pb.AlarmResponse, error)
 	Status(context.Context) (*pb.StatusResponse, error)
 	IsLearner() bool
-	// Serving returns a context that ends once the member has paused for lack of space.
+	// Serving returns a context that ends once the member has paused for lack of disk space or open
+	// files.
 	Serving() context.Context
-	// Leader returns zero if none is known. changed closes when the answer is out of date.
+	// Leader returns the leader's ID, or zero if none is known. changed is closed when that answer
+	// is out of date.
 	Leader() (id raftimpl.NodeID, changed <-chan struct{})
 }

@@ -16,8 +16,9 @@ import (
 	"github.com/hmetcd/hmetcd/internal/compat/check"
 )
 
-// kvDescription is the KV service, in which a Txn waits for room before it is
-// decoded. Decoding can make it a hundred times its size, and comes before any interceptor.
+// kvDescription returns the description of the KV service, changed so that a Txn waits for memory
+// before it is decoded. Decoding can make a Txn a hundred times larger, and gRPC decodes before it
+// runs any interceptor.
 func (b *budgeter) kvDescription() *grpc.ServiceDesc {
 	desc := pb.KV_ServiceDesc
 	desc.Methods = slices.Clone(desc.Methods)
@@ -35,12 +36,15 @@ func (b *budgeter) kvDescription() *grpc.ServiceDesc {
 	return &desc
 }
 
+// incomingTxn is what the codec is given to decode a Txn into. It holds the reservation for the
+// decoded request until the call ends.
 type incomingTxn struct {
 	ctx         context.Context
 	budgeter    *budgeter
 	request     proto.Message
 	reservation *admission.Reservation
-	// refusal is not decode's error, which gRPC would turn into Internal.
+	// refusal is why the request was not decoded. It is kept apart from decode's error, which gRPC
+	// would report with the code Internal.
 	refusal error
 }
 
@@ -48,18 +52,19 @@ func (t *incomingTxn) decode(data mem.BufferSlice) (err error) {
 	whole := data.MaterializeToBuffer(mem.DefaultBufferPool())
 	defer whole.Free()
 	size, invalid := check.EncodedTxn(whole.ReadOnlyData(), t.budgeter.maxTxnOps)
-	if t.refusal = invalid; invalid != nil {
+	t.refusal = invalid
+	if invalid != nil {
 		return nil
 	}
 	if size > admission.Small && t.budgeter.gatewayCallOf(t.ctx) != nil {
-		size = 0 // The gateway has claimed for it.
+		size = 0 // The gateway has reserved its memory already.
 	}
 	t.reservation, invalid = t.budgeter.budget.ForRequest(t.ctx, size, func() { err = proto.Unmarshal(whole.ReadOnlyData(), t.request) })
 	t.refusal = RequestRefusal(invalid)
 	return err
 }
 
-// RequestRefusal is the status for an error of budget.ForRequest.
+// RequestRefusal returns the gRPC status for an error of Budget.ForRequest.
 func RequestRefusal(err error) error {
 	if errors.Is(err, admission.ErrTooLarge) {
 		return rpctypes.ErrGRPCRequestTooLarge

@@ -18,14 +18,18 @@ import (
 // frameOverhead is what gRPC holds for a queued message, beside its bytes.
 const frameOverhead = 256
 
+// budgeter keeps large messages and the number of streams within the member's budget. As
+// interceptors, it gives a call a reservation, which the member charges as it builds the response,
+// and holds that until the client has the response.
 type budgeter struct {
-	budget                  *admission.Budget
-	maxTxnOps               int
-	gatewayCalls            relay.Calls
+	budget    *admission.Budget
+	maxTxnOps int
+	// gatewayCalls takes the large responses to the JSON gateway's calls.
+	gatewayCalls relay.Calls
+	// These count the open streams.
 	streams, renewalStreams atomic.Int64
 }
 
-// budgets are interceptors that keep the responses which can be large, and the streams, within the budget.
 func (b *budgeter) interceptors() []grpc.ServerOption {
 	return []grpc.ServerOption{grpc.ChainUnaryInterceptor(b.interceptUnary), grpc.ChainStreamInterceptor(b.interceptStream)}
 }
@@ -53,13 +57,15 @@ func (b *budgeter) interceptUnary(ctx context.Context, request any, _ *grpc.Unar
 	return b.track(ctx, response.(proto.Message), reservation, reservation.Release), nil
 }
 
-// follow returns what gRPC is to send for a response, so that done is called when the client has it or is gone.
+// track returns what gRPC is to send in place of a response, so that done is called when the client
+// has received the response or is gone.
 func (b *budgeter) track(ctx context.Context, response proto.Message, reservation *admission.Reservation, done func()) any {
 	if call := b.gatewayCallOf(ctx); call != nil {
 		return call.Offer(response, reservation, done)
 	}
 	p := &trackedResponse{response: response, reservation: reservation, hangUp: func() {}, done: done}
-	// Nothing less takes a message back from gRPC: even a status queues behind it.
+	// Only closing the connection takes a message back from gRPC. Even the call's status would
+	// queue behind the message.
 	if conn, ok := connectionOf(ctx); ok {
 		p.hangUp = conn.HangUp
 	}
@@ -73,7 +79,8 @@ func connectionOf(ctx context.Context) (conn ports.Connection, ok bool) {
 	return conn, ok
 }
 
-// gatewayCallOf returns nil unless the gateway waits for the call.
+// gatewayCallOf returns nil unless the call comes from the JSON gateway, and that still waits for
+// it.
 func (b *budgeter) gatewayCallOf(ctx context.Context) *relay.Call {
 	if p, ok := peer.FromContext(ctx); ok && p.Addr != nil && p.Addr.Network() == ports.PipeNetwork {
 		return b.gatewayCalls.Find(ctx)
@@ -99,8 +106,9 @@ func (b *budgeter) interceptStream(service any, stream grpc.ServerStream, info *
 	return handler(service, stream)
 }
 
-// pacedStream leaves little with gRPC when a send returns, so that a stream's
-// reservation covers all but that. Its sender releases the reservation.
+// pacedStream is a stream whose SendMsg waits until gRPC holds little of what was sent. The
+// stream's reservation thus covers all but that little. Whoever sends on the stream releases the
+// reservation.
 type pacedStream struct {
 	grpc.ServerStream
 	budgeter    *budgeter
@@ -114,7 +122,8 @@ func (s *pacedStream) Context() context.Context { return s.ctx }
 
 func (s *pacedStream) SendMsg(message any) error {
 	response := message.(proto.Message)
-	if s.unconfirmed += frameOverhead + proto.Size(response); s.unconfirmed <= admission.Small {
+	s.unconfirmed += frameOverhead + proto.Size(response)
+	if s.unconfirmed <= admission.Small {
 		return s.ServerStream.SendMsg(response)
 	}
 	s.unconfirmed = 0

@@ -21,7 +21,7 @@ import (
 	"github.com/hmetcd/hmetcd/internal/compat/ports"
 )
 
-// bulkyBytes is more than a whole lane in these tests.
+// bulkyBytes is more than a whole memory pool in these tests.
 const bulkyBytes = 2 << 20
 
 // bulky answers each range with one large value.
@@ -129,7 +129,7 @@ func TestWatchesCannotKeepRenewalsOut(t *testing.T) {
 func TestATxnIsWeighedBeforeItIsDecoded(t *testing.T) {
 	withSmallBudget(t, func(t *testing.T, dial func(time.Duration) *grpc.ClientConn) {
 		kv := pb.NewKVClient(dial(0))
-		// Each of the first is more than the lane, so none may be left in it.
+		// The first requests are each larger than the pool, so none may stay reserved in it.
 		for _, c := range []struct {
 			compares int
 			want     error

@@ -23,7 +23,8 @@ var errRetryID = status.Errorf(codes.InvalidArgument,
 	"hmetcd: send both or neither of the metadata %s: <text> and %s: <creation time in Unix milliseconds>-<text>, each once and of 1 to %d bytes",
 	clientIDKey, requestIDKey, maxIDBytes)
 
-// withRetryID passes on the IDs, if any, under which a client retries a write.
+// withRetryID reads the metadata under which a client may safely retry a write, and puts that ID in
+// the context for the member. A call need not have any.
 func withRetryID(ctx context.Context) (context.Context, error) {
 	clientID := metadata.ValueFromIncomingContext(ctx, clientIDKey)
 	requestID := metadata.ValueFromIncomingContext(ctx, requestIDKey)
@@ -37,9 +38,10 @@ func withRetryID(ctx context.Context) (context.Context, error) {
 	return request.WithRetryID(ctx, id), nil
 }
 
+// parseRetryID takes the values of the two metadata keys, and reports whether they make a valid ID.
 func parseRetryID(clientID, requestID []string) (request.RetryID, bool) {
-	// Of two values neither can be trusted: the first may be left over from an
-	// earlier write, whose outcome this one would be given.
+	// If a key has two values, neither can be trusted: one may be left over from an earlier write,
+	// whose outcome this write would then be given.
 	for _, values := range [][]string{clientID, requestID} {
 		if len(values) != 1 || values[0] == "" || len(values[0]) > maxIDBytes {
 			return request.RetryID{}, false

@@ -10,32 +10,39 @@ import (
 	"github.com/hmetcd/hmetcd/internal/multiregion"
 )
 
-// need is what a call asks of its caller while auth is on.
+// need returns an error unless the caller's rights are enough for a call. It applies only while
+// auth is on.
 type need = func(auth.Rights) error
 
 // rule says who may call a method, and whether a learner or a paused member serves it.
 type rule struct {
-	need    need // nil admits anyone
+	// need is nil if the method does not look at the caller at all.
+	need need
+	// learner says that a learner serves the method too.
 	learner bool
-	// paused is the refusal of a member that has paused for lack of space, or nil if that serves the call.
+	// paused is the error with which a paused member refuses the call, or nil if it serves it.
+	// lookUp fills it in.
 	paused error
 }
 
 var (
 	forAnyone = rule{}
-	// forEachRequest opens a stream to anyone. The member judges each request on it.
+	// forEachRequest lets anyone open a stream. The member checks each request on it.
 	forEachRequest = rule{}
-	// forUsers leaves it to the member to judge the keys, users or roles that a request names.
+	// forUsers requires a known user. The member then checks the keys, users or roles that the
+	// request names.
 	forUsers = rule{need: auth.Rights.Known}
 	forRoot  = rule{need: auth.Rights.Root}
-	// forNobody is the rule of a method that has none.
+	// forNobody is the rule of a method that is not in the table.
 	forNobody = rule{need: auth.Rights.Nobody}
 )
 
 func (r rule) alsoOnLearners() rule { return rule{need: r.need, learner: true} }
 
+// ruleTable gives the rule of each method, by gRPC's full name for it.
 type ruleTable map[string]rule
 
+// etcdRules covers etcd's own services.
 var etcdRules = ruleTable{
 	pb.KV_Range_FullMethodName:       forUsers, // but see lookUp
 	pb.KV_RangeStream_FullMethodName: forUsers,
@@ -98,7 +105,8 @@ var etcdRules = ruleTable{
 	healthpb.Health_Watch_FullMethodName: forAnyone,
 }
 
-// ruleFor takes a unary call's request, on which two methods' rules depend, or else nil.
+// lookUp returns the rule of one call. request is nil for a streaming call. Two methods' rules
+// depend on it: a learner serves a serializable Range, and any user may list the alarms.
 func (t ruleTable) lookUp(method string, request any) rule {
 	r, found := t[method]
 	if !found {
@@ -118,7 +126,9 @@ func (t ruleTable) lookUp(method string, request any) rule {
 
 var errPaused = toStatus(multiregion.ErrPaused)
 
-// pausedRefusal names the cause wherever clientv3 then still goes on to another member.
+// pausedRefusal returns a paused member's answer to a method, or nil if it serves it. The answer
+// must make clientv3 try another member. clientv3 does that after any Unavailable for streams and
+// for the reads named here, so those are told the true cause. The others get errTryElsewhere.
 func pausedRefusal(method string, streams bool) error {
 	switch method {
 	case pb.Maintenance_Status_FullMethodName, pb.Maintenance_Snapshot_FullMethodName, pb.Maintenance_Defragment_FullMethodName:

@@ -1,5 +1,16 @@
-// Package rpc serves etcd's gRPC API and our own: it admits calls, checks
-// requests, hands them to a member and translates the member's errors.
+// Package rpc serves etcd's gRPC API. It checks requests, hands them to a member's services and
+// translates their errors. It knows the member only through the interfaces in Member, and binds no
+// address.
+//
+// A call passes these steps, in this order:
+//
+//  1. The guard (guard.go), an interceptor, queues the call if very many are in
+//     progress, and applies its method's rule (rules.go).
+//  2. The budgeter (responses.go), an interceptor, gives it a memory reservation
+//     if its response can be large.
+//  3. The handler (kv.go, watch.go and so on) has package check judge the request.
+//  4. The dispatcher (dispatch.go) refuses the call or else runs the member's
+//     method that the handler named, and turns its error into etcd's (errors.go).
 package rpc
 
 import (
@@ -23,21 +34,23 @@ import (
 )
 
 const (
-	// messageSlack is how far past --max-request-bytes etcd lets gRPC receive,
-	// so that a write a little too large gets etcd's error and not gRPC's.
+	// messageSlack is how far past --max-request-bytes gRPC may receive, as in etcd. A write that
+	// is a little too large then gets etcd's error and not gRPC's.
 	messageSlack = 512 << 10
 
-	// A worker keeps its grown stack from call to call. It is busy while its
-	// call waits for consensus, so the count follows clients, not cores. gRPC
-	// starts a goroutine for a call that finds none free.
+	// streamWorkers is how many goroutines gRPC keeps for running calls, which saves growing a new
+	// stack for each. A worker is busy while its call waits for consensus, so the count suits the
+	// number of clients and not of cores. gRPC starts a goroutine for a call that finds no worker
+	// free.
 	streamWorkers = 512
-	// Fixed windows spare the pings with which gRPC would tune them.
+	// The flow-control windows are fixed, which spares the pings that gRPC would send in order to
+	// tune them.
 	streamWindow     = 1 << 20
 	connectionWindow = 16 << 20
 	writeBuffer      = 64 << 10
 
-	// gRPC cannot stop while a connection has not finished its handshake, so
-	// this also bounds how long a silent one delays Shutdown.
+	// gRPC cannot stop while a connection is in its handshake, so handshakeTimeout also bounds how
+	// long a silent connection delays Shutdown.
 	handshakeTimeout = 4 * time.Second
 )
 
@@ -89,7 +102,7 @@ func NewServer(m Member, c *config.Config, options ...grpc.ServerOption) *Server
 	return s
 }
 
-// MaxMessage is the size of the largest request that the server receives.
+// MaxMessage is the size in bytes of the largest request that the server receives.
 func MaxMessage(c *config.Config) int { return c.MaxRequestBytes + messageSlack }
 
 func serverOptions(c *config.Config) []grpc.ServerOption {
@@ -112,7 +125,8 @@ func serverOptions(c *config.Config) []grpc.ServerOption {
 	return options
 }
 
-// RegisterService adds a service, before Serve. While auth is on, its methods need rules.
+// RegisterService adds a service, before Serve. While auth is on, a method that is not in etcdRules
+// is denied to everyone.
 func (s *Server) RegisterService(desc *grpc.ServiceDesc, impl any) {
 	s.grpc.RegisterService(desc, impl)
 }
@@ -126,10 +140,9 @@ func (s *Server) RegisterRootService(desc *grpc.ServiceDesc, impl any) {
 	}
 }
 
-// RunLongCall runs the body of an added service's handler, when that may take
-// longer than a shutdown can wait. The body's context ends when the server shuts
-// down or the member pauses, and its error is translated as those of etcd's
-// services are.
+// RunLongCall runs the body of an added service's handler, when that may take longer than a
+// shutdown can wait. The body's context ends when the server shuts down or the member pauses. The
+// errors that etcd's services have too become their statuses, and any other is returned as it is.
 func (s *Server) RunLongCall(ctx context.Context, call func(context.Context) error) error {
 	return s.dispatcher.endlessStream(ctx, call)
 }
@@ -153,9 +166,8 @@ func (s *Server) Local() (pb.KVServer, pb.LeaseServer, pb.WatchServer) {
 // Serve accepts clients on l until Shutdown, and closes l.
 func (s *Server) Serve(l net.Listener) error { return s.grpc.Serve(l) }
 
-// Shutdown refuses new calls, ends open-ended streams with a code that sends
-// clients to another member, and lets other calls finish until ctx ends. Once
-// it returns, nothing is using the member.
+// Shutdown refuses new calls, ends the endless streams with a code that sends clients to another
+// member, and lets other calls finish until ctx ends. Once it returns, no call is using the member.
 func (s *Server) Shutdown(ctx context.Context) {
 	s.health.Shutdown()
 	s.endStreams(rpctypes.ErrGRPCStopped)

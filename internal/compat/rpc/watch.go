@@ -12,23 +12,28 @@ import (
 	"github.com/hmetcd/hmetcd/internal/etcdserver/watch"
 )
 
-// Watches is the part of a member that serves watch streams.
+// Watches is the part of a member that serves watch streams. Serve reads the stream's requests and
+// sends its events until the context or the stream ends. In a running member it is a *watch.Hub.
 type Watches interface {
 	Serve(context.Context, watch.Conn, watch.Options) error
 }
 
+// watchService serves etcd's Watch service. It hands the whole stream to the member, which checks
+// the caller's permission for each watch that is created.
 type watchService struct {
 	pb.UnimplementedWatchServer
 	*dispatcher
 	watches Watches
+	// options is what all streams have in common.
 	options watch.Options
-	// local says that the client is another handler, whose context has the metadata of its own client.
+	// local says that the caller is another handler. The context then has the metadata of that
+	// handler's client, which says nothing about this stream.
 	local bool
 }
 
 func (s *watchService) Watch(stream pb.Watch_WatchServer) error {
 	options := s.options
-	// Only clientv3 sends this key.
+	// Only clientv3 sends its API version, which is how it is recognised.
 	if !s.local && firstValue(stream.Context(), rpctypes.MetadataClientAPIVersionKey) != "" {
 		options.EndOnDenial = denialForClientv3
 	}
@@ -37,11 +42,13 @@ func (s *watchService) Watch(stream pb.Watch_WatchServer) error {
 	})
 }
 
-// denialForClientv3 returns the error that ends a stream on which a watcher has
-// lost its permission. clientv3 drops the reason when a running watch is
-// cancelled, and closes its channel as if all were well. But it passes a stream's
-// error on to all of its watches, unless the code is Unavailable. Then it logs in
-// and creates each again, and reports the refusal of those that are refused.
+// denialForClientv3 returns the error that ends a stream on which a watcher has lost its
+// permission. othersRemain says whether the stream has other watchers.
+//
+// Cancelling only that watcher would not do: clientv3 drops the reason and closes the watch's
+// channel as if all were well. It does pass a stream's error on, to all of the stream's watches, so
+// the denial itself suits a watcher that is alone. After the code Unavailable it logs in and
+// creates each watch again instead, and reports a refusal to just those that are refused.
 func denialForClientv3(denial error, othersRemain bool) error {
 	if errors.Is(denial, rpctypes.ErrGRPCPermissionDenied) && !othersRemain {
 		return denial

@@ -18,11 +18,11 @@ import (
 
 const hashStepBytes = 1 << 20
 
-// Checksum says what to make of the SHA-256 at the end of a file. A database
-// that was copied from a data directory has none.
+// Checksum says how Open treats the SHA-256 at the end of a file. A database that was copied from a
+// data directory has none.
 type Checksum int
 
-// What Open may ask of a checksum.
+// These are the ways to treat the checksum.
 const (
 	ChecksumRequired Checksum = iota
 	ChecksumIfPresent
@@ -38,7 +38,7 @@ type Options struct {
 	Progress func(pass string, done, total int64)
 }
 
-// File is an open snapshot whose checksum and pages are sound.
+// File is an open snapshot that has passed Open's checks of its checksum and pages.
 type File struct {
 	path     string
 	db       *bbolt.DB
@@ -46,7 +46,8 @@ type File struct {
 	progress func(pass string, done, total int64)
 }
 
-// Open reads the whole file, and writes nothing.
+// Open opens a snapshot for reading, and checks its checksum and the structure of its pages. It
+// writes nothing.
 func Open(ctx context.Context, path string, o Options) (_ *File, err error) {
 	raw, err := os.Open(path)
 	if err != nil {
@@ -82,7 +83,8 @@ func Open(ctx context.Context, path string, o Options) (_ *File, err error) {
 	return f, nil
 }
 
-// checkSum returns the size of the database.
+// checkSum verifies the checksum as far as want asks. It returns the file's size, less the checksum
+// if that was verified.
 func (f *File) checkSum(ctx context.Context, raw *os.File, want Checksum) (int64, error) {
 	info, err := raw.Stat()
 	if err != nil {
@@ -121,10 +123,10 @@ func (f *File) damaged(cause error) error {
 	return fmt.Errorf("%q is truncated or damaged (%w); use another snapshot", f.path, cause)
 }
 
-// Close ends the use of the file, and of any Cut of it.
+// Close closes the file. Its Source must not be used afterwards.
 func (f *File) Close() error { return errors.Join(f.tx.Rollback(), f.db.Close()) }
 
-// get returns nil for a missing bucket or key.
+// get returns a key's value, or nil if the bucket or the key is missing.
 func (f *File) get(bucket, key string) []byte {
 	if b := f.tx.Bucket([]byte(bucket)); b != nil {
 		return b.Get([]byte(key))
@@ -132,7 +134,7 @@ func (f *File) get(bucket, key string) []byte {
 	return nil
 }
 
-// version returns nil for a file from before etcd 3.6.
+// version returns the file's storage version, or nil for a file from before etcd 3.6.
 func (f *File) version() (*semver.Version, error) {
 	text := f.get(bucketMeta, metaVersion)
 	if len(text) == 0 {
@@ -145,7 +147,8 @@ func (f *File) version() (*semver.Version, error) {
 	return version, nil
 }
 
-// each visits a bucket, if the file has it.
+// each visits a bucket's entries, and fails if they are out of order. A missing bucket counts as
+// empty.
 func (f *File) each(bucket string, visit func(key, value []byte) error) error {
 	b := f.tx.Bucket([]byte(bucket))
 	if b == nil {

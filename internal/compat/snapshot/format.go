@@ -1,5 +1,9 @@
-// Package snapshot reads and writes etcd's snapshot files: a bbolt database
-// followed by its SHA-256. It knows nothing of members or data directories of ours.
+// Package snapshot reads and writes etcd's snapshot files, which are a bbolt database followed by
+// its SHA-256. It also reads the member's identity from the WAL that etcdutl snapshot restore
+// leaves.
+//
+// It converts between those files and a backup.Source. It never touches a running member or one of
+// our data directories, which is package backup's job.
 package snapshot
 
 import (
@@ -12,7 +16,7 @@ import (
 	"github.com/hmetcd/hmetcd/internal/mvcc"
 )
 
-// The buckets.
+// These are the buckets of etcd's database, with their keys and values.
 const (
 	bucketKeys    = "key"   // revisionKey → mvccpb.KeyValue
 	bucketMeta    = "meta"  // the meta keys
@@ -38,26 +42,29 @@ const (
 	authRevision = "authRevision"
 )
 
-// A database's size is a multiple of sectorBytes, which is how a checksum behind it is told.
+// A database's size is a multiple of sectorBytes, so a file's size tells whether a checksum follows
+// the database.
 const sectorBytes = 512
 
 // A revisionKey is the revision, an underscore and the place within the revision. A deletion's has a mark.
 const (
+	// A key in bucketKeys is the revision, an underscore and the sub-revision, which counts the
+	// changes within that revision. A deletion's key ends with tombstoneSuffix.
 	revisionKeyBytes = 8 + 1 + 8
-	deletionMark     = 't'
+	tombstoneSuffix  = 't'
 )
 
-func revisionKey(rev mvcc.Revision, place uint64, deleted bool) []byte {
+func revisionKey(rev mvcc.Revision, subRevision uint64, deleted bool) []byte {
 	key := binary.BigEndian.AppendUint64(make([]byte, 0, revisionKeyBytes+1), uint64(rev))
-	key = binary.BigEndian.AppendUint64(append(key, '_'), place)
+	key = binary.BigEndian.AppendUint64(append(key, '_'), subRevision)
 	if deleted {
-		key = append(key, deletionMark)
+		key = append(key, tombstoneSuffix)
 	}
 	return key
 }
 
 func parseRevisionKey(key []byte) (rev mvcc.Revision, deleted bool, err error) {
-	deleted = len(key) == revisionKeyBytes+1 && key[revisionKeyBytes] == deletionMark
+	deleted = len(key) == revisionKeyBytes+1 && key[revisionKeyBytes] == tombstoneSuffix
 	if len(key) != revisionKeyBytes && !deleted || key[8] != '_' || key[0] >= 0x80 {
 		return 0, false, errors.New("a revision is malformed")
 	}
@@ -66,7 +73,7 @@ func parseRevisionKey(key []byte) (rev mvcc.Revision, deleted bool, err error) {
 
 func bigEndian(n uint64) []byte { return binary.BigEndian.AppendUint64(nil, n) }
 
-// memberRecord is a member in JSON, in the database and in etcd's WAL.
+// memberRecord is a member as etcd encodes it in JSON, both in its database and in its WAL.
 type memberRecord struct {
 	ID         uint64   `json:"id"`
 	PeerURLs   []string `json:"peerURLs"`
@@ -77,6 +84,7 @@ type memberRecord struct {
 
 // The fields of a lease.
 const (
+	// These are the protobuf field numbers of etcd's lease record.
 	leaseID  = 1
 	leaseTTL = 2
 )
@@ -86,8 +94,8 @@ func encodeLease(l backup.Lease) []byte {
 	return protowire.AppendVarint(protowire.AppendTag(data, leaseTTL, protowire.VarintType), uint64(l.TTL))
 }
 
-// message is the first fields of a protobuf message, by number. It stands in
-// for the few types that only etcd's server module declares.
+// message holds fields 1 to 4 of a protobuf message, by number. It stands in for the few types that
+// only etcd's server module declares, which we do not import.
 type message [5]struct {
 	number uint64
 	bytes  []byte

@@ -7,9 +7,10 @@ import (
 	"io"
 )
 
-// bbolt's layout, in the machine's byte order. A page is a header (ID, kind,
-// count, further pages), then elements that point at their keys and values. A
-// bucket is its root page and a sequence, followed by that page itself if the root is zero.
+// These describe bbolt's layout, which is in the machine's byte order. A page is a header (its ID,
+// kind, count of elements and count of overflow pages), followed by elements that point at their
+// keys and values. A bucket's value is its root page's ID and a sequence number. If the ID is zero,
+// the root page follows inline.
 const (
 	headerBytes  = 16
 	elementBytes = 16
@@ -21,16 +22,20 @@ const (
 	firstDataPage = 2
 )
 
-// pageChecker makes a database safe to hand to bbolt, which follows whatever it
-// finds in its memory map, off the end or in circles. Its own Check does too,
-// on goroutines whose panics cannot be recovered.
+// pageChecker checks that a database is safe to hand to bbolt, which follows whatever it finds in
+// its memory map, even off the end or in circles. bbolt's own Check does the same, on goroutines
+// whose panics cannot be recovered.
 type pageChecker struct {
 	file     io.ReaderAt
 	pageSize int64
-	seen     []bool
-	todo     []uint64
+	// seen has an element for each page of the file, and todo holds the IDs of the pages still to
+	// check.
+	seen []bool
+	todo []uint64
 }
 
+// checkPages checks every page that can be reached from the root: that it lies in the file, is
+// reached once, and points only inside itself.
 func checkPages(file io.ReaderAt, size, pageSize int64, root uint64) error {
 	c := pageChecker{file, pageSize, make([]bool, size/pageSize), []uint64{root}}
 	for len(c.todo) > 0 {
@@ -78,14 +83,20 @@ func (c *pageChecker) checkPage(id uint64) error {
 	return c.checkElements(header, start, start+int64(pages)*c.pageSize, false)
 }
 
+// checkElements checks the elements of the page at the offsets [start, end), and queues the pages
+// that they lead to. inline says that the page is inside a bucket's value.
 func (c *pageChecker) checkElements(header []byte, start, end int64, inline bool) error {
-	kind, count := binary.NativeEndian.Uint16(header[8:]), int64(binary.NativeEndian.Uint16(header[10:]))
+	kind := binary.NativeEndian.Uint16(header[8:])
+	count := int64(binary.NativeEndian.Uint16(header[10:]))
 	if kind != leafPage && (kind != branchPage || count == 0 || inline) || start+headerBytes+count*elementBytes > end {
 		return errPageHeader
 	}
 	elements, err := c.read(start+headerBytes, count*elementBytes)
 	for i := int64(0); i < count && err == nil; i++ {
-		element, at := elements[i*elementBytes:], start+headerBytes+i*elementBytes
+		element := elements[i*elementBytes:]
+		at := start + headerBytes + i*elementBytes
+		// A branch element's 32-bit words are the key's offset and size, and then a page ID in two
+		// more. A leaf element's are flags, the key's offset, the key's size and the value's size.
 		word := func(n int) int64 { return int64(binary.NativeEndian.Uint32(element[4*n:])) }
 		switch {
 		case kind == branchPage && at+word(0)+word(1) <= end:

@@ -18,13 +18,16 @@ import (
 	"github.com/hmetcd/hmetcd/internal/raftimpl"
 )
 
-// ErrNotFresh says that a WAL is not as etcdutl snapshot restore leaves one.
-// The database beside it may then lack what only the WAL holds.
+// ErrNotFresh says that a WAL is not as etcdutl snapshot restore leaves one. An etcd may have run
+// on it, so the database beside it may lack writes that only the WAL holds.
 var ErrNotFresh = errors.New("not the WAL of a restore")
 
-// A record of etcd's WAL is a kind, a running CRC-32C of the data so far, and its data.
+// A record of etcd's WAL has a kind, a running CRC-32C of the data so far, and its data. The
+// comment beside each kind lists the fields of that data.
 const (
-	recordKind, recordSum, recordData = 1, 2, 3
+	recordKind = 1
+	recordSum  = 2
+	recordData = 3
 
 	kindOwner    = 1 // member, cluster
 	kindEntry    = 2 // type, term, index, data
@@ -33,13 +36,15 @@ const (
 	kindSnapshot = 5 // index, term
 
 	entryConfChange = 1 // its fourth field is a memberRecord
-	// maxRecordBytes is far above any of a restore.
+	// maxRecordBytes is far above the size of any record that a restore writes.
 	maxRecordBytes = 1 << 20
 )
 
-// RestoredIdentity returns whom etcdutl snapshot restore made a directory for,
-// from the first file of its WAL. That holds an entry of term 1 for each
-// member, and a snapshot at the last of them. An etcd that runs adds later terms.
+// RestoredIdentity returns the member and the cluster that etcdutl snapshot restore made a
+// directory for, given the path of the first file of its WAL.
+//
+// A restore writes an entry of term 1 for each member, and a snapshot record at the last of them.
+// Anything else, such as the later terms that a running etcd adds, gives ErrNotFresh.
 func RestoredIdentity(log string) (id datadir.Identity, err error) {
 	file, err := os.Open(log)
 	if errors.Is(err, fs.ErrNotExist) {
@@ -61,7 +66,8 @@ func RestoredIdentity(log string) (id datadir.Identity, err error) {
 	err = readRecords(bufio.NewReader(file), func(kind uint64, m message) error {
 		switch {
 		case kind == kindOwner:
-			id.Node, id.Cluster = raftimpl.NodeID(m[1].number), m[2].number
+			id.Node = raftimpl.NodeID(m[1].number)
+			id.Cluster = m[2].number
 		case kind == kindEntry && m[1].number == entryConfChange && m[2].number == 1:
 			change, err := parseMessage(m[4].bytes)
 			var member memberRecord
@@ -88,10 +94,12 @@ func RestoredIdentity(log string) (id datadir.Identity, err error) {
 	return id, nil
 }
 
-// readRecords reads frames up to the zeros that fill the file. A frame is a
-// length, whose top byte counts the padding, then a record and that padding.
+// readRecords visits a WAL file's records, up to the zeros that fill the rest of it. Each is framed
+// by a 64-bit word, whose top byte counts the padding after the record and whose other bytes are
+// the record's length.
 func readRecords(in io.Reader, visit func(kind uint64, data message) error) error {
-	table, sum := crc32.MakeTable(crc32.Castagnoli), uint32(0)
+	table := crc32.MakeTable(crc32.Castagnoli)
+	sum := uint32(0)
 	for {
 		var word uint64
 		if err := binary.Read(in, binary.LittleEndian, &word); errors.Is(err, io.EOF) || err == nil && word == 0 {
@@ -99,7 +107,8 @@ func readRecords(in io.Reader, visit func(kind uint64, data message) error) erro
 		} else if err != nil {
 			return err
 		}
-		size, padding := word<<8>>8, word>>56&7
+		size := word << 8 >> 8
+		padding := word >> 56 & 7
 		if size > maxRecordBytes {
 			return ErrNotFresh
 		}
@@ -108,7 +117,8 @@ func readRecords(in io.Reader, visit func(kind uint64, data message) error) erro
 			return err
 		}
 		record, err := parseMessage(frame[:size])
-		if sum = crc32.Update(sum, table, record[recordData].bytes); err != nil || uint64(sum) != record[recordSum].number {
+		sum = crc32.Update(sum, table, record[recordData].bytes)
+		if err != nil || uint64(sum) != record[recordSum].number {
 			return ErrNotFresh
 		}
 		data, err := parseMessage(record[recordData].bytes)

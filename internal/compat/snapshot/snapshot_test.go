@@ -75,9 +75,9 @@ func randomCut(random *rand.Rand, revisions int) (c listedCut) {
 	return c
 }
 
-func encode(t *testing.T, cut backup.Source) (file []byte) {
+func encode(t *testing.T, source backup.Source) (file []byte) {
 	t.Helper()
-	draft, err := Build(t.Context(), cut, &backup.Scratch{Dir: t.TempDir()})
+	draft, err := Build(t.Context(), source, &backup.Scratch{Dir: t.TempDir()})
 	must(t, err)
 	must(t, draft.Send(func(chunk []byte, _ int64) error {
 		file = append(file, chunk...)
@@ -94,11 +94,11 @@ func store(t *testing.T, file []byte) (path string) {
 	return path
 }
 
-// describe has all of a cut that a restore keeps.
-func describe(cut backup.Source) (lines []string, err error) {
-	c := cut.Contents()
+// describe lists everything in a source that a restore keeps.
+func describe(source backup.Source) (lines []string, err error) {
+	c := source.Contents()
 	lines = []string{fmt.Sprint(c.Revision, c.Compacted, c.Alarms, c.Leases, c.Auth)}
-	err = cut.Versions(context.Background(), func(kv *mvcc.KeyValue) error {
+	err = source.Versions(context.Background(), func(kv *mvcc.KeyValue) error {
 		lines = append(lines, fmt.Sprintf("%q=%s %d/%d v%d %d", kv.Key, kv.Value, kv.Created, kv.Modified, kv.Version, kv.Lease))
 		return nil
 	})
@@ -114,25 +114,25 @@ func load(t *testing.T, path string, checksum Checksum, bump uint64) ([]string, 
 	if _, err := f.Status(t.Context()); err != nil {
 		return nil, err
 	}
-	cut, err := f.Cut(t.Context(), bump)
+	source, err := f.Source(t.Context(), bump)
 	if err != nil {
 		return nil, err
 	}
-	lines, err := describe(cut)
+	lines, err := describe(source)
 	if err != nil {
-		t.Fatalf("a cut that passed its checks failed with %v", err)
+		t.Fatalf("a source that passed its checks failed with %v", err)
 	}
 	return lines, nil
 }
 
 func TestACutComesBackFromItsFile(t *testing.T) {
 	for seed := range uint64(60) {
-		cut := randomCut(rand.New(rand.NewPCG(seed, 0)), int(seed%20*seed%200))
+		source := randomCut(rand.New(rand.NewPCG(seed, 0)), int(seed%20*seed%200))
 		if seed == 1 {
-			cut = randomCut(rand.New(rand.NewPCG(seed, 0)), 3*commitBytes/1000)
+			source = randomCut(rand.New(rand.NewPCG(seed, 0)), 3*commitBytes/1000)
 		}
-		want, _ := describe(cut)
-		got, err := load(t, store(t, encode(t, cut)), ChecksumRequired, 0)
+		want, _ := describe(source)
+		got, err := load(t, store(t, encode(t, source)), ChecksumRequired, 0)
 		if err != nil || !slices.Equal(got, want) {
 			t.Fatalf("seed %d: error %v\n got %.80q\nwant %.80q", seed, err, got[:min(len(got), 20)], want[:min(len(want), 20)])
 		}
@@ -173,11 +173,11 @@ func TestDamageIsSurvived(t *testing.T) {
 }
 
 func TestWhatEtcdMayLeaveInAFile(t *testing.T) {
-	cut := listedCut{contents: backup.Contents{Revision: 6, Compacted: 3}}
+	source := listedCut{contents: backup.Contents{Revision: 6, Compacted: 3}}
 	for rev := mvcc.Revision(2); rev <= 6; rev++ {
-		cut.versions = append(cut.versions, mvcc.KeyValue{Key: []byte("k"), Created: 2, Modified: rev, Version: int64(rev - 1)})
+		source.versions = append(source.versions, mvcc.KeyValue{Key: []byte("k"), Created: 2, Modified: rev, Version: int64(rev - 1)})
 	}
-	whole := encode(t, cut)
+	whole := encode(t, source)
 	entry := func(rev mvcc.Revision) string { return string(revisionKey(rev, 0, false)) }
 	const gone = "gone"
 	for _, c := range []struct {

@@ -8,17 +8,17 @@ import (
 	"go.etcd.io/bbolt"
 )
 
-// Status is what etcdutl snapshot status says of a file, under its names.
+// Status is what etcdutl snapshot status reports of a file, with the same JSON names.
 type Status struct {
 	Hash      uint32 `json:"hash"`
 	Revision  int64  `json:"revision"`
 	TotalKey  int    `json:"totalKey"`
 	TotalSize int64  `json:"totalSize"`
-	// Version is empty before etcd 3.6.
+	// Version is empty for a file from before etcd 3.6.
 	Version string `json:"version"`
 }
 
-// Status reads every entry.
+// Status reads every entry, and computes the same hash and counts as etcdutl.
 func (f *File) Status(ctx context.Context) (Status, error) {
 	s := Status{TotalSize: f.tx.Size()}
 	version, err := f.version()
@@ -45,7 +45,8 @@ func (f *File) Status(ctx context.Context) (Status, error) {
 			if err != nil {
 				return f.damaged(err)
 			}
-			if s.Revision = int64(kv.Modified); deleted {
+			s.Revision = int64(kv.Modified)
+			if deleted {
 				delete(live, string(kv.Key))
 			} else {
 				live[string(kv.Key)] = struct{}{}
@@ -53,6 +54,7 @@ func (f *File) Status(ctx context.Context) (Status, error) {
 			return ctx.Err()
 		})
 	})
-	s.Hash, s.TotalKey = sum.Sum32(), len(live)
+	s.Hash = sum.Sum32()
+	s.TotalKey = len(live)
 	return s, err
 }

@@ -19,25 +19,27 @@ import (
 )
 
 const (
-	// writtenVersion names the layout, which etcd 3.7 left as it was. Each etcd
-	// refuses a later one than its own, but those before 3.6 do not look.
+	// writtenVersion is the storage version of the files that we write. etcd 3.7 has the same
+	// layout as 3.6, and etcd refuses a version later than its own, so the lower one suits both.
+	// Those before 3.6 do not look at it.
 	writtenVersion = "3.6.0"
 	pageBytes      = 4096
-	// bbolt holds a transaction on the heap, so one ends at commitBytes, counting putOverhead for each entry.
+	// bbolt holds a whole transaction on the heap, so the writer commits after commitBytes,
+	// counting putOverhead for each entry.
 	commitBytes = 4 << 20
 	putOverhead = 128
 	chunkBytes  = 32 << 10
 )
 
-// Draft is a snapshot in a temporary file.
-type Draft struct {
+// TempFile is a snapshot that has been written to a temporary file, ready to send.
+type TempFile struct {
 	db   *bbolt.DB
 	file *os.File // belongs to db
 	size int64
 }
 
-// Build writes a cut to a file in scratch, which lasts until Close.
-func Build(ctx context.Context, cut backup.Source, scratch *backup.Scratch) (*Draft, error) {
+// Build writes a source as a snapshot, to a file in scratch that lasts until Close.
+func Build(ctx context.Context, source backup.Source, scratch *backup.Scratch) (*TempFile, error) {
 	file, err := scratch.NewFile()
 	if err != nil {
 		return nil, fmt.Errorf("writing the snapshot: %w", err)
@@ -49,34 +51,36 @@ func Build(ctx context.Context, cut backup.Source, scratch *backup.Scratch) (*Dr
 	if err != nil {
 		return nil, fmt.Errorf("writing the snapshot: %w", err)
 	}
-	d := &Draft{db: db, file: file}
-	if err := d.fill(ctx, cut); err != nil {
-		return nil, cmp.Or(fmt.Errorf("writing the snapshot: %w", err), d.Close())
+	t := &TempFile{db: db, file: file}
+	if err := t.fill(ctx, source); err != nil {
+		return nil, cmp.Or(fmt.Errorf("writing the snapshot: %w", err), t.Close())
 	}
-	return d, nil
+	return t, nil
 }
 
-func (d *Draft) fill(ctx context.Context, cut backup.Source) error {
-	w := &writer{db: d.db}
+func (t *TempFile) fill(ctx context.Context, source backup.Source) error {
+	w := &writer{db: t.db}
 	w.begin()
-	w.putContents(cut.Contents())
-	w.putVersions(ctx, cut)
-	if w.end(); w.err != nil {
+	w.putContents(source.Contents())
+	w.putVersions(ctx, source)
+	w.end()
+	if w.err != nil {
 		return w.err
 	}
-	// A database has the roots of its last two transactions. This makes both whole.
-	return d.db.Update(func(tx *bbolt.Tx) error {
-		d.size = tx.Size()
+	// A bbolt database has the roots of its last two transactions. This empty one makes both of
+	// them complete.
+	return t.db.Update(func(tx *bbolt.Tx) error {
+		t.size = tx.Size()
 		return nil
 	})
 }
 
-// Send passes on the file in chunks, which send may keep, with the bytes that
-// remain. As in etcd, the checksum comes alone and is not counted.
-func (d *Draft) Send(send func(chunk []byte, remaining int64) error) error {
+// Send passes the file to send in chunks, each with the number of bytes that remain. send may keep
+// a chunk. As in etcd, the checksum follows as a chunk of its own, and is not counted.
+func (t *TempFile) Send(send func(chunk []byte, remaining int64) error) error {
 	sum := sha256.New()
-	in := io.TeeReader(io.NewSectionReader(d.file, 0, d.size), sum)
-	for remaining := d.size; remaining > 0; {
+	in := io.TeeReader(io.NewSectionReader(t.file, 0, t.size), sum)
+	for remaining := t.size; remaining > 0; {
 		chunk := make([]byte, min(remaining, chunkBytes))
 		if _, err := io.ReadFull(in, chunk); err != nil {
 			return fmt.Errorf("reading the snapshot back: %w", err)
@@ -90,7 +94,7 @@ func (d *Draft) Send(send func(chunk []byte, remaining int64) error) error {
 }
 
 // Close frees the file. It may be called again, and during Send, which then fails.
-func (d *Draft) Close() error { return d.db.Close() }
+func (t *TempFile) Close() error { return t.db.Close() }
 
 // writer fills a database in transactions of bounded size. After the first failure it does nothing.
 type writer struct {
@@ -101,7 +105,8 @@ type writer struct {
 }
 
 func (w *writer) begin() {
-	if w.memory = 0; w.err == nil {
+	w.memory = 0
+	if w.err == nil {
 		w.tx, w.err = w.db.Begin(true)
 	}
 }
@@ -124,33 +129,39 @@ func (w *writer) put(bucket string, key, value []byte) {
 	b := w.tx.Bucket([]byte(bucket))
 	b.FillPercent = 1 // Keys come in order.
 	w.err = b.Put(key, value)
-	if w.memory += len(key) + len(value) + putOverhead; w.memory >= commitBytes {
+	w.memory += len(key) + len(value) + putOverhead
+	if w.memory >= commitBytes {
 		w.end()
 		w.begin()
 	}
 }
 
+// checked takes the results of an encoding call, keeps its error, and returns its data.
 func (w *writer) checked(data []byte, err error) []byte {
 	w.err = cmp.Or(w.err, err)
 	return data
 }
 
-func (w *writer) putVersions(ctx context.Context, cut backup.Source) {
-	last, place := mvcc.FirstRevision, uint64(0)
-	err := cut.Versions(ctx, func(kv *mvcc.KeyValue) error {
-		if place++; kv.Modified != last {
-			last, place = kv.Modified, 0
+func (w *writer) putVersions(ctx context.Context, source backup.Source) {
+	last := mvcc.FirstRevision
+	subRevision := uint64(0)
+	err := source.Versions(ctx, func(kv *mvcc.KeyValue) error {
+		subRevision++
+		if kv.Modified != last {
+			last = kv.Modified
+			subRevision = 0
 		}
 		stored := kv.Proto()
 		if kv.Deleted() {
 			stored.ModRevision = 0
 		}
-		w.put(bucketKeys, revisionKey(last, place, kv.Deleted()), w.checked(proto.Marshal(stored)))
+		w.put(bucketKeys, revisionKey(last, subRevision, kv.Deleted()), w.checked(proto.Marshal(stored)))
 		return cmp.Or(w.err, ctx.Err())
 	})
 	w.err = cmp.Or(w.err, err)
-	// etcdutl takes the last entry for the revision, and itself holds a bumped one with an empty entry.
-	if rev := cut.Contents().Revision; last < rev {
+	// etcdutl takes the last entry's revision for the snapshot's. If the real one is higher, an
+	// empty entry records it, as etcdutl itself does for a bumped revision.
+	if rev := source.Contents().Revision; last < rev {
 		w.put(bucketKeys, revisionKey(rev, 0, false), nil)
 	}
 }

@@ -16,10 +16,12 @@ import (
 // chunkBytes is about how much of a large response is turned into JSON at a time.
 const chunkBytes = 32 << 10
 
-// emptyJSON is the text of the response that stands for one on a line.
+// emptyJSON is the text of an empty message, such as the one that stands in for a relayed response.
 var emptyJSON = []byte("{}")
 
-// relayWriter writes a response that came by the relay, where grpc-gateway writes the one that stands for it.
+// relayWriter is the ResponseWriter that grpc-gateway writes to. When that writes the empty
+// stand-in for a relayed response, relayWriter writes the real response in its place, a chunk at a
+// time.
 type relayWriter struct {
 	http.ResponseWriter
 	marshaler *marshaler
@@ -31,12 +33,13 @@ type relayWriter struct {
 
 func (w *relayWriter) Unwrap() http.ResponseWriter { return w.ResponseWriter }
 
-// expect is told of each response from the pipe before it is written.
+// expect must be called with each response that gRPC returns, before it is written.
 func (w *relayWriter) expect(received proto.Message) { w.response, w.tracker = w.call.Take(received) }
 
 func (w *relayWriter) Write(text []byte) (int, error) {
 	response := w.response
-	if w.response = nil; response == nil {
+	w.response = nil
+	if response == nil {
 		return w.ResponseWriter.Write(text)
 	}
 	defer w.tracker.Finish()
@@ -44,12 +47,14 @@ func (w *relayWriter) Write(text []byte) (int, error) {
 	p := chunkWriter{marshaler: w.marshaler, out: bufio.NewWriterSize(progressWriter{w}, chunkBytes)}
 	p.write(before)
 	p.message(response.ProtoReflect())
-	if p.write(after); p.err != nil {
+	p.write(after)
+	if p.err != nil {
 		return 0, p.err
 	}
 	return len(text), p.out.Flush()
 }
 
+// progressWriter writes to the client, and reports each chunk to the response's tracker.
 type progressWriter struct{ *relayWriter }
 
 func (w progressWriter) Write(text []byte) (int, error) {
@@ -62,7 +67,8 @@ func (w progressWriter) Write(text []byte) (int, error) {
 	return len(text), nil
 }
 
-// pieces writes the marshaler's text for a message without holding all of it.
+// chunkWriter writes the same text for a message as the marshaler would, without holding all of it.
+// After an error it writes nothing more.
 type chunkWriter struct {
 	marshaler *marshaler
 	out       *bufio.Writer
@@ -94,7 +100,8 @@ func (p *chunkWriter) message(m protoreflect.Message) {
 			continue
 		}
 		p.write([]byte(lead + `"` + field.TextName() + `":`))
-		switch lead = ","; {
+		lead = ","
+		switch {
 		case field.IsList():
 			p.list(m, field)
 		case field.Message() != nil:
@@ -112,7 +119,8 @@ func (p *chunkWriter) list(m protoreflect.Message, field protoreflect.FieldDescr
 	lead := []byte("[")
 	for i, list := 0, m.Get(field).List(); i < list.Len() && p.err == nil; i++ {
 		p.write(lead)
-		if lead[0] = ','; field.Message() != nil {
+		lead[0] = ','
+		if field.Message() != nil {
 			p.message(list.Get(i).Message())
 			continue
 		}
@@ -123,7 +131,8 @@ func (p *chunkWriter) list(m protoreflect.Message, field protoreflect.FieldDescr
 	p.write([]byte("]"))
 }
 
-// value writes what lies between two marks in the text of a message with one field.
+// value marshals a message that has one field, and writes only the text between after and before,
+// which is that field's value.
 func (p *chunkWriter) value(alone protoreflect.Message, after, before string) {
 	_, text, _ := bytes.Cut(p.marshal(alone), []byte(after))
 	p.write(bytes.TrimSuffix(text, []byte(before)))

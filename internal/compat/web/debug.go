@@ -21,7 +21,8 @@ import (
 )
 
 // These handlers stand in for those of expvar and net/http/pprof. Importing
-// either package adds its paths to the default mux of a program that embeds us.
+// either package would add its paths to the default mux of a program that embeds
+// a cluster.
 
 const (
 	profilesPrefix = "/debug/pprof/"
@@ -29,13 +30,15 @@ const (
 	mutexSampling = 5
 )
 
-// serveVariables leaves the command line out while auth is on, since it may hold secrets and the path asks for no user.
+// serveVariables serves /debug/vars. It leaves the command line out while auth is on, since that
+// may hold secrets and anyone may ask for this path.
 func (s *Site) serveVariables(w http.ResponseWriter, _ *http.Request) {
 	var variables struct {
 		CommandLine []string         `json:"cmdline,omitempty"`
 		Memory      runtime.MemStats `json:"memstats"`
 	}
-	if runtime.ReadMemStats(&variables.Memory); !s.Member.AuthEnabled() {
+	runtime.ReadMemStats(&variables.Memory)
+	if !s.Member.AuthEnabled() {
 		variables.CommandLine = os.Args
 	}
 	w.Header().Set("Content-Type", "application/json; charset=utf-8")
@@ -51,6 +54,8 @@ func (s *Site) serveCommandLine(w http.ResponseWriter, _ *http.Request) {
 	_, _ = io.WriteString(w, strings.Join(os.Args, "\x00"))
 }
 
+// handleProfiles adds the paths of --enable-pprof. As in etcd, it also turns on the mutex profile,
+// which is a setting of the whole process.
 func (s *Site) handleProfiles(mux *http.ServeMux) {
 	runtime.SetMutexProfileFraction(mutexSampling)
 	mux.HandleFunc(profilesPrefix+"{$}", listProfiles)
@@ -68,7 +73,8 @@ func listProfiles(w http.ResponseWriter, _ *http.Request) {
 	_, _ = io.WriteString(w, "<a href=\"profile\">profile</a><br>\n<a href=\"trace\">trace</a>\n")
 }
 
-// period returns the request's seconds, or fallback if it gives none that are positive.
+// period returns the duration in the request's "seconds" parameter, or fallback if that is missing
+// or not positive.
 func period(r *http.Request, fallback time.Duration) time.Duration {
 	if d, err := time.ParseDuration(r.FormValue("seconds") + "s"); err == nil && d > 0 {
 		return d
@@ -83,7 +89,8 @@ func wait(ctx context.Context, d time.Duration) {
 	}
 }
 
-// recording serves what the runtime writes between start and stop.
+// recording returns a handler that calls start, waits for the request's period and calls stop. The
+// response is what the runtime writes meanwhile.
 func recording(start func(io.Writer) error, stop func(), fallback time.Duration) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("Content-Type", "application/octet-stream")
@@ -120,7 +127,7 @@ func serveProfile(w http.ResponseWriter, r *http.Request) {
 	}
 }
 
-// writeDelta writes what a profile gains over a period.
+// writeDelta writes the difference between a profile now and after d.
 func writeDelta(ctx context.Context, w io.Writer, p *pprof.Profile, d time.Duration) error {
 	before, errBefore := sample(p)
 	wait(ctx, d)

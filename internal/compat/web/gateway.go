@@ -22,7 +22,7 @@ import (
 
 	"github.com/hmetcd/hmetcd/internal/admission"
 	"github.com/hmetcd/hmetcd/internal/compat"
-	checks "github.com/hmetcd/hmetcd/internal/compat/check"
+	"github.com/hmetcd/hmetcd/internal/compat/check"
 	"github.com/hmetcd/hmetcd/internal/compat/relay"
 	"github.com/hmetcd/hmetcd/internal/compat/rpc"
 )
@@ -30,16 +30,17 @@ import (
 const (
 	gatewayPrefix = "/v3/"
 
-	// A request's JSON may be jsonGrowth times the largest message that gRPC
-	// takes. Base64 needs 4/3, and the rest is for field names and spacing.
+	// A request's JSON may be jsonGrowth times as large as the largest message that gRPC receives.
+	// Base64 needs 4/3, and the rest is for field names and spacing.
 	jsonGrowth = 4
 )
 
+// anySize lifts gRPC's default limit on the size of a response.
 var anySize = grpc.MaxCallRecvMsgSize(math.MaxInt32)
 
-// gateway turns JSON requests into gRPC calls. Paths, headers, statuses and the
-// framing of responses are grpc-gateway's, as in etcd. Requests are read here,
-// because its generated handlers take any size and hang on a stream's bad JSON.
+// gateway turns JSON requests into gRPC calls. As in etcd, the library grpc-gateway matches paths,
+// converts headers and statuses, and frames responses. The requests are read here and not by its
+// generated handlers, because those accept any size and hang on bad JSON in a stream.
 type gateway struct {
 	api       grpc.ClientConnInterface
 	relay     *relay.Calls
@@ -47,7 +48,7 @@ type gateway struct {
 	mux       *runtime.ServeMux
 	marshaler *marshaler
 	origins   allowList
-	// limit is the most JSON that one request may have.
+	// limit is the most bytes of JSON that one request may have.
 	limit int64
 }
 
@@ -72,12 +73,14 @@ func (g *gateway) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	g.mux.ServeHTTP(w, r)
 }
 
+// serve serves one POST, or one WebSocket that has been made to look like one.
 func (g *gateway) serve(w http.ResponseWriter, r *http.Request, to route) {
 	ctx, err := runtime.AnnotateContext(r.Context(), g.mux, r, to.method)
 	if err != nil {
 		runtime.HTTPError(r.Context(), g.mux, g.marshaler, w, r, err)
 		return
 	}
+	// To hang up on a client, its write deadline is set in the past.
 	ctx, call := g.relay.Open(markCertified(ctx, r, to), func() { _ = http.NewResponseController(w).SetWriteDeadline(time.Unix(1, 0)) })
 	defer call.Close()
 	out := &relayWriter{ResponseWriter: w, marshaler: g.marshaler, call: call}
@@ -95,8 +98,9 @@ func (g *gateway) serve(w http.ResponseWriter, r *http.Request, to route) {
 	}
 }
 
-// vouch lets a client with a verified certificate list the members, as it could
-// over gRPC. Patroni does that before it logs in. No header can say the same.
+// markCertified lets a client with a verified certificate list the members, as it could over gRPC.
+// Patroni does that before it logs in. The metadata is first removed from every call, so that a
+// client cannot supply it in a header.
 func markCertified(ctx context.Context, r *http.Request, to route) context.Context {
 	md, _ := metadata.FromOutgoingContext(ctx)
 	md.Delete(compat.CertifiedKey)
@@ -107,7 +111,8 @@ func markCertified(ctx context.Context, r *http.Request, to route) context.Conte
 	return ctx
 }
 
-// call, subscribe and converse return an error only if they have written nothing.
+// serveUnary serves one request that has one response. Like the two functions for streams, it
+// returns an error only if it has written nothing.
 func (g *gateway) serveUnary(ctx context.Context, w *relayWriter, r *http.Request, to route, md *runtime.ServerMetadata) error {
 	request, reservation, err := g.readSingleRequest(r, to)
 	if err != nil {
@@ -115,7 +120,8 @@ func (g *gateway) serveUnary(ctx context.Context, w *relayWriter, r *http.Reques
 	}
 	response := to.response.New().Interface()
 	err = g.api.Invoke(ctx, to.method, request, response, anySize, grpc.Header(&md.HeaderMD), grpc.Trailer(&md.TrailerMD))
-	if reservation.Release(); err != nil {
+	reservation.Release()
+	if err != nil {
 		return err
 	}
 	w.expect(response)
@@ -123,8 +129,8 @@ func (g *gateway) serveUnary(ctx context.Context, w *relayWriter, r *http.Reques
 	return nil
 }
 
-// readSingleRequest reads the body's first value. An empty body is an empty request.
-// The caller releases the reservation on the request's memory.
+// readSingleRequest decodes the first JSON value of the body. An empty body is an empty request.
+// The caller releases the reservation for the request's memory.
 func (g *gateway) readSingleRequest(r *http.Request, to route) (request proto.Message, reservation *admission.Reservation, err error) {
 	if r.ContentLength > g.limit {
 		return nil, nil, tooLarge(g.limit)
@@ -135,16 +141,19 @@ func (g *gateway) readSingleRequest(r *http.Request, to route) (request proto.Me
 	} else if err != nil {
 		return nil, nil, err
 	}
-	// The server notices that a client has left, as one that waits for a lock may, only once the body is read.
+	// The rest of the body must be read, because only then does net/http notice that a client has
+	// left, as one that waits for a lock may.
 	if socket, ok := r.Body.(*socketBody); ok {
 		socket.ignoreRest()
 	} else if _, err := io.CopyN(io.Discard, r.Body, g.limit); err == nil {
 		return nil, nil, tooLarge(g.limit)
 	}
-	// Bytes are in base64, so each brace of a Txn opens a part or half of one.
+	// A decoded Txn can be far larger than its text, so its size is estimated first. Keys and
+	// values are in base64, so every brace opens an object, and each compare or operation has one
+	// or two of those.
 	var size int64
 	if to.method == pb.KV_Txn_FullMethodName {
-		size = checks.PartBytes * int64(bytes.Count(text, []byte("{")))
+		size = check.PartBytes * int64(bytes.Count(text, []byte("{")))
 	}
 	request = to.request.New().Interface()
 	var malformed error
@@ -158,7 +167,7 @@ func (g *gateway) readSingleRequest(r *http.Request, to route) (request proto.Me
 	return request, reservation, nil
 }
 
-// subscribe serves one request that has many responses.
+// serveServerStream serves one request that has many responses.
 func (g *gateway) serveServerStream(ctx context.Context, w *relayWriter, r *http.Request, to route) error {
 	request, reservation, err := g.readSingleRequest(r, to)
 	if err != nil {
@@ -171,13 +180,13 @@ func (g *gateway) serveServerStream(ctx context.Context, w *relayWriter, r *http
 	if err != nil {
 		return err
 	}
-	// Whatever stops a send also ends the stream, and is reported from there.
+	// A failure to send also ends the stream, so forwardResponses reports it.
 	_ = stream.SendMsg(request)
 	g.forwardResponses(ctx, w, r, to, stream)
 	return nil
 }
 
-// converse serves a stream in both directions.
+// serveBidiStream serves a stream with many requests and many responses.
 func (g *gateway) serveBidiStream(ctx context.Context, w *relayWriter, r *http.Request, to route) error {
 	body, interrupt, err := g.streamBody(w, r)
 	if err != nil {
@@ -201,7 +210,8 @@ func (g *gateway) serveBidiStream(ctx context.Context, w *relayWriter, r *http.R
 	return nil
 }
 
-// streamBody returns a body that may be read while the response is written, and what ends a read that waits.
+// streamBody returns a request body that may be read while the response is being written, and a
+// function that interrupts a blocked read of it.
 func (g *gateway) streamBody(w http.ResponseWriter, r *http.Request) (body io.Reader, interrupt func(), err error) {
 	if socket, ok := r.Body.(*socketBody); ok {
 		return socket, socket.ignoreRest, nil
@@ -221,8 +231,9 @@ func (g *gateway) streamBody(w http.ResponseWriter, r *http.Request) (body io.Re
 	return r.Body, func() { _ = control.SetReadDeadline(time.Now()) }, control.EnableFullDuplex()
 }
 
-// send passes requests on until there are no more. As in etcd, what is not a
-// request ends only the requests, unless the stream then has nothing to answer.
+// forwardRequests sends the body's requests on the stream until there are no more. As in etcd,
+// malformed JSON only ends the requests, and the responses go on. If it comes in place of the first
+// request, it fails the call.
 func forwardRequests(stream grpc.ClientStream, requests *decoder, to route) error {
 	for sent := 0; ; sent++ {
 		request := to.request.New().Interface()
@@ -241,9 +252,9 @@ func forwardRequests(stream grpc.ClientStream, requests *decoder, to route) erro
 	}
 }
 
-// relay writes a stream's responses, and the error that ends it.
+// forwardResponses writes a stream's responses, and then the error that ends it.
 func (g *gateway) forwardResponses(ctx context.Context, w *relayWriter, r *http.Request, to route, stream grpc.ClientStream) {
-	header, _ := stream.Header() // Its error is RecvMsg's too.
+	header, _ := stream.Header() // RecvMsg returns the same error.
 	runtime.ForwardResponseStream(runtime.NewServerMetadataContext(ctx, runtime.ServerMetadata{HeaderMD: header}), g.mux, g.marshaler, w, r, func() (proto.Message, error) {
 		response := to.response.New().Interface()
 		err := stream.RecvMsg(response)

@@ -34,7 +34,8 @@ func TestTheLimitIsForEachRequest(t *testing.T) {
 			key := bytes.Repeat([]byte{byte(len(keys))}, 1+random.IntN(145))
 			text := fmt.Sprintf(`%s{"key":%q}`, []string{"", "\n", " \r\n"}[random.IntN(3)], base64.StdEncoding.EncodeToString(key))
 			body.WriteString(text)
-			if tooLong = len(text) > limit; !tooLong {
+			tooLong = len(text) > limit
+			if !tooLong {
 				keys = append(keys, key)
 			}
 		}

@@ -12,28 +12,31 @@ import (
 
 const (
 	oldGatewayPrefix = "/v3beta/"
-	// commonNameRefusal is etcd's text, which operators search for.
+	// commonNameRefusal is etcd's exact text, because operators search for it.
 	commonNameRefusal = "CommonName of client sending a request against gateway will be ignored and not used as expected"
 )
 
-// allowList holds host names or origins, in which letter case means nothing.
+// allowList holds host names or origins, which match in any letter case. An empty list, or one with
+// "*", allows all.
 type allowList []string
 
 func (l allowList) allowsAll() bool { return len(l) == 0 || slices.Contains(l, "*") }
 
 func (l allowList) allows(name string) bool { return l.allowsAll() || l.lists(name) }
 
+// lists reports whether the name itself is in the list, not just allowed by "*".
 func (l allowList) lists(name string) bool {
 	return slices.ContainsFunc(l, func(entry string) bool { return strings.EqualFold(entry, name) })
 }
 
-// guard is what each request to a client URL passes first.
+// guard wraps the handlers of the client URLs. It maps the old /v3beta/ paths to /v3/, refuses the
+// requests that must not reach them, and sets the CORS headers.
 func (s *Site) guard(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if rest, ok := strings.CutPrefix(r.URL.Path, oldGatewayPrefix); ok {
 			r.URL.Path = gatewayPrefix + rest
 		}
-		// Under TLS the certificate already ties the name to this server.
+		// Under TLS the certificate already ties the host's name to this server.
 		if host := hostName(r); r.TLS == nil && !allowList(s.Config.HostWhitelist).allows(host) {
 			s.Log.Warn("refused an HTTP request for a host that is not in --host-whitelist", "host", host)
 			http.Error(w, fmt.Sprintf("The host %q is not in --host-whitelist, which guards against DNS rebinding (CVE-2018-5702). Add it there, or use TLS.", host),
@@ -72,7 +75,8 @@ func (s *Site) isFromForeignPage(r *http.Request) bool {
 	case !strings.EqualFold(page.Host, r.Host):
 		return true
 	}
-	// A site can make its own name point at loopback, so there the name must be one that the operator gave.
+	// The page has this member's host and port. But by DNS rebinding a site can point its own name
+	// at loopback, so for a local client without TLS the name must be one that the operator gave.
 	client, _, _ := net.SplitHostPort(r.RemoteAddr)
 	advertised := slices.ContainsFunc(s.Config.AdvertiseClientURLs, func(u *url.URL) bool { return strings.EqualFold(u.Hostname(), page.Hostname()) })
 	return r.TLS == nil && isLoopback(client) && !advertised && !allowList(s.Config.HostWhitelist).lists(page.Hostname())
@@ -89,13 +93,16 @@ func hostName(r *http.Request) string {
 	return r.Host
 }
 
-// namesUserToGateway reports whether the client's certificate would make it a user over gRPC. The gateway knows only tokens.
+// namesUserToGateway reports whether a request to the gateway comes with a certificate that would
+// make its client a user over gRPC. The gateway identifies users only by tokens, so such a request
+// is refused, as in etcd.
 func (s *Site) namesUserToGateway(r *http.Request) bool {
 	return r.TLS != nil && s.Config.ClientTLS.ClientCertAuth && s.Config.EnableGateway &&
 		strings.HasPrefix(r.URL.Path, gatewayPrefix) && s.Member.AuthEnabled() &&
 		slices.ContainsFunc(r.TLS.VerifiedChains, func(chain []*x509.Certificate) bool { return chain[0].Subject.CommonName != "" })
 }
 
+// allowOrigin sets the CORS headers, if the origin is allowed.
 func allowOrigin(h http.Header, origins allowList, origin string) {
 	if origins.allowsAll() {
 		origin = "*"

@@ -14,7 +14,7 @@ import (
 	"google.golang.org/protobuf/proto"
 )
 
-// byteOrderMark starts the files that some editors save.
+// byteOrderMark begins the files that some editors save, and so some request bodies.
 const byteOrderMark = "\ufeff"
 
 // marshaler writes etcd's dialect of protobuf's JSON.
@@ -24,7 +24,8 @@ func newMarshaler() *marshaler {
 	return &marshaler{runtime.JSONPb{MarshalOptions: protojson.MarshalOptions{UseProtoNames: true}}}
 }
 
-// Marshal drops the spaces that protojson adds in some builds and not in others: scripts search this text.
+// Marshal removes the spaces that protojson adds in some builds and not in others, because scripts
+// search this text.
 func (m *marshaler) Marshal(v any) ([]byte, error) {
 	text, err := m.JSONPb.Marshal(v)
 	if err != nil || !bytes.Contains(text, []byte(", ")) {
@@ -35,12 +36,14 @@ func (m *marshaler) Marshal(v any) ([]byte, error) {
 	return compact.Bytes(), err
 }
 
-// decoder reads requests, one JSON value each, and never holds much more than limit bytes.
+// decoder reads a body's requests, one JSON value each. It refuses a request of over limit bytes
+// without holding much more than that.
 type decoder struct {
 	source *bufio.Reader
 	values *json.Decoder
 	limit  int64
-	// taken bytes have come from source, and the current request may reach to end.
+	// taken is how many bytes have been read from source. end is the offset that the current
+	// request may not pass.
 	taken, end int64
 }
 
@@ -54,6 +57,7 @@ func tooLarge(limit int64) error {
 	return status.Errorf(codes.ResourceExhausted, "hmetcd: the request is larger than max (%d bytes of JSON); see --max-request-bytes", limit)
 }
 
+// Read is how the JSON decoder reads the source. It enforces the limit.
 func (d *decoder) Read(p []byte) (int, error) {
 	if d.taken >= d.end {
 		return 0, tooLarge(d.limit)
@@ -68,18 +72,21 @@ func (d *decoder) Read(p []byte) (int, error) {
 	return n, err
 }
 
-// skipByteOrderMark waits for more than one byte only if that could not begin JSON.
+// skipByteOrderMark drops a byte-order mark at the start of the source. It waits for more than one
+// byte only if the first could not begin JSON, so that a short request on a stream is not held up.
 func (d *decoder) skipByteOrderMark() error {
 	start, err := d.source.Peek(1)
 	if err == nil && start[0] == byteOrderMark[0] {
-		if start, _ = d.source.Peek(len(byteOrderMark)); string(start) == byteOrderMark {
+		start, _ = d.source.Peek(len(byteOrderMark))
+		if string(start) == byteOrderMark {
 			_, err = d.source.Discard(len(start))
 		}
 	}
 	return err
 }
 
-// next fails with io.EOF after the last request, and otherwise with a status.
+// next decodes the next request. It returns io.EOF after the last, and any other error as a gRPC
+// status.
 func (d *decoder) next(request proto.Message) error {
 	text, err := d.nextText()
 	if err != nil {

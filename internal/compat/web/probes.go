@@ -14,17 +14,17 @@ import (
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 )
 
-// Member is what the probes ask about. Only Read may wait for other nodes.
+// Member is what the probes and the guard ask of the member. Only Read may wait for other nodes.
 type Member interface {
 	Alarms() []pb.AlarmType
 	HasLeader() bool
 	IsLearner() bool
 	AuthEnabled() bool
-	// Read reads a key, whatever the access rules, and gives up when a client's request would.
+	// Read reads a key without any access check. It times out as a client's request would.
 	Read(ctx context.Context, serializable bool) error
 }
 
-// check is one part of /livez or /readyz.
+// probeCheck is one named check of /livez or /readyz. The names are etcd's.
 type probeCheck struct {
 	name string
 	run  func(context.Context) error
@@ -56,6 +56,8 @@ func (s *Site) checkVoter(context.Context) error {
 	return nil
 }
 
+// handleProbe adds a path that runs all the checks but those that the query excludes, and a path
+// beneath it for each check alone.
 func (s *Site) handleProbe(mux *http.ServeMux, probe string, checks ...probeCheck) {
 	mux.Handle("/"+probe, getOnly(func(w http.ResponseWriter, r *http.Request) {
 		excluded := r.URL.Query()["exclude"]
@@ -106,7 +108,8 @@ func (s *Site) serveHealth(w http.ResponseWriter, r *http.Request) {
 	_, _ = w.Write(body)
 }
 
-// ailment is the first reason for which the member is not healthy, in etcd's words, or empty.
+// unhealthyReason returns the first reason why the member is not healthy, in etcd's words. It is
+// empty for a healthy member.
 func (s *Site) unhealthyReason(ctx context.Context, excludedAlarms []string, serializable bool) string {
 	for _, alarm := range s.Member.Alarms() {
 		if !slices.Contains(excludedAlarms, alarm.String()) {

@@ -22,7 +22,8 @@ type route struct {
 	streamsRequests, streamsResponses bool
 }
 
-// routes maps each path to its method.
+// routes maps each of the gateway's paths to its method. etcd's main services declare their paths
+// in annotations. Lock and Election have /v3/service/method.
 func routes() map[string]route {
 	all := map[string]route{}
 	for _, m := range methods(pb.File_rpc_proto) {

@@ -11,14 +11,17 @@ import (
 	"time"
 )
 
-// headerTimeout is etcd's. Bodies have none, since a stream's may pause for any time.
+// headerTimeout is how long a client has to send its headers, as in etcd. A body has no timeout,
+// since a stream's requests may pause for any time.
 const headerTimeout = 5 * time.Minute
 
 // Server serves a handler over HTTP/1.1 and HTTP/2.
 type Server struct {
-	http    *http.Server
+	http *http.Server
+	// abandon ends the contexts of all requests.
 	abandon context.CancelFunc
-	// running is held to read by each handler, and for good by Shutdown.
+	// running is read-locked by each handler while it runs. Shutdown locks it and never unlocks it,
+	// which waits for the WebSockets that http.Server forgets.
 	running sync.RWMutex
 }
 

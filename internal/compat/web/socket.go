@@ -20,14 +20,14 @@ const (
 	tokenProtocol = "Bearer"
 	tokenCookie   = "token"
 
-	// closeTimeout is how long a socket that we close waits for the client's close.
+	// closeTimeout is how long we wait for the client to answer our close message.
 	closeTimeout = time.Second
 	// wholeMessageBytes is the size above which a message goes in several frames.
 	wholeMessageBytes = 256 << 10
 )
 
-// serveSocket runs a WebSocket as one POST: each message from the client is a
-// line of the request, and each line of the response is a message.
+// serveSocket serves a WebSocket by passing it to post as one POST request. Each message from the
+// client becomes a line of the request's body, and each line of the response becomes a message.
 func serveSocket(w http.ResponseWriter, r *http.Request, origins allowList, post http.Handler) {
 	upgrader := websocket.Upgrader{
 		Subprotocols: []string{tokenProtocol},
@@ -42,7 +42,8 @@ func serveSocket(w http.ResponseWriter, r *http.Request, origins allowList, post
 	if err != nil {
 		return // Upgrade has answered.
 	}
-	// The server no longer knows of the connection, and would not close it when it stops.
+	// After the upgrade http.Server no longer knows of the connection, and would not close it when
+	// it stops.
 	defer context.AfterFunc(r.Context(), func() { _ = conn.Close() })()
 	defer func() { _ = conn.Close() }()
 
@@ -57,7 +58,9 @@ func serveSocket(w http.ResponseWriter, r *http.Request, origins allowList, post
 	})
 
 	inner := r.Clone(ctx)
-	inner.Method, inner.Body, inner.ContentLength = http.MethodPost, body, -1
+	inner.Method = http.MethodPost
+	inner.Body = body
+	inner.ContentLength = -1
 	if token := socketToken(r, origins); token != "" {
 		inner.Header.Set("Authorization", "Bearer "+token)
 	}
@@ -72,8 +75,9 @@ func serveSocket(w http.ResponseWriter, r *http.Request, origins allowList, post
 	reading.Wait()
 }
 
-// mayUseCookie reports whether the page that opened a socket may act with the
-// browser's cookie, which the browser sends whoever asks. As in CORS, "*" lends no credentials.
+// mayUseCookie reports whether the page that opened a socket may act as the user in the token
+// cookie. A browser sends the cookie whichever page asks, so the page must be on this host or named
+// in --cors. As in CORS, "*" is not enough.
 func mayUseCookie(r *http.Request, origins allowList) bool {
 	origin := r.Header.Get("Origin")
 	page, err := url.Parse(origin)
@@ -92,12 +96,13 @@ func socketToken(r *http.Request, origins allowList) string {
 	return ""
 }
 
-// readMessages goes on after nobody reads the pipe, to answer pings and to see the client leave.
+// readMessages copies the client's messages into the pipe. It goes on after the pipe's reader has
+// closed, in order to answer pings and to see the client leave.
 func readMessages(conn *websocket.Conn, pipe *io.PipeWriter) {
 	for {
 		_, message, err := conn.NextReader()
 		if err != nil {
-			// Not io.EOF, which would be an empty request that nobody sent.
+			// io.EOF would be taken for an empty request, which nobody sent.
 			_ = pipe.CloseWithError(io.ErrUnexpectedEOF)
 			return
 		}
@@ -105,12 +110,14 @@ func readMessages(conn *websocket.Conn, pipe *io.PipeWriter) {
 	}
 }
 
-// socketBody is a request's body that has no end while its client is there.
+// socketBody is the request body that a WebSocket's messages make up. It does not end while the
+// client is connected.
 type socketBody struct{ *io.PipeReader }
 
 func (b *socketBody) ignoreRest() { _ = b.Close() }
 
-// socketResponse sends what was written between flushes as one message.
+// socketResponse is a ResponseWriter that sends what is written between two flushes as one
+// WebSocket message.
 type socketResponse struct {
 	conn    *websocket.Conn
 	header  http.Header
@@ -124,7 +131,8 @@ func (s *socketResponse) Header() http.Header { return s.header }
 func (*socketResponse) WriteHeader(int) {}
 
 func (s *socketResponse) Write(p []byte) (n int, err error) {
-	// The last write always stays pending, since it may end with the line's end.
+	// The latest write always stays pending, because it may end with the newline that FlushError
+	// must remove.
 	if len(s.pending) > wholeMessageBytes && len(p) > 0 {
 		if s.begun == nil {
 			if s.begun, err = s.conn.NextWriter(websocket.TextMessage); err != nil {
@@ -140,14 +148,17 @@ func (s *socketResponse) Write(p []byte) (n int, err error) {
 	return len(p), nil
 }
 
-// SetWriteDeadline is how the gateway hangs up. The WebSocket would replace a deadline with its own.
+// SetWriteDeadline closes the connection, because the gateway calls it only to hang up. A real
+// deadline would be overwritten by the WebSocket library.
 func (s *socketResponse) SetWriteDeadline(time.Time) error { return s.conn.Close() }
 
-// FlushError is what http.ResponseController calls.
+// FlushError sends the pending message. http.ResponseController calls it to flush.
 func (s *socketResponse) FlushError() error {
 	line := bytes.TrimSuffix(s.pending, []byte("\n"))
 	begun := s.begun
-	if s.pending, s.begun = nil, nil; begun != nil {
+	s.pending = nil
+	s.begun = nil
+	if begun != nil {
 		_, err := begun.Write(line)
 		return errors.Join(err, begun.Close())
 	}

@@ -1,6 +1,11 @@
-// Package web is what a member answers over HTTP: its version, health probes
-// and the JSON gateway. It binds no address, and the gateway reaches the member
-// only as a gRPC client does.
+// Package web is what a member answers over HTTP: its version, health probes, profiles and the JSON
+// gateway. It binds no address, and serves the metrics and any other pages through handlers that it
+// is given.
+//
+// The gateway makes each request as a gRPC call to the member's own server, so the same checks and
+// access rules apply to it. It has three things that other gRPC clients lack: it takes large
+// responses through package relay, reserves memory from the server's budget, and can say that its
+// client showed a certificate. The probes and the guard ask the member directly, through Member.
 package web
 
 import (
@@ -17,18 +22,20 @@ import (
 	"github.com/hmetcd/hmetcd/internal/compat/relay"
 )
 
-// Site is what the handlers are made from.
+// Site holds what the HTTP handlers are made from.
 type Site struct {
 	Config *config.Config
 	Log    *slog.Logger
 	Member Member
-	// API is a connection to the member's gRPC server that carries no identity of its own.
+	// API is the gateway's connection to the member's gRPC server. It carries no identity of its
+	// own, only each HTTP client's token.
 	API grpc.ClientConnInterface
-	// Lines and Budget are those of the server behind API.
+	// Relay and Budget must be those of the server behind API.
 	Relay   *relay.Calls
 	Budget  *admission.Budget
 	Metrics Metrics
-	// Page serves all that is under ui.Prefix.
+	// Extra gives further handlers for the client URLs, by the path prefix that each serves. The
+	// status page is one.
 	Extra map[string]http.Handler
 }
 
@@ -41,6 +48,7 @@ type Metrics interface {
 	Checked(probe, probeCheck string, passed bool)
 }
 
+// monitoring returns the paths that both the metrics URLs and the client URLs serve.
 func (s *Site) monitoring() *http.ServeMux {
 	mux := http.NewServeMux()
 	mux.Handle("/metrics", s.Metrics)
@@ -70,7 +78,8 @@ func serveVersion(w http.ResponseWriter, _ *http.Request) {
 	_, _ = w.Write(body)
 }
 
-// getOnly refuses HEAD too, as etcd does and a pattern of ServeMux would not.
+// getOnly refuses every method but GET. Like etcd, and unlike a GET pattern of ServeMux, it refuses
+// HEAD too.
 func getOnly(serve http.HandlerFunc) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if r.Method != http.MethodGet {

@@ -1,6 +1,6 @@
-// Package bench measures any server that speaks etcd's API, through clientv3.
-// It writes only under a prefix of its own, and removes that. It knows nothing
-// of how hmetcd works inside.
+// Package bench measures any server that speaks etcd's API, through clientv3. It writes only under
+// a key prefix of its own, and deletes those keys afterwards. It knows nothing of how hmetcd works
+// inside.
 package bench
 
 import (
@@ -21,8 +21,8 @@ import (
 	"github.com/hmetcd/hmetcd/internal/compat/config"
 )
 
-// patience is how long any one request may take before the run is given up.
-const patience = time.Minute
+// requestTimeout is how long a request may go unanswered before the run is given up.
+const requestTimeout = time.Minute
 
 // Target is the cluster to measure.
 type Target struct {
@@ -38,7 +38,7 @@ type Settings struct {
 	Prefix           string
 	Connections      int
 	Duration, WarmUp time.Duration
-	// These replace the workload's own, unless they are zero.
+	// These override the workload's own values, unless they are zero.
 	Clients, Keys, ValueBytes int
 	// Progress is told how far each stage has come. Calls do not overlap.
 	Progress func(stage string, done, total int64)
@@ -54,7 +54,8 @@ type Result struct {
 	P99Millis  float64 `json:"p99_ms"`
 	// EventsPerSecond is what the workload's watchers received meanwhile.
 	EventsPerSecond float64 `json:"events_per_second,omitempty"`
-	// These two are zero unless every endpoint serves /metrics. The first is of all together, the second of the largest.
+	// CPUMicros is the CPU time of all servers together for one operation, and HeapBytes is the
+	// largest heap among them. Both are zero unless every endpoint serves /metrics.
 	CPUMicros float64 `json:"server_cpu_us,omitempty"`
 	HeapBytes int64   `json:"server_heap_bytes,omitempty"`
 }
@@ -65,16 +66,19 @@ type run struct {
 	settings    Settings
 	prefix      string
 	connections []*clientv3.Client
-	// fail ends the run, and background waits for what runs beside the clients.
+	// fail ends the run with an error. background counts the goroutines that run alongside the
+	// clients, such as watchers.
 	fail       context.CancelCauseFunc
 	background sync.WaitGroup
-	// events counts those that its watchers have received.
+	// events counts the events that the run's watchers have received.
 	events atomic.Int64
 }
 
-// Run measures a workload. Any request that fails, or gets a wrong answer, voids it.
+// Run measures a workload. It fails if any request fails or gets a wrong answer.
 func Run(ctx context.Context, to Target, w Workload, s Settings) (_ Result, err error) {
-	w.Clients, w.Keys, w.ValueBytes = cmp.Or(s.Clients, w.Clients), cmp.Or(s.Keys, w.Keys), cmp.Or(s.ValueBytes, w.ValueBytes)
+	w.Clients = cmp.Or(s.Clients, w.Clients)
+	w.Keys = cmp.Or(s.Keys, w.Keys)
+	w.ValueBytes = cmp.Or(s.ValueBytes, w.ValueBytes)
 	r := &run{Workload: w, settings: s, prefix: s.Prefix + rand.Text()[:8] + "/"}
 	defer r.disconnect()
 	if err := r.connect(ctx, to); err != nil {
@@ -85,7 +89,7 @@ func Run(ctx context.Context, to Target, w Workload, s Settings) (_ Result, err 
 	ctx, r.fail = context.WithCancelCause(ctx)
 	defer r.background.Wait()
 	defer r.fail(nil)
-	r.beside(ctx, r.guardQuota)
+	r.inBackground(ctx, r.guardQuota)
 	result, err := r.measure(ctx, newMeter(to))
 	return result, cmp.Or(context.Cause(ctx), err)
 }
@@ -123,8 +127,8 @@ func (r *run) disconnect() {
 
 func (r *run) connection(n int) *clientv3.Client { return r.connections[n%len(r.connections)] }
 
-// beside runs work until the run ends. Its error ends the run.
-func (r *run) beside(ctx context.Context, work func(context.Context) error) {
+// inBackground runs work on a goroutine until the run ends. If work fails, so does the run.
+func (r *run) inBackground(ctx context.Context, work func(context.Context) error) {
 	r.background.Go(func() {
 		if err := work(ctx); err != nil {
 			r.fail(err)
@@ -147,7 +151,9 @@ func (r *run) measure(ctx context.Context, m meter) (Result, error) {
 	r.events.Store(0)
 	began := time.Now()
 	latencies := r.drive(ctx, "measuring", clients, r.settings.Duration)
-	elapsed, count, events := time.Since(began), len(latencies), r.events.Load()
+	elapsed := time.Since(began)
+	count := len(latencies)
+	events := r.events.Load()
 	if ctx.Err() != nil {
 		return Result{}, ctx.Err()
 	}
@@ -159,19 +165,23 @@ func (r *run) measure(ctx context.Context, m meter) (Result, error) {
 		EventsPerSecond: float64(events) / elapsed.Seconds(),
 	}
 	if after, ok := m.read(ctx); ok && metered {
-		result.CPUMicros, result.HeapBytes = 1e6*(after.cpuSeconds-before.cpuSeconds)/float64(count), after.heapBytes
+		result.CPUMicros = 1e6 * (after.cpuSeconds - before.cpuSeconds) / float64(count)
+		result.HeapBytes = after.heapBytes
 	}
 	return result, nil
 }
 
-// drive has every client operate back to back, at least once, and returns the latencies.
+// drive has every client repeat the workload's operation for the duration, and at least once. It
+// returns the latencies.
 func (r *run) drive(ctx context.Context, stage string, clients []*client, duration time.Duration) []time.Duration {
-	// A deadline would be sent with each request and cost the server a timer, unlike with most clients.
-	// An interrupt lets requests finish, or a write could take effect after the clean-up.
+	// The requests have no deadline, because that would cost the server a timer for each, which
+	// most clients do not. Nor does an interrupt cancel them, because a cancelled write could still
+	// take effect after the clean-up.
 	requests, abandon := context.WithCancel(context.WithoutCancel(ctx))
 	defer abandon()
 
-	began, latencies := time.Now(), make([][]time.Duration, len(clients))
+	began := time.Now()
+	latencies := make([][]time.Duration, len(clients))
 	var running sync.WaitGroup
 	for i, c := range clients {
 		running.Go(func() {
@@ -188,8 +198,8 @@ func (r *run) drive(ctx context.Context, stage string, clients []*client, durati
 	for left := duration; left > 0 && pause(ctx, min(left, 200*time.Millisecond)); left = duration - time.Since(began) {
 		r.progress(stage, int(min(time.Since(began), duration).Milliseconds()), int(duration.Milliseconds()))
 	}
-	stuck := time.AfterFunc(patience, func() {
-		r.fail(fmt.Errorf("a request got no answer in %v", patience))
+	stuck := time.AfterFunc(requestTimeout, func() {
+		r.fail(fmt.Errorf("a request got no answer in %v", requestTimeout))
 		abandon()
 	})
 	defer stuck.Stop()

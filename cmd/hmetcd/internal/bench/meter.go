@@ -13,7 +13,7 @@ import (
 
 const meterTimeout = 5 * time.Second
 
-// meter reads what the servers say of their own use of their machines.
+// meter reads the servers' CPU time and heap size from their /metrics.
 type meter struct {
 	endpoints config.URLs
 	client    *http.Client
@@ -28,7 +28,8 @@ func newMeter(to Target) meter {
 	return meter{to.Endpoints, &http.Client{Timeout: meterTimeout, Transport: &http.Transport{TLSClientConfig: to.TLS, DisableKeepAlives: true}}}
 }
 
-// read reports false unless every endpoint has answered.
+// read returns the sum of the servers' CPU time, and their largest heap. It reports false unless
+// every endpoint has answered.
 func (m meter) read(ctx context.Context) (total reading, ok bool) {
 	for _, endpoint := range m.endpoints {
 		one, ok := m.scrape(ctx, endpoint.JoinPath("metrics").String())
@@ -52,7 +53,8 @@ func (m meter) scrape(ctx context.Context, url string) (reading, bool) {
 	defer func() { _ = response.Body.Close() }()
 	parser := expfmt.NewTextParser(model.UTF8Validation)
 	families, err := parser.TextToMetricFamilies(response.Body)
-	cpu, heap := families["process_cpu_seconds_total"].GetMetric(), families["go_memstats_heap_inuse_bytes"].GetMetric()
+	cpu := families["process_cpu_seconds_total"].GetMetric()
+	heap := families["go_memstats_heap_inuse_bytes"].GetMetric()
 	if err != nil || len(cpu) == 0 || len(heap) == 0 {
 		return reading{}, false
 	}

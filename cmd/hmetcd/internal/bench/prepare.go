@@ -17,7 +17,8 @@ const (
 	preloadBytes = 1 << 20
 )
 
-// inParallel runs step for each first of the stretches that make up total.
+// inParallel divides total items into stretches, and calls step with the index of the first item of
+// each, several at a time.
 func (r *run) inParallel(ctx context.Context, stage string, total, stretch int, step func(first int) error) error {
 	group, going := errgroup.WithContext(ctx)
 	group.SetLimit(preparers)
@@ -28,6 +29,7 @@ func (r *run) inParallel(ctx context.Context, stage string, total, stretch int, 
 	return cmp.Or(group.Wait(), ctx.Err())
 }
 
+// preload writes all of the workload's keys.
 func preload(ctx context.Context, r *run) error {
 	batch := max(min(txnPuts, preloadBytes/r.ValueBytes), 1)
 	return r.inParallel(ctx, "loading keys", r.Keys, batch, func(first int) error {
@@ -36,20 +38,21 @@ func preload(ctx context.Context, r *run) error {
 		for n := first; n < min(first+batch, r.Keys); n++ {
 			puts = append(puts, clientv3.OpPut(r.key(n), c.value()))
 		}
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), patience)
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), requestTimeout)
 		defer cancel()
 		_, err := c.kv.Txn(ctx).Then(puts...).Commit()
 		return err
 	})
 }
 
-// watch returns once the watch exists, and takes its events until the run ends.
+// watch starts a watch on a prefix and returns once it exists. Its events are counted in the
+// background until the run ends.
 func (r *run) watch(ctx context.Context, connection int, prefix string, options ...clientv3.OpOption) error {
 	responses := r.connection(connection).Watch(ctx, prefix, append(options, clientv3.WithPrefix(), clientv3.WithCreatedNotify())...)
 	if created, open := <-responses; !open || created.Err() != nil {
 		return cmp.Or(created.Err(), errWatchEnded)
 	}
-	r.beside(ctx, func(context.Context) error {
+	r.inBackground(ctx, func(context.Context) error {
 		for response := range responses {
 			if err := response.Err(); err != nil {
 				return err
@@ -73,13 +76,15 @@ func watchPrefixes(ctx context.Context, r *run) error {
 	return r.inParallel(ctx, "starting watchers", watchers, 1, func(n int) error { return r.watch(ctx, n, r.watchedPrefix(n)) })
 }
 
+// replayHistory preloads the keys, and then has a watcher replay those writes over and over in the
+// background.
 func replayHistory(ctx context.Context, r *run) error {
 	before, err := r.connection(0).Get(ctx, r.prefix)
 	if err == nil {
 		err = preload(ctx, r)
 	}
 	if err == nil {
-		r.beside(ctx, func(ctx context.Context) (err error) {
+		r.inBackground(ctx, func(ctx context.Context) (err error) {
 			for err == nil {
 				err = r.replay(ctx, before.Header.Revision+1)
 			}
@@ -95,7 +100,8 @@ func (r *run) replay(ctx context.Context, from int64) error {
 	events := 0
 	for response := range r.connection(0).Watch(ctx, r.keyPrefix(), clientv3.WithPrefix(), clientv3.WithRev(from)) {
 		r.events.Add(int64(len(response.Events)))
-		if events += len(response.Events); response.Err() != nil || events >= r.Keys {
+		events += len(response.Events)
+		if response.Err() != nil || events >= r.Keys {
 			return response.Err()
 		}
 	}

@@ -19,14 +19,15 @@ const (
 // Workload is what each of its clients does over and over, with one request in flight.
 type Workload struct {
 	Name, About string
-	// Keys is how many it chooses among, or preloads.
+	// Keys is how many keys the workload chooses among, or preloads.
 	Clients, Keys, ValueBytes int
 
+	// prepare, if not nil, runs once before the clients start. operate is one measured operation.
 	prepare func(context.Context, *run) error
 	operate func(context.Context, *client) error
 }
 
-// Workloads returns them all.
+// Workloads returns all the workloads.
 func Workloads() []Workload {
 	return []Workload{
 		{"put-one", "put, one at a time", 1, 1_000_000, 256, nil, put},
@@ -42,7 +43,7 @@ func Workloads() []Workload {
 	}
 }
 
-// client belongs to one goroutine.
+// client is the state of one simulated client. One goroutine uses it.
 type client struct {
 	*run
 	kv     clientv3.KV
@@ -50,14 +51,16 @@ type client struct {
 	source *rand.ChaCha8
 	rand   *rand.Rand
 
-	// modified has the revisions of the keys that update has written.
+	// modified holds the mod revision of each key that update has written.
 	modified map[string]int64
-	// listed is how many keys list has read at listedAt.
+	// listed is how many keys list has read in its current pass, which reads at the revision
+	// listedAt.
 	listed   int
 	listedAt int64
 }
 
-// newClient is seeded by its number, so that every server is sent the same keys and values.
+// newClient seeds a client's randomness with its number, so that every server that is measured gets
+// the same keys and values.
 func (r *run) newClient(number int) *client {
 	var seed [32]byte
 	binary.BigEndian.PutUint64(seed[:], uint64(number))
@@ -65,14 +68,14 @@ func (r *run) newClient(number int) *client {
 	return &client{run: r, kv: r.connection(number), number: number, source: source, rand: rand.New(source), modified: map[string]int64{}}
 }
 
-// keyPrefix leaves room beside the keys for a workload's others.
+// keyPrefix is the prefix of the numbered keys. A workload's other keys lie outside it.
 func (r *run) keyPrefix() string { return r.prefix + "k/" }
 
 func (r *run) key(n int) string { return fmt.Sprintf("%s%010d", r.keyPrefix(), n) }
 
 func (c *client) anyKey() string { return c.key(c.rand.IntN(c.Keys)) }
 
-// value cannot be compressed.
+// value returns random bytes, which cannot be compressed.
 func (c *client) value() string {
 	value := make([]byte, c.ValueBytes)
 	_, _ = c.source.Read(value) // It never fails.
@@ -95,9 +98,11 @@ func putWatched(ctx context.Context, c *client) error {
 	return c.put(ctx, fmt.Sprint(c.watchedPrefix(n%watchers), n))
 }
 
-// putMany takes one key from each of as many equal parts, since a Txn may not put a key twice.
+// putMany puts txnPuts keys in one Txn. It takes each from a different part of the key space, since
+// a Txn may not put a key twice.
 func putMany(ctx context.Context, c *client) error {
-	puts, part := make([]clientv3.Op, txnPuts), max(c.Keys/txnPuts, 1)
+	puts := make([]clientv3.Op, txnPuts)
+	part := max(c.Keys/txnPuts, 1)
 	for i := range puts {
 		puts[i] = clientv3.OpPut(c.key(i*part+c.rand.IntN(part)), c.value())
 	}
@@ -114,7 +119,8 @@ func get(ctx context.Context, c *client) error {
 	return err
 }
 
-// update keeps to the client's own keys, so every compare must succeed.
+// update is Kubernetes' compare-and-put. Each client has keys of its own, so every compare must
+// succeed.
 func update(ctx context.Context, c *client) error {
 	key := c.key(c.number + c.Clients*c.rand.IntN(max(c.Keys/c.Clients, 1)))
 	response, err := c.kv.Txn(ctx).If(clientv3.Compare(clientv3.ModRevision(key), "=", c.modified[key])).
@@ -131,7 +137,8 @@ func update(ctx context.Context, c *client) error {
 
 func list(ctx context.Context, c *client) error {
 	if c.listed == c.Keys {
-		c.listed, c.listedAt = 0, 0
+		c.listed = 0
+		c.listedAt = 0
 	}
 	page, err := c.kv.Get(ctx, c.key(c.listed), clientv3.WithRange(clientv3.GetPrefixRangeEnd(c.keyPrefix())),
 		clientv3.WithLimit(pageKeys), clientv3.WithRev(c.listedAt))
@@ -141,7 +148,8 @@ func list(ctx context.Context, c *client) error {
 	if left := c.Keys - c.listed; page.Count != int64(left) || len(page.Kvs) != min(left, pageKeys) {
 		return fmt.Errorf("a page had %d keys and a count of %d, with %d keys left", len(page.Kvs), page.Count, left)
 	}
-	if c.listed += len(page.Kvs); c.listedAt == 0 {
+	c.listed += len(page.Kvs)
+	if c.listedAt == 0 {
 		c.listedAt = page.Header.Revision
 	}
 	return nil

@@ -10,21 +10,23 @@ import (
 )
 
 const (
-	// oldQuota is the default of the versions of etcd that do not report theirs.
+	// oldQuota is the default quota of etcd 3.4 and 3.5, which do not report theirs.
 	oldQuota = 2 << 30
-	// A run stops at this part of the quota, because passing it would stop everybody's writes.
+	// A run stops at this share of the quota, because reaching the quota would stop everybody's
+	// writes.
 	quotaPercent = 70
 	quotaPause   = 250 * time.Millisecond
 	// deleteBatch keeps a deletion from holding up the cluster's other clients.
 	deleteBatch = 10_000
 )
 
+// guardQuota polls the database's size until the run ends, and fails if it nears the quota.
 func (r *run) guardQuota(ctx context.Context) error {
 	c := r.connection(0)
 	for running := true; running; running = pause(ctx, quotaPause) {
 		s, err := c.Status(ctx, c.Endpoints()[0])
 		if err != nil {
-			// With auth on, some versions show this to root only.
+			// With auth on, some versions of etcd show their status only to root.
 			continue
 		}
 		quota := s.DbSizeQuota
@@ -38,7 +40,8 @@ func (r *run) guardQuota(ctx context.Context) error {
 	return nil
 }
 
-// cleanUp leaves the history, since a compaction would take others' too.
+// cleanUp deletes the run's keys. It does not compact, since that would discard the history of
+// other clients' keys too.
 func (r *run) cleanUp(ctx context.Context) error {
 	end := clientv3.GetPrefixRangeEnd(r.prefix)
 	// Each batch starts after the last, or the server would step over all the deleted keys again.
@@ -47,7 +50,8 @@ func (r *run) cleanUp(ctx context.Context) error {
 		if err != nil {
 			return fmt.Errorf("removing the keys under %q: %w", r.prefix, err)
 		}
-		from, total = next, max(total, found)
+		from = next
+		total = max(total, found)
 		r.progress("cleaning up", int(total-max(found-deleteBatch, 0)), int(total))
 	}
 	return nil
@@ -55,7 +59,7 @@ func (r *run) cleanUp(ctx context.Context) error {
 
 // deleteSome deletes the keys in [from, next), and returns how many there were in [from, end).
 func (r *run) deleteSome(ctx context.Context, from, end string) (next string, found int64, err error) {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	c := r.connection(0)
 	page, err := c.Get(ctx, from, clientv3.WithRange(end), clientv3.WithKeysOnly(), clientv3.WithLimit(deleteBatch))

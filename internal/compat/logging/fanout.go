@@ -13,13 +13,15 @@ import (
 	"github.com/coreos/go-systemd/v22/journal"
 )
 
-// lines takes one line of JSON at each Write, and gives it to every output, whichever of them fail.
-type lines struct {
+// fanOut is the writer behind the logger. Each Write takes one line of JSON, converts it to the
+// console format if that is wanted, and passes it to every output, even if some fail.
+type fanOut struct {
+	// journal says that systemd's journal is an output too.
 	console, journal bool
 	writers          []io.Writer
 }
 
-func (l *lines) Write(line []byte) (n int, err error) {
+func (l *fanOut) Write(line []byte) (n int, err error) {
 	n = len(line)
 	var r record
 	if l.console || l.journal {
@@ -38,13 +40,15 @@ func (l *lines) Write(line []byte) (n int, err error) {
 	return n, err
 }
 
-// record is a line, with the fields after its message still in JSON.
+// record is a log line split into its standard fields. The fields after the message are still in
+// JSON, without the opening brace.
 type record struct {
 	ts, level, caller, msg string
 	fields                 []byte
 }
 
-// split relies on slog's order, in which the message is the last of its own fields, and all of them are strings.
+// split parses a line of slog's JSON. It relies on slog writing its own fields first, all as
+// strings, with the message last among them.
 func split(line []byte) (r record) {
 	own := map[string]*string{"ts": &r.ts, "level": &r.level, "caller": &r.caller, "msg": &r.msg}
 	decoder := json.NewDecoder(bytes.NewReader(line))

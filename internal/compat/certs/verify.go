@@ -10,9 +10,10 @@ import (
 	"strings"
 )
 
-// admit checks the other end's certificate, once crypto/tls has verified its chain.
-func (s *Side) admit(state tls.ConnectionState) error {
-	// A list that cannot be read may be the one that names this certificate.
+// verifyPeer checks the other end's certificate against the revocation list and the allowed names.
+// crypto/tls calls it after its own verification of the chain.
+func (s *Side) verifyPeer(state tls.ConnectionState) error {
+	// An unreadable revocation list refuses everyone, because it may name this certificate.
 	revoked, err := s.revoked.current()
 	if err != nil {
 		return err
@@ -22,7 +23,8 @@ func (s *Side) admit(state tls.ConnectionState) error {
 			return fmt.Errorf("certificate serial %s revoked", serial)
 		}
 	}
-	leaf, t := state.PeerCertificates[0], s.settings
+	leaf := state.PeerCertificates[0]
+	t := s.settings
 	if len(t.AllowedCNs) > 0 && !slices.Contains(t.AllowedCNs, leaf.Subject.CommonName) {
 		return fmt.Errorf("client certificate authentication failed: the common name %q is not among those allowed", leaf.Subject.CommonName)
 	}
@@ -42,16 +44,19 @@ type resolver interface {
 	LookupAddr(ctx context.Context, addr string) ([]string, error)
 }
 
-// checkAddress requires a certificate that names hosts to be shown from one of them.
+// checkAddress requires that a certificate which names hosts or addresses is shown from one of
+// them, as etcd does for peers.
 func checkAddress(ctx context.Context, cert *x509.Certificate, from net.Addr, r resolver) error {
 	tcp, ok := from.(*net.TCPAddr)
 	if !ok || len(cert.IPAddresses)+len(cert.DNSNames) == 0 || slices.ContainsFunc(cert.IPAddresses, tcp.IP.Equal) {
 		return nil
 	}
-	// The look-ups run together, so that a name that is slow to fail does not hide one that matches.
+	// The lookups run concurrently, so that a name that is slow to fail does not hide one that
+	// matches.
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	matches, asked := make(chan bool, len(cert.DNSNames)+1), 0
+	matches := make(chan bool, len(cert.DNSNames)+1)
+	asked := 0
 	ask := func(match func() bool) {
 		asked++
 		go func() { matches <- match() }()
@@ -79,7 +84,8 @@ func checkAddress(ctx context.Context, cert *x509.Certificate, from net.Addr, r 
 		tcp.IP, cert.IPAddresses, cert.DNSNames)
 }
 
-// covers lets a wildcard stand for several labels, as etcd does here.
+// covers reports whether a name matches one of a certificate's DNS names. A wildcard may stand for
+// several labels, as in etcd's version of this check.
 func covers(patterns []string, name string) bool {
 	name = strings.ToLower(strings.TrimSuffix(name, "."))
 	return slices.ContainsFunc(patterns, func(pattern string) bool {
