@@ -15,7 +15,7 @@ import (
 	"github.com/hmetcd/hmetcd/internal/etcdserver/backup"
 	"github.com/hmetcd/hmetcd/internal/etcdserver/datadir"
 	"github.com/hmetcd/hmetcd/internal/etcdserver/snapshotter"
-	"github.com/hmetcd/hmetcd/internal/multiregion"
+	"github.com/hmetcd/hmetcd/internal/multiregion/placement/plan"
 	"github.com/hmetcd/hmetcd/internal/mvcc"
 	"github.com/hmetcd/hmetcd/internal/mvcc/engine"
 )
@@ -24,7 +24,7 @@ func loneConfig(t *testing.T) Config {
 	return Config{
 		Name: "a", DataDir: t.TempDir(), Cluster: 1, Self: 1, InitialCluster: []datadir.Peer{{ID: 1, Name: "a"}},
 		Heartbeat: 100 * time.Millisecond, ElectionTimeout: 5 * time.Second, SnapshotCount: 10_000, CatchUpEntries: 100,
-		Placement: multiregion.Placement{SplitBytes: 1 << 20, MergeTimeout: time.Minute, RebuildDelay: time.Minute},
+		Placement: plan.Policy{SplitBytes: 1 << 20, MergeTimeout: time.Minute, RebuildDelay: time.Minute},
 		Logger:    slog.New(slog.DiscardHandler),
 	}
 }

@@ -11,7 +11,7 @@ import (
 	"github.com/hmetcd/hmetcd/internal/etcdserver/datadir"
 	"github.com/hmetcd/hmetcd/internal/etcdserver/node"
 	"github.com/hmetcd/hmetcd/internal/etcdserver/recovery"
-	"github.com/hmetcd/hmetcd/internal/multiregion"
+	"github.com/hmetcd/hmetcd/internal/multiregion/placement/plan"
 	"github.com/hmetcd/hmetcd/internal/mvcc/engine"
 	"github.com/hmetcd/hmetcd/internal/raftimpl"
 	"github.com/hmetcd/hmetcd/internal/raftimpl/peer"
@@ -41,7 +41,7 @@ type Config struct {
 	// QuotaBytes limits the logical size of the keys' history, if it is positive.
 	QuotaBytes     int64
 	AutoCompaction AutoCompaction
-	Placement      multiregion.Placement
+	Placement      plan.Policy
 	Auth           auth.Config
 
 	// StrictReconfig refuses a change of members that would lose the quorum.

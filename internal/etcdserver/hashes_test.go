@@ -13,6 +13,7 @@ import (
 	"github.com/hmetcd/hmetcd/internal/etcdserver/recovery"
 	"github.com/hmetcd/hmetcd/internal/etcdserver/request"
 	"github.com/hmetcd/hmetcd/internal/multiregion"
+	"github.com/hmetcd/hmetcd/internal/multiregion/placement/plan"
 	"github.com/hmetcd/hmetcd/internal/mvcc"
 	"github.com/hmetcd/hmetcd/internal/raftimpl"
 )
@@ -43,7 +44,7 @@ func startMembers(t *testing.T, count int, c Config) (members []*Member) {
 		c.InitialCluster = append(c.InitialCluster, datadir.Peer{ID: raftimpl.NodeID(i + 1), Name: l.Addr().String(), URLs: []string{"http://" + l.Addr().String()}})
 	}
 	c.Cluster, c.Logger, c.Heartbeat, c.ElectionTimeout, c.SnapshotCount = 1, slog.New(slog.DiscardHandler), 100*time.Millisecond, time.Second, 1000
-	c.Placement = multiregion.Placement{SplitBytes: 1 << 30}
+	c.Placement = plan.Policy{SplitBytes: 1 << 30}
 	for i, p := range c.InitialCluster {
 		c.Self, c.Name, c.PeerURLs, c.PeerListeners, c.DataDir = p.ID, p.Name, p.URLs, listeners[i:i+1], t.TempDir()
 		m, err := Start(t.Context(), c)

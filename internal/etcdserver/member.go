@@ -115,7 +115,7 @@ func (m *Member) startDiskCare(c Config) error {
 		return err
 	}
 	m.Snapshotter = snapshotter.New(m.Path, snapshotter.Config{
-		Scratch: scratch, Holds: m.Holds, Pause: m.parts.Regions.Shortage(), LocalKeysOf: m.LocalKeysOf, Logger: c.Logger,
+		Scratch: scratch, Holds: m.Holds, Pause: m.parts.Regions.Pause, LocalKeysOf: m.LocalKeysOf, Logger: c.Logger,
 	})
 	disk := nodedisk.Member{
 		Disk: m.disk(m.parts.Regions), Path: m.Path, Releaser: m.Releaser, Scratch: scratch,

@@ -22,6 +22,7 @@ import (
 	"github.com/hmetcd/hmetcd/internal/etcdserver/space"
 	"github.com/hmetcd/hmetcd/internal/loop"
 	"github.com/hmetcd/hmetcd/internal/multiregion"
+	"github.com/hmetcd/hmetcd/internal/multiregion/regionnode"
 	"github.com/hmetcd/hmetcd/internal/mvcc"
 	"github.com/hmetcd/hmetcd/internal/mvcc/engine"
 	"github.com/hmetcd/hmetcd/internal/raftimpl"
@@ -120,7 +121,7 @@ func (p *process) open(c Config, greet greeter) error {
 	return p.platform.OpenMVCC(p.meters.Engine(p.engine))
 }
 
-func (p *process) disk(regions *multiregion.Node) nodedisk.Disk {
+func (p *process) disk(regions *regionnode.Node) nodedisk.Disk {
 	return nodedisk.Disk{Dir: p.dir, Engine: p.engine, Loop: p.loop, Host: p.platform.Host, Regions: regions}
 }
 

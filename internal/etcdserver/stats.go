@@ -36,7 +36,7 @@ func (m *Member) Stats(ctx context.Context) (*Stats, error) {
 		s.Counters = parts.Counters()
 		s.View = parts.Journal.View()
 		s.Committed = parts.Journal.Group().CommitIndex()
-		s.Regions = parts.Regions.Totals()
+		s.Regions = parts.RegionTotals()
 		s.Space = p.platform.Host.Space(p.identity.Node)
 	})
 	if err != nil {

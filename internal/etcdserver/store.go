@@ -11,12 +11,13 @@ import (
 	"github.com/hmetcd/hmetcd/internal/etcdserver/nodedisk"
 	"github.com/hmetcd/hmetcd/internal/etcdserver/request"
 	"github.com/hmetcd/hmetcd/internal/multiregion"
+	"github.com/hmetcd/hmetcd/internal/multiregion/regionnode"
 )
 
 // Store is a running node that holds regions only. It has no journal and serves no clients.
 type Store struct {
 	*process
-	regions *multiregion.Node
+	regions *regionnode.Node
 	// polled are the nodes that the placement driver last named. It is nil until the first poll.
 	polled atomic.Pointer[[]multiregion.Address]
 }

@@ -4,52 +4,59 @@ import (
 	"bytes"
 	"fmt"
 
-	"github.com/hmetcd/hmetcd/internal/channel"
+	"github.com/hmetcd/hmetcd/internal/mvcc"
 	"github.com/hmetcd/hmetcd/internal/raftimpl"
 	"github.com/hmetcd/hmetcd/internal/wire"
 )
 
-// command is an entry of a region's log.
-type command interface {
+// Command is an entry of a region's log. Any command may reach the log late, or
+// more than once. Package replica applies them.
+type Command interface {
 	encode(*wire.Writer)
-	// apply calls r.finish once, in this step or a later one. Its effect
-	// depends only on the replica's state, so that all replicas agree.
-	apply(r *replica, at raftimpl.Position)
 }
 
-// The kinds of command. The values are stored.
+// CommandKind is the first byte of an encoded command. The values are stored.
+type CommandKind byte
+
+// The kinds of command.
 const (
-	commandBatch byte = iota
-	commandSplit
-	commandChangeReplicas
-	commandPrepareMerge
-	commandAcceptMerge
-	commandCommitMerge
-	commandRollbackMerge
+	KindBatch CommandKind = iota
+	KindSplit
+	KindChangeReplicas
+	KindPrepareMerge
+	KindAcceptMerge
+	KindCommitMerge
+	KindRollbackMerge
 )
 
-func encodeCommand(c command) (w wire.Writer) {
+// KindOf returns the kind of an encoded command, which must not be empty.
+func KindOf(data []byte) CommandKind { return CommandKind(data[0]) }
+
+// EncodeCommand returns a command as it is sent and logged.
+func EncodeCommand(c Command) []byte {
+	var w wire.Writer
 	c.encode(&w)
 	return w
 }
 
-func decodeCommand(data []byte) (c command, err error) {
+// DecodeCommand reads what EncodeCommand wrote. A Batch shares bytes with data.
+func DecodeCommand(data []byte) (c Command, err error) {
 	r := wire.NewReader(data)
-	switch r.Byte() {
-	case commandBatch:
+	switch CommandKind(r.Byte()) {
+	case KindBatch:
 		c = decodeBatch(r)
-	case commandSplit:
-		c = split{decodeEpoch(r), bytes.Clone(r.Bytes()), RegionID(r.Uint()), r.Int()}
-	case commandChangeReplicas:
-		c = changeReplicas{decodeEpoch(r), raftimpl.DecodeMembership(r)}
-	case commandPrepareMerge:
-		c = prepareMerge{mergeID(r.Uint()), decodeEpoch(r)}
-	case commandAcceptMerge:
-		c = acceptMerge{mergeID(r.Uint()), decodeEpoch(r), decodeDescriptor(r)}
-	case commandCommitMerge:
-		c = commitMerge{mergeID(r.Uint()), RegionID(r.Uint()), raftimpl.DecodePosition(r)}
-	case commandRollbackMerge:
-		c = rollbackMerge{mergeID(r.Uint()), decodeEpoch(r)}
+	case KindSplit:
+		c = Split{decodeEpoch(r), bytes.Clone(r.Bytes()), RegionID(r.Uint()), r.Int()}
+	case KindChangeReplicas:
+		c = ChangeReplicas{decodeEpoch(r), raftimpl.DecodeMembership(r)}
+	case KindPrepareMerge:
+		c = PrepareMerge{MergeID(r.Uint()), decodeEpoch(r)}
+	case KindAcceptMerge:
+		c = AcceptMerge{MergeID(r.Uint()), decodeEpoch(r), DecodeDescriptor(r)}
+	case KindCommitMerge:
+		c = CommitMerge{MergeID(r.Uint()), RegionID(r.Uint()), raftimpl.DecodePosition(r)}
+	case KindRollbackMerge:
+		c = RollbackMerge{MergeID(r.Uint()), decodeEpoch(r)}
 	default:
 		r.Fail()
 	}
@@ -59,67 +66,136 @@ func decodeCommand(data []byte) (c command, err error) {
 	return c, nil
 }
 
-// fate is how a command ended. The values are part of the peer protocol.
-type fate byte
-
-const (
-	// done says that the command took effect, now or before.
-	done fate = iota
-	// refused says that it did not fit the region's epoch or state.
-	refused
-	// notLeader says that the node cannot decide. The command may yet take effect.
-	notLeader
-	// unanswered says that no node decided in time. The command may yet take effect.
-	unanswered
-	// indivisible says that a region to be split has only one key.
-	indivisible
-)
-
-// result answers a command.
-type result struct {
-	fate   fate
-	leader raftimpl.NodeID   // the sender's best guess
-	at     raftimpl.Position // of the command's entry
-	// regions are the region as its leader has it afterwards, and the one that a split made.
-	regions []*Descriptor
+// Batch brings a region the changes that the journal has committed to its keys,
+// and the journal's compaction point and safe point.
+type Batch struct {
+	Epoch Epoch
+	// From lists the revision that each part of the span must have reached
+	// already, or the batch would leave a gap. The parts differ only after a merge.
+	From []SpanRevision
+	// To is the watermark that the whole region has reached afterwards.
+	To Watermark
+	// Writes are the changes above From and up to To.Through, sorted by key and
+	// then oldest first. The order matters: a version that is written beneath a
+	// tombstone which the store has already purged would revive its key.
+	Writes []mvcc.Write
 }
 
-func (res result) encode(w *wire.Writer) {
-	w.Byte(byte(res.fate))
-	w.Uint(uint64(res.leader))
-	res.at.Encode(w)
-	encodeList(w, res.regions, (*Descriptor).encode)
+// SpanRevision says that a span holds every change through a revision.
+type SpanRevision struct {
+	Span    mvcc.Span
+	Through mvcc.Revision
 }
 
-func decodeResult(r *wire.Reader) result {
-	return result{fate(r.Byte()), raftimpl.NodeID(r.Uint()), raftimpl.DecodePosition(r), decodeList(r, decodeDescriptor)}
-}
-
-// caller is who waits for a result.
-type caller struct {
-	node    raftimpl.NodeID
-	attempt attemptID
-}
-
-func (n *Node) handleCommand(from raftimpl.NodeID, payload []byte) {
-	r := wire.NewReader(payload)
-	who, region, data := caller{from, attemptID(r.Uint())}, RegionID(r.Uint()), r.Rest()
-	if r.Finish() != nil || len(data) == 0 {
-		n.env.Logger.Warn("dropped a malformed region command", "from", from)
-		return
+func (b *Batch) encode(w *wire.Writer) {
+	w.Byte(byte(KindBatch))
+	b.Epoch.encode(w)
+	w.Count(len(b.From))
+	for _, from := range b.From {
+		from.Span.Encode(w)
+		from.Through.Encode(w)
 	}
-	if replica := n.replicas[region]; replica != nil && replica.leads() {
-		replica.propose(who, data)
-	} else if replica != nil {
-		n.answer(who, result{fate: notLeader, leader: replica.group.Status().Leader})
-	} else {
-		n.answer(who, result{fate: notLeader})
-	}
+	b.To.Encode(w)
+	mvcc.EncodeWrites(w, b.Writes)
 }
 
-func (n *Node) answer(who caller, res result) {
-	var w wire.Writer
-	w.Uint(uint64(who.attempt))
-	res.encode(&w)
-	n.env.Network.Send(who.node, channel.RegionResult, w)
+func decodeBatch(r *wire.Reader) *Batch {
+	b := &Batch{Epoch: decodeEpoch(r)}
+	for range r.Count() {
+		b.From = append(b.From, SpanRevision{mvcc.DecodeSpan(r), mvcc.DecodeRevision(r)})
+	}
+	b.To = DecodeWatermark(r)
+	b.Writes = mvcc.DecodeWrites(r)
+	return b
+}
+
+// Split gives the keys from Key on to a new region, which has replicas on the same nodes.
+type Split struct {
+	Epoch Epoch
+	// Key may be empty in a request. The region's leader then fills in the
+	// middle of the region before it logs the command.
+	Key   []byte
+	Child RegionID
+	// At becomes the SplitAt of both halves.
+	At int64
+}
+
+func (c Split) encode(w *wire.Writer) {
+	w.Byte(byte(KindSplit))
+	c.Epoch.encode(w)
+	w.Bytes(c.Key)
+	w.Uint(uint64(c.Child))
+	w.Int(c.At)
+}
+
+// ChangeReplicas adds, promotes or removes one replica.
+type ChangeReplicas struct {
+	Epoch Epoch
+	// Members is the whole membership after the change.
+	Members raftimpl.Membership
+}
+
+func (c ChangeReplicas) encode(w *wire.Writer) {
+	w.Byte(byte(KindChangeReplicas))
+	c.Epoch.encode(w)
+	c.Members.Encode(w)
+}
+
+// MergeID names one attempt to merge a region, the source, into its neighbour, the target.
+type MergeID uint64
+
+// PrepareMerge freezes the source of a merge.
+type PrepareMerge struct {
+	Merge MergeID
+	Epoch Epoch
+}
+
+func (c PrepareMerge) encode(w *wire.Writer) {
+	w.Byte(byte(KindPrepareMerge))
+	w.Uint(uint64(c.Merge))
+	c.Epoch.encode(w)
+}
+
+// AcceptMerge has the target promise to keep its span and its replicas until the merge's verdict.
+type AcceptMerge struct {
+	Merge MergeID
+	Epoch Epoch
+	// Source is the descriptor of the frozen source.
+	Source *Descriptor
+}
+
+func (c AcceptMerge) encode(w *wire.Writer) {
+	w.Byte(byte(KindAcceptMerge))
+	w.Uint(uint64(c.Merge))
+	c.Epoch.encode(w)
+	c.Source.Encode(w)
+}
+
+// CommitMerge has each replica of the target absorb the source's replica on the same node.
+type CommitMerge struct {
+	Merge  MergeID
+	Source RegionID
+	// Prepared is the PrepareMerge entry in the source's log. It proves to a
+	// source replica that lags, and has no leader any more, that the entry is committed.
+	Prepared raftimpl.Position
+}
+
+func (c CommitMerge) encode(w *wire.Writer) {
+	w.Byte(byte(KindCommitMerge))
+	w.Uint(uint64(c.Merge))
+	w.Uint(uint64(c.Source))
+	c.Prepared.Encode(w)
+}
+
+// RollbackMerge thaws the source, or releases the target from its promise.
+type RollbackMerge struct {
+	Merge MergeID
+	// Epoch is the one that the region had when the merge opened.
+	Epoch Epoch
+}
+
+func (c RollbackMerge) encode(w *wire.Writer) {
+	w.Byte(byte(KindRollbackMerge))
+	w.Uint(uint64(c.Merge))
+	c.Epoch.encode(w)
 }

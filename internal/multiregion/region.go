@@ -1,10 +1,30 @@
-// Package multiregion stores the key space in regions, each a Raft group that
-// owns a span. It ships committed changes to them and routes reads. It knows
-// nothing of leases or watches, and a Node needs no journal in its process.
+// Package multiregion is the vocabulary of regions: their descriptors, the
+// commands in their logs, the messages between the placement driver and the
+// nodes, and the encodings of all these. Nothing in it runs.
+//
+// A region is a Raft group that owns a span of keys and every version of them.
+// The packages beneath this one do the work. Each may import only those that
+// are listed after it:
+//
+//	regionnode  wires together one node's parts, and answers the driver's polls
+//	offline     makes the regions of a new cluster from existing data
+//	placement   the placement driver, which carries out splits, merges and moves
+//	plan        decides them, as a pure function (in placement/plan)
+//	shipper     sends committed changes from the journal's tail to the regions
+//	scrub       looks for damage in a node's store
+//	replica     a node's replicas, which apply the regions' logs
+//	reader      reads keys from local and remote replicas
+//	pause       takes a node that is short of space out of the others' way
+//	local       the regions' data in one node's store
+//	ledger      what the journal records about the regions
+//
+// None of them knows of leases, watches or clients, and a node can hold regions
+// without having the journal in its process.
 package multiregion
 
 import (
 	"bytes"
+	"errors"
 	"slices"
 
 	"github.com/hmetcd/hmetcd/internal/mvcc"
@@ -12,25 +32,34 @@ import (
 	"github.com/hmetcd/hmetcd/internal/wire"
 )
 
-// RegionID names a region and its Raft group. Zero is left for the journal.
+// ErrUnavailable says that none of the replicas that were asked could serve a
+// read yet. The read is worth trying again with a newer ledger.
+var ErrUnavailable = errors.New("no replica can serve the read")
+
+// RegionID names a region and its Raft group. Group zero is the journal.
 type RegionID uint64
 
-const firstRegion RegionID = 1
+// FirstRegion is the region that a cluster starts with.
+const FirstRegion RegionID = 1
 
 // Origin is where the log of every new group starts. A replica with an empty
 // log is behind it, and so gets the group's first state by snapshot.
 var Origin = raftimpl.Position{Index: 1, Term: 1}
 
-// Epoch dates a region's descriptor. A command must name it exactly.
+// Epoch is the version of a region's descriptor. A command names the epoch that
+// it was made for, and the region refuses it at any other. That is what makes a
+// late or repeated command harmless.
 type Epoch struct {
-	// Version rises with the span and with each step of a merge. It also
-	// orders the different regions that have owned a key.
+	// Version rises when the span changes, when a merge freezes the region, and
+	// when a merge is rolled back. It also orders the different regions that
+	// have owned a key.
 	Version uint64
 	// ConfVer rises with each change of replicas.
 	ConfVer uint64
 }
 
-func (e Epoch) before(other Epoch) bool {
+// Before reports whether e is older than other.
+func (e Epoch) Before(other Epoch) bool {
 	return e.Version < other.Version || (e.Version == other.Version && e.ConfVer < other.ConfVer)
 }
 
@@ -41,7 +70,8 @@ func (e Epoch) encode(w *wire.Writer) {
 
 func decodeEpoch(r *wire.Reader) Epoch { return Epoch{Version: r.Uint(), ConfVer: r.Uint()} }
 
-// Descriptor says what a region owns and where it is. It never changes once shared.
+// Descriptor says which keys a region owns and where its replicas are. It never
+// changes once it is shared. It also travels as JSON, under these field names.
 type Descriptor struct {
 	ID      RegionID
 	Span    mvcc.Span
@@ -53,21 +83,23 @@ type Descriptor struct {
 	SplitAt int64
 }
 
-// firstDescriptor is the region that a cluster starts with.
-func firstDescriptor(founders []raftimpl.NodeID) *Descriptor {
-	d := &Descriptor{ID: firstRegion, Epoch: Epoch{1, 1}, Since: Origin}
+// FirstDescriptor describes the region that a cluster starts with. It owns all
+// keys, and has a voter on each founding member.
+func FirstDescriptor(founders []raftimpl.NodeID) *Descriptor {
+	d := &Descriptor{ID: FirstRegion, Epoch: Epoch{Version: 1, ConfVer: 1}, Since: Origin}
 	for _, node := range founders {
 		d.Members.Voters = append(d.Members.Voters, raftimpl.ReplicaID{Node: node, Serial: 1})
 	}
 	return d
 }
 
-// Replicas returns the voters and then the learners.
+// Replicas returns the voters and then the learners, in a new slice.
 func (d *Descriptor) Replicas() []raftimpl.ReplicaID {
 	return slices.Concat(d.Members.Voters, d.Members.Learners)
 }
 
-func (d *Descriptor) replicaOn(node raftimpl.NodeID) (raftimpl.ReplicaID, bool) {
+// ReplicaOn returns the region's replica on a node, if it has one there.
+func (d *Descriptor) ReplicaOn(node raftimpl.NodeID) (raftimpl.ReplicaID, bool) {
 	for _, list := range [][]raftimpl.ReplicaID{d.Members.Voters, d.Members.Learners} {
 		if i := slices.IndexFunc(list, func(id raftimpl.ReplicaID) bool { return id.Node == node }); i >= 0 {
 			return list[i], true
@@ -76,18 +108,39 @@ func (d *Descriptor) replicaOn(node raftimpl.NodeID) (raftimpl.ReplicaID, bool) 
 	return raftimpl.ReplicaID{}, false
 }
 
-func (d *Descriptor) isOn(node raftimpl.NodeID) bool {
-	_, found := d.replicaOn(node)
+// IsOn reports whether the region has a voter or a learner on a node.
+func (d *Descriptor) IsOn(node raftimpl.NodeID) bool {
+	_, found := d.ReplicaOn(node)
 	return found
 }
 
-func (d *Descriptor) precedes(other *Descriptor) bool {
+// Voters returns the nodes of the region's voters, in a new slice.
+func (d *Descriptor) Voters() []raftimpl.NodeID { return nodesOf(d.Members.Voters) }
+
+// Layout returns the nodes that the region is on.
+func (d *Descriptor) Layout() Layout {
+	return Layout{Voters: d.Voters(), Learners: nodesOf(d.Members.Learners)}
+}
+
+// HasLayout reports whether the region has exactly the layout's voters and learners, in any order.
+func (d *Descriptor) HasLayout(l Layout) bool {
+	same := func(replicas []raftimpl.ReplicaID, nodes []raftimpl.NodeID) bool {
+		return len(replicas) == len(nodes) &&
+			!slices.ContainsFunc(replicas, func(id raftimpl.ReplicaID) bool { return !slices.Contains(nodes, id.Node) })
+	}
+	return same(d.Members.Voters, l.Voters) && same(d.Members.Learners, l.Learners)
+}
+
+// Precedes reports whether the region ends where other starts.
+func (d *Descriptor) Precedes(other *Descriptor) bool {
 	return len(d.Span.End) > 0 && bytes.Equal(d.Span.End, other.Span.Start)
 }
 
-func (d *Descriptor) adjoins(other *Descriptor) bool { return d.precedes(other) || other.precedes(d) }
+// Adjoins reports whether the two regions are neighbours.
+func (d *Descriptor) Adjoins(other *Descriptor) bool { return d.Precedes(other) || other.Precedes(d) }
 
-func (d *Descriptor) encode(w *wire.Writer) {
+// Encode appends the descriptor to w.
+func (d *Descriptor) Encode(w *wire.Writer) {
 	w.Uint(uint64(d.ID))
 	d.Span.Encode(w)
 	d.Epoch.encode(w)
@@ -96,7 +149,8 @@ func (d *Descriptor) encode(w *wire.Writer) {
 	w.Int(d.SplitAt)
 }
 
-func decodeDescriptor(r *wire.Reader) *Descriptor {
+// DecodeDescriptor reads what Descriptor.Encode wrote. The result shares no bytes with r.
+func DecodeDescriptor(r *wire.Reader) *Descriptor {
 	return &Descriptor{
 		ID:      RegionID(r.Uint()),
 		Span:    mvcc.DecodeSpan(r).Clone(),
@@ -107,30 +161,38 @@ func decodeDescriptor(r *wire.Reader) *Descriptor {
 	}
 }
 
-// Watermark is how far a span has come. It moves only when the span has something
-// to take, so it may be far below the journal's revision and lack nothing.
-type Watermark struct {
-	// Through is the revision up to which the span holds every change.
-	Through mvcc.Revision
-	// Compacted is the compaction that the span's size reflects.
-	Compacted mvcc.Revision
-	// SafePoint is the lowest revision that can still be read. It trails
-	// Compacted, for the responses and events that are rebuilt from history.
-	SafePoint mvcc.Revision
+// EncodeDescriptors appends a list of descriptors to w.
+func EncodeDescriptors(w *wire.Writer, list []*Descriptor) { encodeList(w, list, (*Descriptor).Encode) }
+
+// DecodeDescriptors reads what EncodeDescriptors wrote.
+func DecodeDescriptors(r *wire.Reader) []*Descriptor { return decodeList(r, DecodeDescriptor) }
+
+// Layout lists the nodes that a region's replicas are on, or should be on.
+type Layout struct {
+	// In a wanted layout, Voters includes a node whose replica is a learner only until it has caught up.
+	Voters   []raftimpl.NodeID
+	Learners []raftimpl.NodeID
 }
 
-var firstWatermark = Watermark{Through: mvcc.FirstRevision, Compacted: mvcc.NeverCompacted}
+// All returns the voters and then the learners, in a new slice.
+func (l Layout) All() []raftimpl.NodeID { return slices.Concat(l.Voters, l.Learners) }
 
-func (m Watermark) raised(to Watermark) Watermark {
-	return Watermark{max(m.Through, to.Through), max(m.Compacted, to.Compacted), max(m.SafePoint, to.SafePoint)}
+// Has reports whether a node is among the voters or the learners.
+func (l Layout) Has(node raftimpl.NodeID) bool {
+	return slices.Contains(l.Voters, node) || slices.Contains(l.Learners, node)
 }
 
-func (m Watermark) encode(w *wire.Writer) {
-	m.Through.Encode(w)
-	m.Compacted.Encode(w)
-	m.SafePoint.Encode(w)
+// WithVoterMoved returns a layout that has a voter on the node to in place of
+// the one on the node from, and no learners.
+func (l Layout) WithVoterMoved(from, to raftimpl.NodeID) Layout {
+	others := slices.DeleteFunc(slices.Clone(l.Voters), func(n raftimpl.NodeID) bool { return n == from })
+	return Layout{Voters: append(others, to)}
 }
 
-func decodeWatermark(r *wire.Reader) Watermark {
-	return Watermark{mvcc.DecodeRevision(r), mvcc.DecodeRevision(r), mvcc.DecodeRevision(r)}
+func nodesOf(replicas []raftimpl.ReplicaID) []raftimpl.NodeID {
+	nodes := make([]raftimpl.NodeID, len(replicas))
+	for i, id := range replicas {
+		nodes[i] = id.Node
+	}
+	return nodes
 }

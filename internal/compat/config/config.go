@@ -15,7 +15,7 @@ import (
 	"github.com/hmetcd/hmetcd/internal/compat/logging"
 	"github.com/hmetcd/hmetcd/internal/etcdserver"
 	"github.com/hmetcd/hmetcd/internal/etcdserver/auth"
-	"github.com/hmetcd/hmetcd/internal/multiregion"
+	"github.com/hmetcd/hmetcd/internal/multiregion/placement/plan"
 )
 
 // Config is a node's settings. The table in settings.go gives each one's flag, default and meaning.
@@ -75,7 +75,7 @@ type Config struct {
 	MaxTxnOps       int
 	QuotaBytes      int64
 
-	Placement multiregion.Placement
+	Placement plan.Policy
 
 	ProgressInterval  time.Duration
 	KeepaliveMinTime  time.Duration

@@ -13,7 +13,7 @@ import (
 	"github.com/hmetcd/hmetcd/internal/etcdserver/journal"
 	"github.com/hmetcd/hmetcd/internal/etcdserver/request"
 	"github.com/hmetcd/hmetcd/internal/etcdserver/service"
-	"github.com/hmetcd/hmetcd/internal/multiregion"
+	"github.com/hmetcd/hmetcd/internal/multiregion/pause"
 	"github.com/hmetcd/hmetcd/internal/mvcc"
 )
 
@@ -37,7 +37,7 @@ var statuses = []struct{ cause, status error }{
 	{journal.ErrTooLarge, rpctypes.ErrGRPCRequestTooLarge},
 	{request.ErrTimeout, rpctypes.ErrGRPCTimeout},
 	{request.ErrStopped, rpctypes.ErrGRPCStopped},
-	{multiregion.ErrPaused, status.Error(codes.Unavailable, "hmetcd: "+multiregion.ErrPaused.Error())},
+	{pause.ErrPaused, status.Error(codes.Unavailable, "hmetcd: "+pause.ErrPaused.Error())},
 	{journal.ErrMemberNotFound, rpctypes.ErrGRPCMemberNotFound},
 	{journal.ErrPeerURLExists, rpctypes.ErrGRPCPeerURLExist},
 	{journal.ErrTooManyLearners, rpctypes.ErrGRPCTooManyLearners},

@@ -7,7 +7,7 @@ import (
 	"github.com/hmetcd/hmetcd/internal/compat/coordination/electionpb"
 	"github.com/hmetcd/hmetcd/internal/compat/coordination/lockpb"
 	"github.com/hmetcd/hmetcd/internal/etcdserver/auth"
-	"github.com/hmetcd/hmetcd/internal/multiregion"
+	"github.com/hmetcd/hmetcd/internal/multiregion/pause"
 )
 
 // need returns an error unless the caller's rights are enough for a call. It applies only while
@@ -124,7 +124,7 @@ func (t ruleTable) lookUp(method string, request any) rule {
 	return r
 }
 
-var errPaused = toStatus(multiregion.ErrPaused)
+var errPaused = toStatus(pause.ErrPaused)
 
 // pausedRefusal returns a paused member's answer to a method, or nil if it serves it. The answer
 // must make clientv3 try another member. clientv3 does that after any Unavailable for streams and

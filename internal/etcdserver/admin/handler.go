@@ -9,6 +9,7 @@ import (
 	"github.com/hmetcd/hmetcd/internal/channel"
 	"github.com/hmetcd/hmetcd/internal/etcdserver/request"
 	"github.com/hmetcd/hmetcd/internal/multiregion"
+	"github.com/hmetcd/hmetcd/internal/multiregion/placement"
 	"github.com/hmetcd/hmetcd/internal/raftimpl"
 	"github.com/hmetcd/hmetcd/internal/raftimpl/peer"
 )
@@ -18,12 +19,12 @@ type Handler struct {
 	waiter *request.Waiter
 	// These two run on the loop. driver returns nil unless this member runs the
 	// placement driver, and journalLag the committed entries that each member lacks.
-	driver     func() *multiregion.Driver
+	driver     func() *placement.Driver
 	journalLag func() map[raftimpl.NodeID]raftimpl.Index
 }
 
 // NewHandler is called before the loop runs, and answers the other members' commands from then on.
-func NewHandler(w *request.Waiter, network peer.Network, driver func() *multiregion.Driver, journalLag func() map[raftimpl.NodeID]raftimpl.Index) *Handler {
+func NewHandler(w *request.Waiter, network peer.Network, driver func() *placement.Driver, journalLag func() map[raftimpl.NodeID]raftimpl.Index) *Handler {
 	h := &Handler{waiter: w, driver: driver, journalLag: journalLag}
 	network.Serve(channel.Admin, h.serve)
 	return h
@@ -94,7 +95,7 @@ func (h *Handler) start(c command, answer *reply, finished func(error)) {
 	}
 }
 
-func (h *Handler) overview(driver *multiregion.Driver) (o Overview, err error) {
+func (h *Handler) overview(driver *placement.Driver) (o Overview, err error) {
 	if o.Regions, err = driver.Regions(); err != nil {
 		return o, err
 	}

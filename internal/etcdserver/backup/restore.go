@@ -12,7 +12,7 @@ import (
 	"github.com/hmetcd/hmetcd/internal/etcdserver/auth"
 	"github.com/hmetcd/hmetcd/internal/etcdserver/datadir"
 	"github.com/hmetcd/hmetcd/internal/etcdserver/journal"
-	"github.com/hmetcd/hmetcd/internal/multiregion"
+	"github.com/hmetcd/hmetcd/internal/multiregion/offline"
 	"github.com/hmetcd/hmetcd/internal/mvcc"
 	"github.com/hmetcd/hmetcd/internal/mvcc/engine"
 	"github.com/hmetcd/hmetcd/internal/raftimpl"
@@ -111,7 +111,7 @@ func writeFounder(ctx context.Context, source Source, id datadir.Identity, store
 	if watermark.Through != c.Revision {
 		return 0, fmt.Errorf("the history ends at revision %d, not %d", watermark.Through, c.Revision)
 	}
-	ledger, err := multiregion.Seed(store, nodes, watermark, regionBytes)
+	ledger, err := offline.Seed(store, nodes, watermark, regionBytes)
 	if err == nil {
 		err = seed.Save(checkpoints, ledger)
 	}

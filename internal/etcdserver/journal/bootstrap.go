@@ -6,6 +6,7 @@ import (
 	"github.com/hmetcd/hmetcd/internal/disk"
 	"github.com/hmetcd/hmetcd/internal/etcdserver/auth"
 	"github.com/hmetcd/hmetcd/internal/multiregion"
+	"github.com/hmetcd/hmetcd/internal/multiregion/ledger"
 	"github.com/hmetcd/hmetcd/internal/mvcc"
 )
 
@@ -77,8 +78,8 @@ func (b *Bootstrap) Watermark() multiregion.Watermark {
 
 // Save flushes the store and then writes the checkpoint. ledger must describe regions
 // that are at Watermark.
-func (b *Bootstrap) Save(dir disk.Dir, ledger *multiregion.Ledger) error {
-	b.contents.ledger = ledger
+func (b *Bootstrap) Save(dir disk.Dir, regions *ledger.Ledger) error {
+	b.contents.ledger = regions
 	b.index.Seal()
 	if err := b.index.Store(); err != nil {
 		return err

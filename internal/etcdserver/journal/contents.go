@@ -7,6 +7,7 @@ import (
 
 	"github.com/hmetcd/hmetcd/internal/etcdserver/lease"
 	"github.com/hmetcd/hmetcd/internal/multiregion"
+	"github.com/hmetcd/hmetcd/internal/multiregion/ledger"
 	"github.com/hmetcd/hmetcd/internal/mvcc"
 	"github.com/hmetcd/hmetcd/internal/raftimpl"
 	"github.com/hmetcd/hmetcd/internal/wire"
@@ -20,7 +21,7 @@ const chunkBytes = 1 << 20
 type contents struct {
 	applied raftimpl.Position
 	state   *State
-	ledger  *multiregion.Ledger
+	ledger  *ledger.Ledger
 }
 
 // newContents returns the contents of a new cluster, before its first entry.
@@ -33,7 +34,7 @@ func newContents(founders []Member) contents {
 	for _, m := range c.state.Members {
 		nodes = append(nodes, m.ID)
 	}
-	c.ledger = multiregion.NewLedger(nodes)
+	c.ledger = ledger.New(nodes)
 	return c
 }
 

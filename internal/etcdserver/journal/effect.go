@@ -4,7 +4,7 @@ import (
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 
 	"github.com/hmetcd/hmetcd/internal/etcdserver/auth"
-	"github.com/hmetcd/hmetcd/internal/multiregion"
+	"github.com/hmetcd/hmetcd/internal/multiregion/ledger"
 	"github.com/hmetcd/hmetcd/internal/mvcc"
 	"github.com/hmetcd/hmetcd/internal/raftimpl"
 	"github.com/hmetcd/hmetcd/internal/wire"
@@ -59,7 +59,7 @@ func decodeEffect(r *wire.Reader) Effect {
 	case effectRemoveMember:
 		return RemoveMember{raftimpl.NodeID(r.Uint())}
 	case effectRegions:
-		return UpdateRegions{multiregion.DecodeUpdate(r)}
+		return UpdateRegions{ledger.DecodeUpdate(r)}
 	case effectAuth:
 		return ChangeAuth{auth.DecodeChange(r)}
 	case effectLogin:
@@ -135,7 +135,7 @@ func (e AdvanceSafePoint) encode(w *wire.Writer) {
 
 // UpdateRegions changes the ledger. The ledger is no part of a State, because the
 // sequencer needs no copy that runs ahead, so the Journal applies the update itself.
-type UpdateRegions struct{ Update multiregion.Update }
+type UpdateRegions struct{ Update ledger.Update }
 
 func (UpdateRegions) apply(*State) {}
 

@@ -18,7 +18,7 @@ import (
 	"github.com/hmetcd/hmetcd/internal/disk"
 	"github.com/hmetcd/hmetcd/internal/etcdserver/lease"
 	"github.com/hmetcd/hmetcd/internal/loop"
-	"github.com/hmetcd/hmetcd/internal/multiregion"
+	"github.com/hmetcd/hmetcd/internal/multiregion/ledger"
 	"github.com/hmetcd/hmetcd/internal/mvcc"
 	"github.com/hmetcd/hmetcd/internal/raftimpl"
 	"github.com/hmetcd/hmetcd/internal/raftimpl/host"
@@ -43,7 +43,7 @@ type View struct {
 	// Applied is the last entry that the view includes.
 	Applied raftimpl.Position
 	Leases  *lease.Table
-	Ledger  *multiregion.Ledger
+	Ledger  *ledger.Ledger
 	// Index is the change index, which lists the keys of each revision. It is shared between
 	// views: it goes on growing, and may be trimmed, or erased after a snapshot.
 	Index *mvcc.ChangeIndex
@@ -66,11 +66,11 @@ type Observer interface {
 // and that this member's own replicas hold. It is called on the loop.
 type TailTrimmer interface {
 	// Loaded is given a ledger that came from a checkpoint or a snapshot.
-	Loaded(*multiregion.Ledger)
+	Loaded(*ledger.Ledger)
 	// Applied is given each update after the ledger has taken it.
-	Applied(multiregion.Update)
+	Applied(ledger.Update)
 	// Trim drops what it can from the ledger's tail, and reports whether it changed the ledger.
-	Trim(*multiregion.Ledger) bool
+	Trim(*ledger.Ledger) bool
 }
 
 // Config is what a Journal uses.

@@ -21,7 +21,8 @@ import (
 	"github.com/hmetcd/hmetcd/internal/etcdserver/lease"
 	"github.com/hmetcd/hmetcd/internal/etcdserver/sequencer"
 	"github.com/hmetcd/hmetcd/internal/loop"
-	"github.com/hmetcd/hmetcd/internal/multiregion"
+	"github.com/hmetcd/hmetcd/internal/multiregion/placement"
+	"github.com/hmetcd/hmetcd/internal/multiregion/shipper"
 	"github.com/hmetcd/hmetcd/internal/raftimpl"
 	"github.com/hmetcd/hmetcd/internal/raftimpl/host"
 	"github.com/hmetcd/hmetcd/internal/raftimpl/peer"
@@ -56,8 +57,8 @@ type Config struct {
 	Readers sequencer.Readers
 	Limits  sequencer.Limits
 	// Router and Placement are for the shipper and the placement driver.
-	Router    *multiregion.Router
-	Placement multiregion.Placement
+	Router    *shipper.Router
+	Placement *placement.Service
 }
 
 // Supervisor runs on every member and follows the journal's elections. While
@@ -129,7 +130,7 @@ func (s *Supervisor) Applied() {
 
 // Driver returns the placement driver. It is nil unless this member leads, and
 // has applied an entry of its own term.
-func (s *Supervisor) Driver() *multiregion.Driver {
+func (s *Supervisor) Driver() *placement.Driver {
 	if s.term == nil {
 		return nil
 	}

@@ -4,7 +4,8 @@ import (
 	"github.com/hmetcd/hmetcd/internal/etcdserver/journal"
 	"github.com/hmetcd/hmetcd/internal/etcdserver/sequencer"
 	"github.com/hmetcd/hmetcd/internal/loop"
-	"github.com/hmetcd/hmetcd/internal/multiregion"
+	"github.com/hmetcd/hmetcd/internal/multiregion/placement"
+	"github.com/hmetcd/hmetcd/internal/multiregion/shipper"
 	"github.com/hmetcd/hmetcd/internal/mvcc"
 	"github.com/hmetcd/hmetcd/internal/raftimpl"
 )
@@ -22,8 +23,8 @@ type term struct {
 
 	sequencer *sequencer.Sequencer
 	// shipper and driver are nil until the term starts.
-	shipper *multiregion.Shipper
-	driver  *multiregion.Driver
+	shipper *shipper.Shipper
+	driver  *placement.Driver
 
 	members    *membership
 	retries    retryExpiry
@@ -65,15 +66,16 @@ func (t *term) start() {
 	t.sequencer.Start(c.Journal.State(), c.Rand)
 
 	view, submit := c.Journal.View, t.sequencer.Submit
-	forRegions := journalForRegions{
-		ledgerLog:       &ledgerLog{view: view, submit: submit},
-		membership:      t.members,
-		shortageAlarms:  &shortageAlarms{view: view, submit: submit, nodes: c.Nodes, now: c.Loop.Now, logger: c.Logger, trace: c.Trace},
-		corruptionAlarm: &corruptionAlarm{view: view, submit: submit, logger: c.Logger},
-		formatUpgrade:   &formatUpgrade{view: view, submit: submit, logger: c.Logger},
-	}
-	t.shipper = multiregion.StartShipper(c.Router, forRegions)
-	t.driver = multiregion.StartDriver(t.shipper, t.number, c.Placement)
+	// The shipper and the driver read the committed view, and submit their decisions to the sequencer.
+	log := &ledgerLog{view: view, submit: submit}
+	t.shipper = shipper.Start(c.Loop, c.Router, log)
+	t.driver = c.Placement.StartDriver(t.number, placement.Journal{
+		Log:        log,
+		Members:    t.members,
+		Corruption: &corruptionAlarm{view: view, submit: submit, logger: c.Logger},
+		Space:      &shortageAlarms{view: view, submit: submit, nodes: c.Nodes, now: c.Loop.Now, logger: c.Logger, trace: c.Trace},
+		Format:     &formatUpgrade{view: view, submit: submit, logger: c.Logger},
+	}, t.shipper.ShipNow)
 	t.tick()
 }
 
@@ -113,19 +115,9 @@ func (t *term) submitDueDecisions(state *journal.State) {
 
 // tailHasRoom asks the shipper, which knows how far behind each region is.
 func (t *term) tailHasRoom(keys mvcc.ReadSet, heavy bool) bool {
-	weight := multiregion.Light
+	weight := shipper.Light
 	if heavy {
-		weight = multiregion.Heavy
+		weight = shipper.Heavy
 	}
 	return t.shipper.HasRoom(weight, keys.Overlaps)
-}
-
-// journalForRegions is the journal as the shipper and the placement driver see it.
-// Each part reads the committed view, and submits its decisions to the sequencer.
-type journalForRegions struct {
-	*ledgerLog
-	*membership
-	*shortageAlarms
-	*corruptionAlarm
-	*formatUpgrade
 }

@@ -19,6 +19,10 @@ import (
 	"github.com/hmetcd/hmetcd/internal/etcdserver/sequencer"
 	"github.com/hmetcd/hmetcd/internal/loop"
 	"github.com/hmetcd/hmetcd/internal/multiregion"
+	"github.com/hmetcd/hmetcd/internal/multiregion/placement"
+	"github.com/hmetcd/hmetcd/internal/multiregion/placement/plan"
+	"github.com/hmetcd/hmetcd/internal/multiregion/regionnode"
+	"github.com/hmetcd/hmetcd/internal/multiregion/shipper"
 	"github.com/hmetcd/hmetcd/internal/mvcc"
 	"github.com/hmetcd/hmetcd/internal/raftimpl"
 )
@@ -40,7 +44,7 @@ type Config struct {
 	QuotaBytes     int64
 	MaxLearners    int
 	StrictReconfig bool
-	Placement      multiregion.Placement
+	Placement      plan.Policy
 	// ScrubInterval is zero for the usual one.
 	ScrubInterval time.Duration
 	Tokens        *auth.Tokens
@@ -65,11 +69,12 @@ type Taps struct {
 type Member struct {
 	Services
 	Journal *journal.Journal
-	Regions *multiregion.Node
+	Regions *regionnode.Node
 	Leader  *leader.Supervisor
 
 	self      raftimpl.NodeID
 	forwarder *forwarder.Forwarder
+	placement *placement.Service
 	counters  *Counters
 	joiner    *joiner
 }
@@ -89,24 +94,31 @@ func OpenMember(stopping context.Context, p *Platform, c Config) (*Member, error
 		return nil, err
 	}
 	o.journal = j
+	router := shipper.NewRouter(shipper.RouterConfig{
+		Loop: p.Loop, Network: p.Network, Rand: p.Rand, Timeout: p.Raft.ElectionTimeout, Alive: p.Host.Alive, LocalLeader: regions.Replicas.Leader,
+	})
+	drivers := placement.NewService(placement.Config{
+		Self: p.Self, Loop: p.Loop, Network: p.Network, Heartbeats: p.Host, Router: router, Rand: p.Rand,
+		Logger: p.Logger, Trace: p.Trace, ElectionTimeout: p.Raft.ElectionTimeout, Policy: c.Placement,
+	})
 	o.leader = leader.NewSupervisor(leader.Config{
 		Self: p.Self, Loop: p.Loop, Network: p.Network, Nodes: p.Host, ElectionTimeout: p.Raft.ElectionTimeout,
 		Rand: p.Rand, Logger: p.Logger, Trace: p.Trace, Fail: p.Fail,
 		Journal: j, LeaseTimers: o.timers,
 		Readers: sequencer.Readers{
-			Local:   func(v *journal.View) mvcc.Reader { return regions.LocalReader(v.Ledger, v.Revision) },
-			AnyNode: func(v *journal.View) mvcc.Reader { return regions.Reader(stopping, v.Ledger, v.Revision) },
+			Local:   func(v *journal.View) mvcc.Reader { return regions.Reads.LocalReader(v.Ledger, v.Revision) },
+			AnyNode: func(v *journal.View) mvcc.Reader { return regions.Reads.Reader(stopping, v.Ledger, v.Revision) },
 		},
 		Limits:    sequencer.Limits{QuotaBytes: c.QuotaBytes, MaxLearners: c.MaxLearners},
-		Router:    multiregion.NewRouter(regions),
-		Placement: c.Placement,
+		Router:    router,
+		Placement: drivers,
 	})
 	o.forwarder = forwarder.New(forwarder.Config{
 		Sender: journal.Sender{Member: p.Self, Boot: c.Boot},
 		Loop:   p.Loop, Network: p.Network, ElectionTimeout: p.Raft.ElectionTimeout, Local: o.leader.Receive,
 	})
 	o.rounds = readindex.New(p.Loop, j.Group().ReadIndex, request.DefaultTimeout(p.Raft.ElectionTimeout))
-	regions.Shortage().Busy = func() bool {
+	regions.Pause.Busy = func() bool {
 		writes, _ := o.forwarder.Totals()
 		return writes > 0 || o.rounds.Waiting()
 	}
@@ -118,8 +130,8 @@ func OpenMember(stopping context.Context, p *Platform, c Config) (*Member, error
 	}
 	m := &Member{
 		Services: newServices(p, c, o, regions, submitTo), Journal: j, Regions: regions, Leader: o.leader,
-		self: p.Self, forwarder: o.forwarder, counters: &o.counters,
-		joiner: &joiner{self: p.Self, loop: p.Loop, log: p.Logger, view: j.View, forwarder: submitTo, catchUp: regions.Shortage().CatchUp, logins: &o.logins},
+		self: p.Self, forwarder: o.forwarder, placement: drivers, counters: &o.counters,
+		joiner: &joiner{self: p.Self, loop: p.Loop, log: p.Logger, view: j.View, forwarder: submitTo, catchUp: regions.Pause.CatchUp, logins: &o.logins},
 	}
 	o.watches = m.Watches
 	loop.Every(p.Loop, p.Raft.ElectionTimeout/2, func() {
@@ -127,7 +139,7 @@ func OpenMember(stopping context.Context, p *Platform, c Config) (*Member, error
 			o.addresses.Introduce()
 		}
 	})
-	regions.StartScrubbing(stopping, c.ScrubInterval, j)
+	regions.Scrubber.Start(stopping, c.ScrubInterval, j)
 	if c.Taps.Observer != nil {
 		j.Start(c.Taps.Observer(o))
 	} else {
@@ -156,4 +168,11 @@ func (m *Member) Counters() Counters {
 	c := *m.counters
 	c.WritesWaiting, c.WritesFailed = m.forwarder.Totals()
 	return c
+}
+
+// RegionTotals returns what the member holds of the regions, and what its placement drivers have done.
+func (m *Member) RegionTotals() multiregion.Totals {
+	totals := m.Regions.Replicas.Totals()
+	totals.Operations = m.placement.Operations()
+	return totals
 }

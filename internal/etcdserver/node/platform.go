@@ -12,6 +12,7 @@ import (
 	"github.com/hmetcd/hmetcd/internal/disk"
 	"github.com/hmetcd/hmetcd/internal/loop"
 	"github.com/hmetcd/hmetcd/internal/multiregion"
+	"github.com/hmetcd/hmetcd/internal/multiregion/regionnode"
 	"github.com/hmetcd/hmetcd/internal/mvcc"
 	"github.com/hmetcd/hmetcd/internal/mvcc/engine"
 	"github.com/hmetcd/hmetcd/internal/raftimpl"
@@ -65,9 +66,11 @@ func (p *Platform) OpenMVCC(e engine.Engine) (err error) {
 	return err
 }
 
-func (p *Platform) env() multiregion.Env {
-	return multiregion.Env{
+// openRegions starts the node's replicas. polled is told of the cluster's nodes whenever the placement driver names different ones.
+func (p *Platform) openRegions(founders []raftimpl.NodeID, polled func([]multiregion.Address)) (*regionnode.Node, error) {
+	return regionnode.Open(regionnode.Config{
 		Self: p.Self, Loop: p.Loop, Network: p.Network, Host: p.Host, Store: p.Store, FlushTracker: p.FlushTracker, Rand: p.Rand,
 		Logger: p.Logger, Trace: p.Trace, Fail: p.Fail, ElectionTimeout: p.Raft.ElectionTimeout, Reseeded: p.Reseeded,
-	}
+		Founders: founders, NodesChanged: polled,
+	})
 }

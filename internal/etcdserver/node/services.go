@@ -9,7 +9,7 @@ import (
 	"github.com/hmetcd/hmetcd/internal/etcdserver/retention"
 	"github.com/hmetcd/hmetcd/internal/etcdserver/service"
 	"github.com/hmetcd/hmetcd/internal/etcdserver/watch"
-	"github.com/hmetcd/hmetcd/internal/multiregion"
+	"github.com/hmetcd/hmetcd/internal/multiregion/regionnode"
 	"github.com/hmetcd/hmetcd/internal/mvcc"
 	"github.com/hmetcd/hmetcd/internal/raftimpl"
 )
@@ -37,19 +37,19 @@ type Services struct {
 	LocalKeysOf func(*journal.View) mvcc.Reader
 }
 
-func newServices(p *Platform, c Config, o *observer, regions *multiregion.Node, submitTo request.Forwarder) Services {
-	j, electionTimeout, shortage := o.journal, p.Raft.ElectionTimeout, regions.Shortage()
+func newServices(p *Platform, c Config, o *observer, regions *regionnode.Node, submitTo request.Forwarder) Services {
+	j, electionTimeout, shortage := o.journal, p.Raft.ElectionTimeout, regions.Pause
 	path := request.Path{Waiter: request.NewWaiter(p.Loop, c.Scheduler, electionTimeout), InFlight: new(request.InFlight), Leadership: o.leadership}
 	path.Views = request.NewViews(path.Waiter, j.View, o.rounds)
 	path.Authorizer = request.NewAuthorizer(path.Views, c.Tokens, &o.monitor, electionTimeout)
 	path.Writer = request.NewWriter(path.Waiter, path.Authorizer, submitTo)
 	keysOf := func(ctx context.Context, v *journal.View) mvcc.Reader {
-		return regions.Reader(ctx, v.Ledger, v.Revision)
+		return regions.Reads.Reader(ctx, v.Ledger, v.Revision)
 	}
 	path.Reader = request.NewReader(path.Waiter, path.Views, path.Authorizer, keysOf)
 	headers := service.NewHeaders(c.Cluster, o.leadership)
 
-	s := Services{Path: path, LocalKeysOf: func(v *journal.View) mvcc.Reader { return regions.LocalReader(v.Ledger, v.Revision) }}
+	s := Services{Path: path, LocalKeysOf: func(v *journal.View) mvcc.Reader { return regions.Reads.LocalReader(v.Ledger, v.Revision) }}
 	s.KV = service.NewKV(path, headers, c.Reads, c.Writes)
 	s.Leases = service.NewLeases(path, headers, service.NewLeaseClock(o.timers, p.Loop.Now, o.leadership, p.Network, electionTimeout))
 	s.Cluster = service.NewCluster(path, headers, c.QuotaBytes, shortage.Serving)
@@ -58,7 +58,7 @@ func newServices(p *Platform, c Config, o *observer, regions *multiregion.Node, 
 	})
 	s.Hashes = service.NewHashes(s.KV, path.Views, headers)
 	s.CorruptCheck = service.NewCorruptCheck(s.Hashes, path.Waiter, service.CorruptCheckConfig{
-		Self: p.Self, Network: p.Network, Scrub: regions.Scrub, Grace: request.DefaultTimeout(electionTimeout), Logger: p.Logger,
+		Self: p.Self, Network: p.Network, Scrub: regions.Scrubber.Scrub, Grace: request.DefaultTimeout(electionTimeout), Logger: p.Logger,
 	})
 	s.Auth = service.NewAuth(path, headers, service.AuthConfig{Passwords: c.Passwords, Tokens: c.Tokens, Wall: p.Loop.Wall, Logger: p.Logger})
 	s.Health = service.NewHealth(s.Cluster, path.Waiter, s.LocalKeysOf)

@@ -10,6 +10,7 @@ import (
 	"github.com/hmetcd/hmetcd/internal/etcdserver/space"
 	"github.com/hmetcd/hmetcd/internal/loop"
 	"github.com/hmetcd/hmetcd/internal/multiregion"
+	"github.com/hmetcd/hmetcd/internal/multiregion/regionnode"
 	"github.com/hmetcd/hmetcd/internal/mvcc/engine"
 	"github.com/hmetcd/hmetcd/internal/raftimpl/host"
 )
@@ -20,14 +21,14 @@ type Disk struct {
 	Engine  *engine.Badger
 	Loop    loop.Loop
 	Host    *host.Host
-	Regions *multiregion.Node
+	Regions *regionnode.Node
 }
 
 // MeasureUsage implements space.Node.
 func (d Disk) MeasureUsage(thorough bool) (v space.DiskUsage, err error) {
-	v.Holdings = d.Regions.Holdings()
+	v.Holdings = d.Regions.Data.Holdings()
 	v.Discardable = v.Compacted - 1
-	v.Outlook = d.Regions.Shortage().Outlook()
+	v.Outlook = d.Regions.Pause.Outlook()
 	if v.Footprint, err = d.Engine.Footprint(); err != nil {
 		return v, err
 	}
@@ -46,7 +47,7 @@ func (d Disk) MeasureUsage(thorough bool) (v space.DiskUsage, err error) {
 
 // Report implements space.Node.
 func (d Disk) Report(verdict multiregion.Disk) {
-	d.Loop.Post(func() { d.Regions.Shortage().Measured(verdict) })
+	d.Loop.Post(func() { d.Regions.Pause.Measured(verdict) })
 }
 
 // Reclaim implements space.Node.

@@ -19,6 +19,7 @@ import (
 	"github.com/hmetcd/hmetcd/internal/etcdserver/journal"
 	"github.com/hmetcd/hmetcd/internal/etcdserver/node"
 	"github.com/hmetcd/hmetcd/internal/multiregion"
+	"github.com/hmetcd/hmetcd/internal/multiregion/offline"
 	"github.com/hmetcd/hmetcd/internal/mvcc"
 	"github.com/hmetcd/hmetcd/internal/raftimpl/peer"
 )
@@ -102,7 +103,7 @@ func fillRebuild(ctx context.Context, dir *datadir.Dir, rebuild *datadir.Rebuild
 		return nil, err
 	}
 	view = m.journal.View()
-	keys := m.regions.Salvage(view.Ledger, committed.Revision, view.SafePoint)
+	keys := offline.NewSalvage(m.regions.Data, view.Ledger, committed.Revision, view.SafePoint)
 	if len(keys.Missing) > 0 {
 		return nil, fmt.Errorf("this member cannot supply, at revision %d, the keys %s; force a member that holds every region, or restore a snapshot",
 			view.Revision, describeSpans(keys.Missing))

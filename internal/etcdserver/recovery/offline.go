@@ -19,6 +19,8 @@ import (
 	"github.com/hmetcd/hmetcd/internal/etcdserver/request"
 	"github.com/hmetcd/hmetcd/internal/loop"
 	"github.com/hmetcd/hmetcd/internal/multiregion"
+	"github.com/hmetcd/hmetcd/internal/multiregion/offline"
+	"github.com/hmetcd/hmetcd/internal/multiregion/regionnode"
 	"github.com/hmetcd/hmetcd/internal/mvcc"
 	"github.com/hmetcd/hmetcd/internal/mvcc/engine"
 	"github.com/hmetcd/hmetcd/internal/raftimpl"
@@ -37,7 +39,7 @@ type offlineMember struct {
 	loop     *loop.Real
 	platform *node.Platform
 	engine   *engine.Badger
-	regions  *multiregion.Node
+	regions  *regionnode.Node
 	journal  *journal.Journal
 	// checkpointed is the view that the replay starts from.
 	checkpointed *journal.View
@@ -165,8 +167,8 @@ func (m *offlineMember) replayRegions(ctx context.Context) error {
 	still := 0
 	return m.await(ctx, func() bool {
 		// A log that lacks the entry of the latest watermark may have that of an earlier one.
-		m.regions.CatchUp(m.checkpointed.Ledger)
-		progress, busy := m.regions.CatchUp(m.journal.View().Ledger)
+		offline.CatchUp(m.regions.Replicas, m.checkpointed.Ledger)
+		progress, busy := offline.CatchUp(m.regions.Replicas, m.journal.View().Ledger)
 		still++
 		if busy || progress != reached {
 			reached, still = progress, 0
@@ -194,7 +196,7 @@ func (unobserved) Loaded(*journal.View)                    {}
 func (unobserved) StatusChanged(host.Status)               {}
 
 // rebuild writes a new store, a checkpoint of the journal and an empty WAL.
-func (m *offlineMember) rebuild(ctx context.Context, to *datadir.Rebuild, keys *multiregion.Salvage, self journal.Member, c ForceConfig) (err error) {
+func (m *offlineMember) rebuild(ctx context.Context, to *datadir.Rebuild, keys *offline.Salvage, self journal.Member, c ForceConfig) (err error) {
 	badger, err := engine.OpenBadger(to.Store(), c.Logger)
 	if err != nil {
 		return err
@@ -212,7 +214,7 @@ func (m *offlineMember) rebuild(ctx context.Context, to *datadir.Rebuild, keys *
 		return err
 	}
 	// The regions get the size that a split would leave them with.
-	ledger, err := multiregion.Seed(store, []raftimpl.NodeID{self.ID}, seed.Watermark(), max(c.SplitBytes/2, 1))
+	ledger, err := offline.Seed(store, []raftimpl.NodeID{self.ID}, seed.Watermark(), max(c.SplitBytes/2, 1))
 	if err != nil {
 		return err
 	}

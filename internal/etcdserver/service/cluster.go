@@ -8,7 +8,7 @@ import (
 
 	"github.com/hmetcd/hmetcd/internal/etcdserver/journal"
 	"github.com/hmetcd/hmetcd/internal/etcdserver/request"
-	"github.com/hmetcd/hmetcd/internal/multiregion"
+	"github.com/hmetcd/hmetcd/internal/multiregion/pause"
 	"github.com/hmetcd/hmetcd/internal/raftimpl"
 )
 
@@ -99,7 +99,7 @@ func (c *Cluster) Status(context.Context) (*pb.StatusResponse, error) {
 		resp.Errors = append(resp.Errors, rpctypes.ErrNoLeader.Error())
 	}
 	if c.Serving().Err() != nil {
-		resp.Errors = append(resp.Errors, multiregion.ErrPaused.Error())
+		resp.Errors = append(resp.Errors, pause.ErrPaused.Error())
 	}
 	for _, a := range view.Alarms {
 		resp.Errors = append(resp.Errors, alarmProto(a).String())

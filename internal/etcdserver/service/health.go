@@ -9,6 +9,7 @@ import (
 	"github.com/hmetcd/hmetcd/internal/etcdserver/journal"
 	"github.com/hmetcd/hmetcd/internal/etcdserver/request"
 	"github.com/hmetcd/hmetcd/internal/multiregion"
+	"github.com/hmetcd/hmetcd/internal/multiregion/pause"
 	"github.com/hmetcd/hmetcd/internal/mvcc"
 )
 
@@ -43,7 +44,7 @@ func (h *Health) AuthEnabled() bool { return h.views.Latest().Auth.Enabled() }
 // no other node for the key, since one region's outage must not have every member restarted.
 func (h *Health) Read(ctx context.Context, serializable bool) error {
 	if !serializable && h.Serving().Err() != nil {
-		return multiregion.ErrPaused
+		return pause.ErrPaused
 	}
 	if err := h.waiter.RunStep(ctx, func() {}); err != nil {
 		return err

@@ -23,7 +23,7 @@ func members(count int) func(*shape) { return func(s *shape) { s.members = count
 // readOn holds a read of one key to the model, if it succeeds.
 func (s *script) readOn(n *simNode, key int) error {
 	v := n.parts.Journal.View()
-	keys := mvcc.Snapshot{Reader: n.regions.Reader(s.t.Context(), v.Ledger, v.Revision), Revision: v.Revision}
+	keys := mvcc.Snapshot{Reader: n.regions.Reads.Reader(s.t.Context(), v.Ledger, v.Revision), Revision: v.Revision}
 	return n.checkRange(keys, &pb.RangeRequest{Key: simKey(key)})
 }
 
@@ -180,7 +180,7 @@ func TestASplitAmongReseededNodesIsNoLoss(t *testing.T) {
 	// The driver hears of the new region while the last it has of each node is a child with no state yet.
 	stateless := func(rp multiregion.Report) bool { return rp.Region == nil }
 	for _, n := range s.nodes {
-		n.loop.stalls = func() bool { return slices.ContainsFunc(n.regions.Reports(), stateless) }
+		n.loop.stalls = func() bool { return slices.ContainsFunc(n.regions.Replicas.Reports(), stateless) }
 	}
 	for key := 1; key < 5; key++ {
 		s.split(key)
@@ -204,7 +204,7 @@ func TestACopyIsKeptIfTheOtherHasDamageThatNobodyHasMet(t *testing.T) {
 func (s *script) awaitPasses() {
 	left := len(s.running())
 	for _, n := range s.running() {
-		n.regions.Scrub(func() { left-- })
+		n.regions.Scrubber.Scrub(func() { left-- })
 	}
 	s.await("the passes", func() bool { return left == 0 })
 }
@@ -248,7 +248,7 @@ func TestADamagedNodePassesOnNoCompactedVersions(t *testing.T) {
 	s.await("the snapshot", func() bool { return behind.report(s.right).Bytes == source.report(s.right).Bytes })
 	s.pass(flushWait)
 	v := behind.parts.Journal.View()
-	keys := mvcc.Snapshot{Reader: behind.regions.LocalReader(v.Ledger, v.Revision), Revision: v.Revision}
+	keys := mvcc.Snapshot{Reader: behind.regions.Reads.LocalReader(v.Ledger, v.Revision), Revision: v.Revision}
 	err := behind.checkRange(keys, &pb.RangeRequest{Key: simKey(boundary), Revision: int64(before)})
 	s.expect(errors.Is(err, mvcc.ErrCompacted), "a version that nobody vouches for was read, with the error %v", err)
 }
@@ -271,7 +271,7 @@ func TestAMissingRecordIsNoDispute(t *testing.T) {
 	s.await("one replica to be ahead", func() bool { return leader.report(s.right).Bytes > behind.report(s.right).Bytes })
 	leader.damage(rotHidesSilently, simKey(boundary))
 	scrubbed := false
-	behind.regions.Scrub(func() { scrubbed = true })
+	behind.regions.Scrubber.Scrub(func() { scrubbed = true })
 	s.await("the pass", func() bool { return scrubbed })
 	s.settle()
 }
@@ -346,7 +346,7 @@ func TestTotalsFromASplitOverDamageAreNotTrustedAfterARestart(t *testing.T) {
 	s.await("its journal", func() bool { return n.parts.Journal.View().Revision == s.model.revision })
 
 	v := n.parts.Journal.View()
-	keys := mvcc.Snapshot{Reader: n.regions.Reader(t.Context(), v.Ledger, v.Revision), Revision: v.Revision}
+	keys := mvcc.Snapshot{Reader: n.regions.Reads.Reader(t.Context(), v.Ledger, v.Revision), Revision: v.Revision}
 	err := n.checkRange(keys, &pb.RangeRequest{Key: simKey(boundary + 10), RangeEnd: []byte{0}, CountOnly: true})
 	s.expect(err == nil, "counting: %v", err)
 	s.settle()

@@ -21,7 +21,7 @@ var (
 func (n *simNode) measure(d multiregion.Disk) {
 	n.disk, n.wasShort = d, n.wasShort || d.Space.IsShort()
 	if n.run != nil {
-		n.regions.Shortage().Measured(d)
+		n.regions.Pause.Measured(d)
 	}
 }
 

@@ -7,6 +7,7 @@ import (
 
 	"github.com/hmetcd/hmetcd/internal/channel"
 	"github.com/hmetcd/hmetcd/internal/multiregion"
+	"github.com/hmetcd/hmetcd/internal/multiregion/placement"
 	"github.com/hmetcd/hmetcd/internal/raftimpl"
 	"github.com/hmetcd/hmetcd/internal/raftimpl/wal"
 	"github.com/hmetcd/hmetcd/internal/trace"
@@ -104,7 +105,7 @@ func TestHazard10IsolatedNodeReturnsAfterMergesAndSplits(t *testing.T) {
 	s.split(boundary)
 	s.expect(n.report(s.right).Region != nil, "the node has no replica from before")
 	s.settle()
-	s.expect(len(n.regions.Reports()) > 0, "the node got no replica again")
+	s.expect(len(n.regions.Replicas.Reports()) > 0, "the node got no replica again")
 }
 
 func holds(r multiregion.RegionInfo, n *simNode) bool {
@@ -127,7 +128,7 @@ func TestHazard11StaleMessageRevivesReplica(t *testing.T) {
 			s.merge(s.right, s.split(boundary))
 		} else {
 			to := s.nodes[slices.IndexFunc(s.nodes, func(to *simNode) bool { return to.report(s.right).Serial == 0 })]
-			s.succeed(s.order(func(d *multiregion.Driver, done func(error)) { d.Move(s.right, n.id, to.id, done) }))
+			s.succeed(s.order(func(d *placement.Driver, done func(error)) { d.Move(s.right, n.id, to.id, done) }))
 		}
 		s.await("the replica's end", func() bool { return n.report(s.right).Serial == 0 })
 		s.pass(flushWait)

@@ -50,7 +50,7 @@ func (w *world) noteFate(merge uint64, committed bool) {
 // inspect holds a node's replicas to each other and to the history.
 func (w *world) inspect(n *simNode) {
 	h := &w.history
-	reports := slices.DeleteFunc(n.regions.Reports(), func(rp multiregion.Report) bool {
+	reports := slices.DeleteFunc(n.regions.Replicas.Reports(), func(rp multiregion.Report) bool {
 		n.stateless[rp.ID] = rp.Region == nil
 		return rp.Region == nil
 	})

@@ -17,6 +17,7 @@ import (
 	"github.com/hmetcd/hmetcd/internal/etcdserver/peers"
 	"github.com/hmetcd/hmetcd/internal/etcdserver/request"
 	"github.com/hmetcd/hmetcd/internal/multiregion"
+	"github.com/hmetcd/hmetcd/internal/multiregion/regionnode"
 	"github.com/hmetcd/hmetcd/internal/raftimpl"
 	"github.com/hmetcd/hmetcd/internal/raftimpl/host"
 	"github.com/hmetcd/hmetcd/internal/raftimpl/peer"
@@ -59,7 +60,7 @@ type simNode struct {
 type run struct {
 	loop     *slowLoop
 	platform *node.Platform
-	regions  *multiregion.Node
+	regions  *regionnode.Node
 	calls    *scheduler
 	parts    *node.Member // nil on a store
 	known    []raftimpl.NodeID
@@ -201,7 +202,7 @@ func (n *simNode) restart() {
 
 // report returns the node's report on a region, with no serial if it has no replica.
 func (n *simNode) report(id multiregion.RegionID) multiregion.Report {
-	for _, rp := range n.regions.Reports() {
+	for _, rp := range n.regions.Replicas.Reports() {
 		if rp.ID == id {
 			return rp
 		}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/hmetcd/hmetcd/internal/etcdserver/journal"
 	"github.com/hmetcd/hmetcd/internal/multiregion"
+	"github.com/hmetcd/hmetcd/internal/multiregion/offline"
 	"github.com/hmetcd/hmetcd/internal/mvcc"
 	"github.com/hmetcd/hmetcd/internal/sim/simengine"
 )
@@ -30,12 +31,12 @@ func (r salvaged) Count(span mvcc.Span, at mvcc.Revision) ([]mvcc.KeyCount, erro
 	return []mvcc.KeyCount{tally}, err
 }
 
-func (n *simNode) salvage() *multiregion.Salvage {
+func (n *simNode) salvage() *offline.Salvage {
 	v := n.parts.Journal.View()
-	return n.regions.Salvage(v.Ledger, v.Revision, v.SafePoint)
+	return offline.NewSalvage(n.regions.Data, v.Ledger, v.Revision, v.SafePoint)
 }
 
-func (s *script) copyOf(keys *multiregion.Salvage) salvaged {
+func (s *script) copyOf(keys *offline.Salvage) salvaged {
 	s.t.Helper()
 	s.expect(len(keys.Missing) == 0, "missing %s", keys.Missing)
 	store, err := mvcc.OpenStore(simengine.New(1 << 30))
@@ -102,7 +103,7 @@ func TestSalvageOfAMemberWhoseJournalLags(t *testing.T) {
 	ledger := n.parts.Journal.View().Ledger.Clone()
 	ledger.Tail.Add(&mvcc.Write{KeyValue: mvcc.KeyValue{Key: []byte("stray"), Created: known + 1, Modified: known + 1, Version: 1}})
 	var next []string
-	err := s.copyOf(n.regions.Salvage(ledger, known, 0)).Scan(mvcc.Span{}, known+1, mvcc.WithoutValues, func(kv mvcc.KeyValue) bool {
+	err := s.copyOf(offline.NewSalvage(n.regions.Data, ledger, known, 0)).Scan(mvcc.Span{}, known+1, mvcc.WithoutValues, func(kv mvcc.KeyValue) bool {
 		if kv.Modified > known {
 			next = append(next, string(kv.Key))
 		}

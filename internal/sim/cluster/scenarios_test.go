@@ -10,7 +10,7 @@ import (
 
 	"github.com/hmetcd/hmetcd/internal/channel"
 	"github.com/hmetcd/hmetcd/internal/etcdserver/journal"
-	"github.com/hmetcd/hmetcd/internal/multiregion"
+	"github.com/hmetcd/hmetcd/internal/multiregion/placement"
 	"github.com/hmetcd/hmetcd/internal/mvcc"
 	"github.com/hmetcd/hmetcd/internal/raftimpl"
 	"github.com/hmetcd/hmetcd/internal/raftimpl/wal"
@@ -109,7 +109,7 @@ func TestStoresShareTheBytesAndDrain(t *testing.T) {
 	s.expect(len(sizes) == 6 && 5*slices.Min(sizes) >= 4*slices.Max(sizes), "the nodes hold %v bytes", sizes)
 
 	store := s.nodes[s.members]
-	s.succeed(s.order(func(d *multiregion.Driver, done func(error)) { d.RemoveStore(store.id, done) }))
+	s.succeed(s.order(func(d *placement.Driver, done func(error)) { d.RemoveStore(store.id, done) }))
 	s.await("the store's stop", func() bool { return store.removed })
 	s.settle()
 }
@@ -119,7 +119,7 @@ func TestNeighboursWithNoNodeInCommonMerge(t *testing.T) {
 	for _, from := range s.nodes {
 		if holds(s.regionOf(0), from) && holds(s.regionOf(boundary), from) {
 			to := s.nodes[slices.IndexFunc(s.nodes, func(n *simNode) bool { return !holds(s.regionOf(0), n) && !holds(s.regionOf(boundary), n) })]
-			s.succeed(s.order(func(d *multiregion.Driver, done func(error)) { d.Move(s.right, from.id, to.id, done) }))
+			s.succeed(s.order(func(d *placement.Driver, done func(error)) { d.Move(s.right, from.id, to.id, done) }))
 		}
 	}
 	shared := slices.ContainsFunc(s.nodes, func(n *simNode) bool { return holds(s.regionOf(0), n) && holds(s.regionOf(boundary), n) })
@@ -156,9 +156,9 @@ func TestReplacedReplicaLeavesNoLog(t *testing.T) {
 		n := s.bystander(s.right)
 		old := n.report(s.right).Serial
 		other := s.nodes[slices.IndexFunc(s.nodes, func(other *simNode) bool { return !holds(s.regionOf(boundary), other) })]
-		s.succeed(s.order(func(d *multiregion.Driver, done func(error)) { d.Move(s.right, n.id, other.id, done) }))
+		s.succeed(s.order(func(d *placement.Driver, done func(error)) { d.Move(s.right, n.id, other.id, done) }))
 		s.tap = func(m message) bool { return m.channel == channel.Snapshot }
-		s.order(func(d *multiregion.Driver, done func(error)) { d.Move(s.right, other.id, n.id, done) })
+		s.order(func(d *placement.Driver, done func(error)) { d.Move(s.right, other.id, n.id, done) })
 		s.await("the successor", func() bool { return n.report(s.right).Serial > old })
 		s.pass(simElection / 2)
 		n.crash()
@@ -183,7 +183,7 @@ func TestPowerCutWhileTheSafePointMoves(t *testing.T) {
 		n.restart()
 		v, req := s.leader().parts.Journal.View(), everything()
 		req.Revision, req.RangeEnd = int64(old), simKey(boundary)
-		err := n.checkRange(mvcc.Snapshot{Reader: n.regions.LocalReader(v.Ledger, v.Revision), Revision: v.Revision}, req)
+		err := n.checkRange(mvcc.Snapshot{Reader: n.regions.Reads.LocalReader(v.Ledger, v.Revision), Revision: v.Revision}, req)
 		s.expect(err == nil || errors.Is(err, mvcc.ErrCompacted), "reading below the new floor: %v", err)
 		served = err == nil
 		s.settle()

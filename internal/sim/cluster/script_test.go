@@ -12,6 +12,8 @@ import (
 
 	"github.com/hmetcd/hmetcd/internal/channel"
 	"github.com/hmetcd/hmetcd/internal/multiregion"
+	"github.com/hmetcd/hmetcd/internal/multiregion/placement"
+	"github.com/hmetcd/hmetcd/internal/multiregion/placement/plan"
 	"github.com/hmetcd/hmetcd/internal/mvcc"
 	"github.com/hmetcd/hmetcd/internal/raftimpl"
 	"github.com/hmetcd/hmetcd/internal/trace"
@@ -42,7 +44,7 @@ func threeOfFive(s *shape) {
 // newBareScript starts with three members, which cut their logs as soon as they can. No time has passed in it.
 func newBareScript(t *testing.T, seed uint64, changes ...func(*shape)) *script {
 	sh := shape{members: 3, checkpointEntries: 100, flushBytes: 1 << 30}
-	sh.placement = multiregion.Placement{SplitBytes: 1 << 30, MergeTimeout: 3 * time.Second, RebuildDelay: time.Hour}
+	sh.placement = plan.Policy{SplitBytes: 1 << 30, MergeTimeout: 3 * time.Second, RebuildDelay: time.Hour}
 	for _, change := range changes {
 		change(&sh)
 	}
@@ -112,7 +114,7 @@ type outcome struct {
 }
 
 // order starts an operation as soon as the driver is not busy.
-func (s *script) order(give func(*multiregion.Driver, func(error))) (o *outcome) {
+func (s *script) order(give func(*placement.Driver, func(error))) (o *outcome) {
 	s.t.Helper()
 	s.awaitNoError(func() error {
 		s.regions()
@@ -138,7 +140,7 @@ func (s *script) succeed(o *outcome) {
 }
 
 func (s *script) startSplit(key int) *outcome {
-	return s.order(func(d *multiregion.Driver, done func(error)) { d.Split(simKey(key), done) })
+	return s.order(func(d *placement.Driver, done func(error)) { d.Split(simKey(key), done) })
 }
 
 // split returns the new region.
@@ -149,7 +151,7 @@ func (s *script) split(key int) multiregion.RegionID {
 }
 
 func (s *script) startMerge(source, target multiregion.RegionID) *outcome {
-	return s.order(func(d *multiregion.Driver, done func(error)) { d.Merge(source, target, done) })
+	return s.order(func(d *placement.Driver, done func(error)) { d.Merge(source, target, done) })
 }
 
 func (s *script) merge(source, target multiregion.RegionID) {
@@ -261,7 +263,7 @@ func (s *script) awaitSleep() {
 // readLocally reads all keys from a node's own replicas, under a member's tail.
 func (s *script) readLocally(n, member *simNode) error {
 	v := member.parts.Journal.View()
-	return n.checkRange(mvcc.Snapshot{Reader: n.regions.LocalReader(v.Ledger, v.Revision), Revision: v.Revision}, everything())
+	return n.checkRange(mvcc.Snapshot{Reader: n.regions.Reads.LocalReader(v.Ledger, v.Revision), Revision: v.Revision}, everything())
 }
 
 func everything() *pb.RangeRequest { return &pb.RangeRequest{Key: []byte{0}, RangeEnd: []byte{0}} }

@@ -39,7 +39,7 @@ func (w *world) settle() {
 	})
 	view := w.leader().parts.Journal.View()
 	for _, n := range w.running() {
-		for _, rp := range n.regions.Reports() {
+		for _, rp := range n.regions.Replicas.Reports() {
 			n.checkReplica(rp, view)
 		}
 		if !n.isStore {
@@ -149,7 +149,7 @@ func (n *simNode) leftovers(regions []multiregion.RegionInfo) error {
 	held := slices.DeleteFunc(slices.Clone(regions), func(r multiregion.RegionInfo) bool {
 		return !slices.ContainsFunc(r.Replicas(), func(id raftimpl.ReplicaID) bool { return id.Node == n.id })
 	})
-	for _, rp := range n.regions.Reports() {
+	for _, rp := range n.regions.Replicas.Reports() {
 		if !slices.ContainsFunc(held, func(r multiregion.RegionInfo) bool { return r.ID == rp.ID }) {
 			return fmt.Errorf("has an obsolete replica of region %d", rp.ID)
 		}
@@ -185,7 +185,7 @@ func (n *simNode) leftovers(regions []multiregion.RegionInfo) error {
 // checkReplica reads a replica, with no tail over it, at the ends of its history and in between.
 func (n *simNode) checkReplica(rp multiregion.Report, v *journal.View) {
 	w, span := n.w, rp.Region.Span
-	keys := mvcc.Snapshot{Reader: n.regions.LocalReader(v.Ledger, v.Revision), Revision: v.Revision}
+	keys := mvcc.Snapshot{Reader: n.regions.Reads.LocalReader(v.Ledger, v.Revision), Revision: v.Revision}
 	for _, at := range []mvcc.Revision{max(v.SafePoint, mvcc.FirstRevision), w.pastRevision(), w.pastRevision(), v.Revision} {
 		for _, countOnly := range []bool{false, true} {
 			req := &pb.RangeRequest{Key: span.Start, RangeEnd: span.End, Revision: int64(at), CountOnly: countOnly}

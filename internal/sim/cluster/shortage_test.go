@@ -13,6 +13,8 @@ import (
 	"github.com/hmetcd/hmetcd/internal/channel"
 	"github.com/hmetcd/hmetcd/internal/etcdserver/journal"
 	"github.com/hmetcd/hmetcd/internal/multiregion"
+	"github.com/hmetcd/hmetcd/internal/multiregion/pause"
+	"github.com/hmetcd/hmetcd/internal/multiregion/placement"
 	"github.com/hmetcd/hmetcd/internal/mvcc"
 	"github.com/hmetcd/hmetcd/internal/raftimpl"
 	"github.com/hmetcd/hmetcd/internal/trace"
@@ -62,7 +64,7 @@ func TestAShortLeaderHandsOverPausesAndComesBack(t *testing.T) {
 	n.measure(diskShort)
 	s.await("the pause", n.isPaused)
 	s.expect(underWay.answered, "a write that was under way was left waiting")
-	s.expect(errors.Is(refusalOf(n), multiregion.ErrPaused), "it still takes requests")
+	s.expect(errors.Is(refusalOf(n), pause.ErrPaused), "it still takes requests")
 	s.pass(simElection)
 	s.expect(s.leader() != n && !n.report(s.left).Leads && !n.report(s.right).Leads, "it still leads something")
 
@@ -81,7 +83,7 @@ func TestAShortLeaderHandsOverPausesAndComesBack(t *testing.T) {
 	s.expect(s.traced[trace.ShortageAlarmRaised] == 0, "NOSPACE was raised")
 }
 
-func refusalOf(n *simNode) error { return context.Cause(n.regions.Shortage().Serving()) }
+func refusalOf(n *simNode) error { return context.Cause(n.regions.Pause.Serving()) }
 
 func TestNoSpaceLastsOnlyWhileNoQuorumHasRoom(t *testing.T) {
 	for name, c := range map[string]struct{ strike, mend func(*simNode) }{
@@ -118,7 +120,7 @@ func TestNoSpaceLastsOnlyWhileNoQuorumHasRoom(t *testing.T) {
 
 func TestARegionWithoutRoomRaisesNoSpaceButADeadOneDoesNot(t *testing.T) {
 	s := newScript(t, 1, func(s *shape) { s.members, s.placement.Replicas = 1, 2 })
-	s.succeed(s.order(func(d *multiregion.Driver, done func(error)) {
+	s.succeed(s.order(func(d *placement.Driver, done func(error)) {
 		d.AddStore("s1", []string{"http://s1"}, func(_ raftimpl.NodeID, err error) { done(err) })
 	}))
 	s.settle()
@@ -186,7 +188,7 @@ func TestAPausedNodeIsToldWhatItWouldHold(t *testing.T) {
 	s.write(mvcc.DeleteTxn(&pb.DeleteRangeRequest{Key: simKey(2), RangeEnd: []byte{0}}))
 	s.expectAnswer(s.leader(), &pb.CompactionRequest{Revision: int64(s.model.revision)}, nil)
 	want := multiregion.Share{Known: true, Bytes: s.model.size(mvcc.Span{}), Keys: 2}
-	s.await("its share", func() bool { return n.regions.Shortage().Outlook().Share == want })
+	s.await("its share", func() bool { return n.regions.Pause.Outlook().Share == want })
 	s.settle()
 }
 
@@ -234,7 +236,7 @@ func TestAMemberThatStartsShortTakesOnlyTheJournalUntilItCanServe(t *testing.T) 
 
 func TestANodeKnowsADriverThatIgnoresShortages(t *testing.T) {
 	s := newScript(t, 1)
-	unheeded := func() bool { return s.nodes[0].regions.Shortage().Outlook().Unheeded }
+	unheeded := func() bool { return s.nodes[0].regions.Pause.Outlook().Unheeded }
 	s.expect(!unheeded(), "it takes the driver for one of format 1")
 	s.tap = func(m message) bool { return m.channel == channel.Notice }
 	s.await("its noticing", unheeded)

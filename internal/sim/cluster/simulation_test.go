@@ -10,7 +10,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/hmetcd/hmetcd/internal/multiregion"
+	"github.com/hmetcd/hmetcd/internal/multiregion/placement/plan"
 	"github.com/hmetcd/hmetcd/internal/raftimpl"
 	"github.com/hmetcd/hmetcd/internal/trace"
 )
@@ -140,7 +140,7 @@ func anyShape(r *rand.Rand) shape {
 	splitBytes := pick[int64](r, 1500, 4000, 20000)
 	return shape{
 		members: pick(r, 1, 3, 3, 3, 5),
-		placement: multiregion.Placement{
+		placement: plan.Policy{
 			SplitBytes: splitBytes, MergeBytes: pick(r, 0, splitBytes/8, splitBytes/3),
 			MergeDelay: pick(r, 0, time.Second), MergeTimeout: pick(r, 20*time.Millisecond, simElection, 4*simElection, 4*simElection),
 			Replicas: pick(r, 0, 0, 1, 2, 3, 3, 3), RebuildDelay: pick(r, time.Second, 4*time.Second),

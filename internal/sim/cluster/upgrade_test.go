@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"github.com/hmetcd/hmetcd/internal/channel"
-	"github.com/hmetcd/hmetcd/internal/multiregion"
+	"github.com/hmetcd/hmetcd/internal/multiregion/placement"
 	"github.com/hmetcd/hmetcd/internal/raftimpl"
 	"github.com/hmetcd/hmetcd/internal/trace"
 	"github.com/hmetcd/hmetcd/internal/wire"
@@ -28,7 +28,7 @@ func TestTheFormatRisesOnlyOnceEveryNodeCanReadIt(t *testing.T) {
 	expectFormat(wire.Format1)
 
 	var store raftimpl.NodeID
-	s.succeed(s.order(func(d *multiregion.Driver, done func(error)) {
+	s.succeed(s.order(func(d *placement.Driver, done func(error)) {
 		d.AddStore("s1", []string{"http://s1"}, func(id raftimpl.NodeID, err error) {
 			store = id
 			done(err)

@@ -9,6 +9,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/hmetcd/hmetcd/internal/multiregion"
+	"github.com/hmetcd/hmetcd/internal/multiregion/placement"
 	"github.com/hmetcd/hmetcd/internal/mvcc"
 	"github.com/hmetcd/hmetcd/internal/raftimpl"
 )
@@ -143,7 +144,7 @@ func (w *world) watchSome() {
 }
 
 // steer gives an order whatever the state of the cluster. It may well be refused.
-func (w *world) steer(order func(*multiregion.Driver, []multiregion.RegionInfo)) {
+func (w *world) steer(order func(*placement.Driver, []multiregion.RegionInfo)) {
 	if regions := w.listedRegions(); len(regions) > 0 {
 		order(w.leader().parts.Leader.Driver(), regions)
 	}
@@ -152,18 +153,18 @@ func (w *world) steer(order func(*multiregion.Driver, []multiregion.RegionInfo))
 func ignore(error) {}
 
 func (w *world) splitSome() {
-	w.steer(func(d *multiregion.Driver, _ []multiregion.RegionInfo) { d.Split(simKey(w.rand.IntN(simKeys)), ignore) })
+	w.steer(func(d *placement.Driver, _ []multiregion.RegionInfo) { d.Split(simKey(w.rand.IntN(simKeys)), ignore) })
 }
 
 func (w *world) mergeSome() {
-	w.steer(func(d *multiregion.Driver, regions []multiregion.RegionInfo) {
+	w.steer(func(d *placement.Driver, regions []multiregion.RegionInfo) {
 		i := w.rand.IntN(len(regions))
 		d.Merge(regions[i].ID, regions[(i+pick(w.rand, 1, len(regions)-1))%len(regions)].ID, ignore)
 	})
 }
 
 func (w *world) moveSome() {
-	w.steer(func(d *multiregion.Driver, regions []multiregion.RegionInfo) {
+	w.steer(func(d *placement.Driver, regions []multiregion.RegionInfo) {
 		region := pick(w.rand, regions...)
 		d.Move(region.ID, pick(w.rand, region.Members.Voters...).Node, pick(w.rand, w.nodes...).id, ignore)
 	})

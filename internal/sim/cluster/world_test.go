@@ -15,6 +15,7 @@ import (
 	"github.com/hmetcd/hmetcd/internal/etcdserver/journal"
 	"github.com/hmetcd/hmetcd/internal/loop"
 	"github.com/hmetcd/hmetcd/internal/multiregion"
+	"github.com/hmetcd/hmetcd/internal/multiregion/placement/plan"
 	"github.com/hmetcd/hmetcd/internal/raftimpl"
 	"github.com/hmetcd/hmetcd/internal/sim/simloop"
 	"github.com/hmetcd/hmetcd/internal/sim/simnet"
@@ -34,7 +35,7 @@ var traceTable = crc64.MakeTable(crc64.ISO)
 // shape is a simulated cluster's settings.
 type shape struct {
 	members                           int // at the start
-	placement                         multiregion.Placement
+	placement                         plan.Policy
 	checkpointEntries, catchUpEntries int
 	// flushBytes is the size of an engine's memtable.
 	flushBytes int
@@ -209,7 +210,7 @@ func (w *world) describe() string {
 	}
 	for _, n := range w.running() {
 		fmt.Fprintf(&b, "node %v\n", n.id)
-		for _, rp := range n.regions.Reports() {
+		for _, rp := range n.regions.Replicas.Reports() {
 			if rp.Region == nil {
 				fmt.Fprintf(&b, "  region %d: serial %d, no state\n", rp.ID, rp.Serial)
 				continue

@@ -1,0 +1,105 @@
+package local
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/hmetcd/hmetcd/internal/multiregion"
+	"github.com/hmetcd/hmetcd/internal/mvcc"
+)
+
+// Write stores a batch's writes in a replica's subranges, and returns the
+// subranges that result, at the watermark to. The caller publishes those. The
+// writes must be sorted by key, and the slice is overwritten. It blocks.
+func Write(d *Data, old Subranges, writes []mvcc.Write, to multiregion.Watermark) (Subranges, error) {
+	next := make(Subranges, len(old))
+	for i, s := range old {
+		n := len(writes)
+		if end := s.Span.End; len(end) > 0 {
+			n, _ = slices.BinarySearchFunc(writes, end, func(w mvcc.Write, key []byte) int { return bytes.Compare(w.Key, key) })
+		}
+		next[i] = new(*s)
+		if err := advance(d.store, next[i], writes[:n], to); err != nil {
+			return nil, err
+		}
+		if err := compact(d, next[i]); err != nil {
+			return nil, err
+		}
+		writes = writes[n:]
+	}
+	return next.joined(d.store), nil
+}
+
+// advance stores the writes that s does not hold yet, and raises its watermark. s must not be shared.
+func advance(store *mvcc.Store, s *Subrange, writes []mvcc.Write, to multiregion.Watermark) error {
+	writes = slices.DeleteFunc(writes, func(w mvcc.Write) bool { return w.Modified <= s.Through })
+	if len(writes) > 0 {
+		var added mvcc.Usage
+		for i := range writes {
+			added.Note(&writes[i])
+		}
+		versions := mvcc.NewBatch(len(writes), added.Bytes)
+		for i := range writes {
+			versions.Add(s.Generation, &writes[i].KeyValue)
+		}
+		if err := store.Write(versions); err != nil {
+			return err
+		}
+		s.Usage.Add(added)
+	}
+	watermark := s.Max(to)
+	s.garbage.note(writes, s.Through, watermark.Through)
+	s.Watermark = watermark
+	s.counter.Note(writes, s.Through)
+	return nil
+}
+
+// compact takes the versions that s.Compacted has made obsolete out of s.Usage.
+// The store discards them later, by the safe point. s must not be shared.
+func compact(d *Data, s *Subrange) error {
+	if s.Usage.Garbage == 0 || s.Usage.Garbage > s.Compacted || d.Health(s) == Corrupt {
+		return nil
+	}
+	if usage, known := s.garbage.compact(s.Usage, s.Compacted); known {
+		s.Usage = usage
+		return nil
+	}
+	usage, err := d.store.Measure(s.StoredSpan, s.Compacted, s.Through)
+	if err == nil && usage.Keys != s.Usage.Keys {
+		err = fmt.Errorf("found %d keys where the log put %d: %w", usage.Keys, s.Usage.Keys, mvcc.ErrDamaged)
+	}
+	if errors.Is(err, mvcc.ErrDamaged) {
+		// Damage must not stop the log. The replica goes on with its old size until it is replaced.
+		d.MarkCorrupt(s.StoredSpan, err)
+		return nil
+	}
+	s.Usage = usage
+	return err
+}
+
+// Divide returns the subranges below a key and those from the key on. No data
+// moves, but the subrange that the key cuts is measured, so it blocks.
+func Divide(d *Data, all Subranges, key []byte) (left, right Subranges, err error) {
+	i := slices.IndexFunc(all, func(s *Subrange) bool { return s.Span.Contains(key) })
+	left, right = slices.Clone(all[:i]), slices.Clone(all[i:])
+	cut := right[0]
+	if bytes.Equal(cut.Span.Start, key) {
+		return left, right, nil
+	}
+	low, high := *cut, *cut
+	low.Span.End, high.Span.Start = key, key
+	low.ResetCaches(d.store)
+	high.ResetCaches(d.store)
+	if low.Usage, err = d.store.Measure(low.StoredSpan, low.Compacted, low.Through); errors.Is(err, mvcc.ErrDamaged) {
+		d.MarkCorrupt(cut.StoredSpan, err)
+		err = nil
+	}
+	// The upper half keeps the whole's Usage.Garbage, which at worst costs one needless measuring.
+	high.Usage.Bytes -= low.Usage.Bytes
+	high.Usage.Keys -= low.Usage.Keys
+	high.Usage.Dead -= low.Usage.Dead
+	right[0] = &high
+	return append(left, &low), right, err
+}
