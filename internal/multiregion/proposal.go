@@ -47,7 +47,7 @@ const (
 	// ResultUndecided says that the leader is not ready for the command, or that
 	// no node answered in time. The command may still take effect.
 	ResultUndecided
-	// ResultIndivisible says that a region which was to split has only one key.
+	// ResultIndivisible says that the leader found no key to split at. The region has only one key, or is damaged.
 	ResultIndivisible
 )
 

@@ -41,7 +41,7 @@ func NewTrimmer(replicas LocalReplicas) *Trimmer {
 }
 
 // Loaded must be told of a ledger that came from a checkpoint or a snapshot. Its
-// tail lacks all below the watermarks, so the replicas have to get that far.
+// tail lacks the changes at or below the watermarks, so the replicas have to get that far.
 func (t *Trimmer) Loaded(l *Ledger) {
 	for _, receipt := range l.watermarks.Within(mvcc.Span{}) {
 		t.replicas.ProveCommit(receipt.Region, receipt.Entry)

@@ -24,7 +24,8 @@ const (
 // not apply to a snapshot that replaces it. They are not stored: after a restart
 // the scrubber finds them again. Any goroutine may use them.
 type corruptRanges struct {
-	mu sync.Mutex // is held while generations is replaced
+	// mu is held while generations is replaced. Readers do not take it.
+	mu sync.Mutex
 	// generations maps a key to the generation in which it is corrupt, or to zero.
 	generations atomic.Pointer[mvcc.SpanMap[mvcc.Generation]]
 }

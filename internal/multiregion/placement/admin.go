@@ -181,6 +181,7 @@ func (a *Admin) AddStore(name string, peerURLs []string, done func(raftimpl.Node
 		done(0, err)
 		return
 	}
+	// The lowest bit is set because zero is no node.
 	id := raftimpl.NodeID(a.config.Rand.Uint64() | 1)
 	op := a.executor.begin(plan.AddingStore, func(err error) { done(id, err) })
 	op.log(ledger.Store{Address: multiregion.Address{ID: id, Name: name, PeerURLs: peerURLs}, Stage: ledger.StoreAdded}, func() {

@@ -144,7 +144,7 @@ func (s *snapshotSink) Install() {
 	g.erase(old)
 	for _, other := range s.replaced {
 		g.erase(other.state)
-		config.Logger.Debug("a snapshot replaced a merged-away replica", "region", other.id, "by", r.id)
+		config.Logger.Debug("a snapshot swallowed a replica", "region", other.id, "by", r.id)
 		config.Trace.Emit(trace.Event{Kind: trace.SnapshotReplacedReplica, Region: uint64(other.id)})
 	}
 	config.Logger.Info("installed a region snapshot", "region", s.next.ID, "index", s.next.applied.Index)

@@ -71,7 +71,8 @@ func (c comparer) compare(ctx context.Context, s *local.Subrange, others []rafti
 }
 
 // digest computes the checksum of the part of a set that lies in span, which must
-// be within s. If that is all of s, it also checks s against its Usage. It marks s as corrupt if it meets damage.
+// be within s. If that is all of s, it also checks s against its Usage. It marks
+// s as corrupt if it meets damage.
 func (c comparer) digest(s *local.Subrange, span mvcc.Span, set versionSet) (mvcc.Checksum, error) {
 	usage, sum, err := c.data.Store().Digest(mvcc.StoredSpan{Span: span, Generation: s.Generation}, set.compacted, set.through)
 	if err == nil && span.Equal(s.Span) && set.compacted == s.Compacted && set.through == s.Through {

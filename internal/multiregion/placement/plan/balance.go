@@ -74,6 +74,7 @@ func planLeaderBalance(d *draft) {
 				successor = voter.Node
 			}
 		}
+		// A difference of one is left alone, because a transfer would only reverse it.
 		if from, to := d.loads[s.Leader], d.loads[successor]; from.leaders-to.leaders > 1+from.leaders/toleranceDivisor {
 			d.add(transferLeader(s, successor))
 			from.leaders--

@@ -19,7 +19,8 @@ type draft struct {
 	// candidates are the nodes that regions may be on, live or not.
 	candidates multiregion.Layout
 
-	// engaged has the regions that are in an operation, each with the layout that the operation wants, if any.
+	// engaged has the regions that are in an operation, each with the layout that
+	// the operation wants. That is empty if the operation moves nothing.
 	engaged map[multiregion.RegionID]multiregion.Layout
 	// destinations has the nodes that some operation wants a replica on.
 	destinations map[raftimpl.NodeID]bool
@@ -50,6 +51,7 @@ func newDraft(in Input) *draft {
 	for _, op := range in.Running {
 		d.engage(op.Wanted, op.Regions...)
 		d.allowance[op.Kind]--
+		// A merge that has to move its source counts as a move too.
 		if op.Kind == Merging && op.Wanted.Voters != nil {
 			d.allowance[Moving]--
 		}

@@ -54,6 +54,7 @@ func planMerges(d *draft) {
 		if !d.takeAllowance(Merging) {
 			return
 		}
+		// A node of the target may be steady and still take no new replica, as when it is shutting down.
 		if !d.Cluster.CanMove(source.Descriptor, moveTo) {
 			d.plan.Postponed = true
 			continue
