@@ -1,4 +1,4 @@
-# docs/testing.md describes these targets.
+# docs/internals/testing.md describes these targets.
 
 FUZZ_TIME ?= 1m
 

@@ -1,4 +1,4 @@
-# docs/snapshots.md describes these targets.
+# docs/internals/backups.md describes these targets.
 
 OLD_ETCD ?= $(CURDIR)/bin/debian-etcd/usr/bin
 
