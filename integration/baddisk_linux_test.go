@@ -194,7 +194,7 @@ func awaitShipped(c *harness.Cluster, bytes int64) {
 func pauseInACompaction(t *testing.T, m *harness.Member, store string) {
 	old, _ := filepath.Glob(filepath.Join(store, "*.sst"))
 	go func() { _, _ = m.Defragment(t.Context(), &pb.DefragmentRequest{}) }()
-	for deadline := time.Now().Add(harness.Patience); time.Now().Before(deadline); time.Sleep(time.Millisecond) {
+	for deadline := time.Now().Add(harness.Timeout); time.Now().Before(deadline); time.Sleep(time.Millisecond) {
 		tables, _ := filepath.Glob(filepath.Join(store, "*.sst"))
 		for _, table := range tables {
 			if info, err := os.Stat(table); err == nil && info.Size() > 3<<20 && !slices.Contains(old, table) {

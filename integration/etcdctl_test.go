@@ -22,8 +22,8 @@ type etcdctl struct {
 
 func (e *etcdctl) command(line string) *exec.Cmd {
 	e.turn++
-	patience := harness.Patience.String()
-	global := []string{"--endpoints", e.cluster.Member(e.turn).ClientAddress, "--dial-timeout", patience, "--command-timeout", patience}
+	timeout := harness.Timeout.String()
+	global := []string{"--endpoints", e.cluster.Member(e.turn).ClientAddress, "--dial-timeout", timeout, "--command-timeout", timeout}
 	return harness.Etcdctl(e.t).Command(append(global, strings.Fields(line)...)...)
 }
 

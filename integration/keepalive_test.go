@@ -46,14 +46,14 @@ func TestKeepalivePolicy(t *testing.T) {
 func keepAlive(address string, stream bool, interval time.Duration) error {
 	// gRPC hangs up after the third ping that comes too soon after another.
 	const strikes = 3
-	conn, err := net.DialTimeout("tcp", address, harness.Patience)
+	conn, err := net.DialTimeout("tcp", address, harness.Timeout)
 	if err != nil {
 		return err
 	}
 	defer func() { _ = conn.Close() }()
 	framer := http2.NewFramer(conn, conn)
 	_, err = io.WriteString(conn, http2.ClientPreface)
-	err = errors.Join(err, conn.SetDeadline(time.Now().Add(harness.Patience)), framer.WriteSettings())
+	err = errors.Join(err, conn.SetDeadline(time.Now().Add(harness.Timeout)), framer.WriteSettings())
 	if stream {
 		err = errors.Join(err, openIdleStream(framer, address))
 	}

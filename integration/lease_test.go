@@ -80,7 +80,7 @@ func TestElectionNeitherRestartsNorSpendsALease(t *testing.T) {
 	)
 	c := start(t, 3)
 	leader := c.Leader()
-	witness, sleeper := c.Except(leader)[0], c.Except(leader)[1]
+	bystander, sleeper := c.Except(leader)[0], c.Except(leader)[1]
 	lease := grant(t, leader, ttl)
 	awaitRemaining(t, leader, lease, ttl-used)
 
@@ -88,10 +88,10 @@ func TestElectionNeitherRestartsNorSpendsALease(t *testing.T) {
 	before := timeToLive(t, leader, lease).TTL
 	sleeper.Pause()
 	leader.Kill()
-	awaitNoLeader(t, witness)
+	awaitNoLeader(t, bystander)
 	time.Sleep(outage) // The time that passes is what is being tested.
 	sleeper.Resume()
-	witness.AwaitReady()
+	bystander.AwaitReady()
 	sleeper.AwaitReady()
 
 	for _, m := range c.Except(leader) {

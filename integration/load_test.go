@@ -84,7 +84,7 @@ func (l *load) extendTo(m *harness.Member) {
 // write alternates between a plain put, which a careless retry would apply twice, and a
 // compare-and-swap, for which it would report failure after success.
 func (w *writer) write(ctx context.Context, i int) error {
-	ctx, cancel := context.WithTimeout(ctx, harness.Patience)
+	ctx, cancel := context.WithTimeout(ctx, harness.Timeout)
 	defer cancel()
 	value := fmt.Sprintf("%s#%d", w.name, i)
 	if i%2 == 0 {

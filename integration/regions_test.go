@@ -12,7 +12,7 @@ import (
 func TestRegionsFollowTheData(t *testing.T) {
 	const totalBytes, splitBytes = 16_000_000, 262144
 	c := start(t, 3, fmt.Sprint("--region-split-bytes=", splitBytes), "--region-merge-bytes=65536", "--region-merge-delay=1s")
-	w := startWitness(t, c, totalBytes)
+	w := startBystander(t, c, totalBytes)
 	w.fill()
 	regions := c.AwaitRegions("the keys to be in small regions, led by every member", func(regions []harness.Region) error {
 		var total, largest int64
@@ -76,7 +76,7 @@ func TestStoresShareTheRegions(t *testing.T) {
 		})
 	}
 
-	w := startWitness(t, c, totalBytes)
+	w := startBystander(t, c, totalBytes)
 	w.fill()
 	settle(ids...)
 	w.requireFull("once balanced")

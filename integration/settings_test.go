@@ -100,7 +100,7 @@ func TestAClusterOnUnixSocketsTellsSystemd(t *testing.T) {
 	m.Env = []string{"NOTIFY_SOCKET=" + systemd.LocalAddr().String()}
 	m.Start()
 	c.Members[1].Start()
-	harness.Check(t, "setting a deadline", systemd.SetDeadline(time.Now().Add(harness.Patience)))
+	harness.Check(t, "setting a deadline", systemd.SetDeadline(time.Now().Add(harness.Timeout)))
 	message := make([]byte, 100)
 	if n, _, err := systemd.ReadFrom(message); string(message[:n]) != "READY=1" || m.Logged("ready to serve client requests") != 1 {
 		t.Fatalf("got %q, %v", message[:n], err)

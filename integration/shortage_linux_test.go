@@ -105,7 +105,7 @@ func (a *application) work(client *clientv3.Client, key string) {
 			return
 		case <-time.After(5 * time.Millisecond):
 		}
-		ctx, cancel := context.WithTimeout(context.Background(), harness.Patience)
+		ctx, cancel := context.WithTimeout(context.Background(), harness.Timeout)
 		_, err := client.Put(ctx, key, "value")
 		var got *clientv3.GetResponse
 		if err == nil {

@@ -88,7 +88,7 @@ func describeVersion(kv *mvccpb.KeyValue) string {
 
 // longContext is for what takes longer the larger the store.
 func longContext(t *testing.T) context.Context {
-	ctx, cancel := context.WithTimeout(t.Context(), 10*harness.Patience)
+	ctx, cancel := context.WithTimeout(t.Context(), 10*harness.Timeout)
 	t.Cleanup(cancel)
 	return ctx
 }

@@ -217,11 +217,11 @@ func TestSnapshotsAreCutsWhileAllElseGoesOn(t *testing.T) {
 	done := make(chan struct{})
 	stop := sync.OnceFunc(func() { close(done); writing.Wait() })
 	defer stop()
-	// A witness that never compacts takes the same writes.
-	witness := harness.Start(t, harness.Subject(t), 1).Members[0]
+	// A reference cluster that never compacts takes the same writes.
+	reference := harness.Start(t, harness.Subject(t), 1).Members[0]
 	writing.Go(func() {
 		for revision := int64(firstWrite); ; revision++ {
-			err := cmp.Or(apply(witness, revision), apply(m, revision))
+			err := cmp.Or(apply(reference, revision), apply(m, revision))
 			if revision%compactEvery == 0 && revision > kept && err == nil {
 				_, err = m.Compact(t.Context(), &pb.CompactionRequest{Revision: revision - kept})
 			}
@@ -270,8 +270,8 @@ func TestSnapshotsAreCutsWhileAllElseGoesOn(t *testing.T) {
 		compacted := max(hash.CompactRevision, 1)
 		got := holdingsOf(t, restored, compacted)
 		wantHoldings(t, fmt.Sprintf("of the cut from %d to %d", compacted, got.Revision), got, holdings{
-			Revision: got.Revision, Oldest: keysAt(t, witness, compacted), Latest: keysAt(t, witness, got.Revision),
-			Events: eventsBetween(t, witness, compacted+1, got.Revision),
+			Revision: got.Revision, Oldest: keysAt(t, reference, compacted), Latest: keysAt(t, reference, got.Revision),
+			Events: eventsBetween(t, reference, compacted+1, got.Revision),
 		})
 	}
 }

@@ -139,7 +139,7 @@ func TestSigtermOfALeadingStoreDisturbsNobody(t *testing.T) {
 	c := start(t, 3, "--region-replicas=3", "--region-split-bytes=16384")
 	store := c.StartStore("s")
 	id := c.AwaitState(store, "up").ID
-	w := startWitness(t, c, 300_000)
+	w := startBystander(t, c, 300_000)
 	w.fill()
 	c.AwaitRegions("the store to lead a region", func(regions []harness.Region) error {
 		if !slices.ContainsFunc(regions, func(r harness.Region) bool { return r.Leader == id }) {

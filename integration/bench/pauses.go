@@ -40,7 +40,7 @@ func probe(t harness.T, c *harness.Cluster, key func(turn int) []byte, operate o
 	go func() {
 		var err error
 		for turn := 0; err == nil && (turn == 0 || !stopped.Load()); turn++ {
-			ctx, cancel := context.WithTimeout(t.Context(), harness.Patience)
+			ctx, cancel := context.WithTimeout(t.Context(), harness.Timeout)
 			sent := time.Now()
 			err = operate(ctx, c.Member(turn), key(turn))
 			latencies = append(latencies, time.Since(sent))

@@ -37,7 +37,7 @@ func open(t *testing.T, m *harness.Member) tab {
 
 func (b tab) do(steps ...chromedp.Action[chromedp.Void]) {
 	b.t.Helper()
-	ctx, cancel := context.WithTimeout(b.ctx, harness.Patience)
+	ctx, cancel := context.WithTimeout(b.ctx, harness.Timeout)
 	defer cancel()
 	harness.Check(b.t, "using the page", chromedp.Do(ctx, steps...))
 }

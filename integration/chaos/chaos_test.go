@@ -100,8 +100,8 @@ func (r *run) startBackground() (stop func()) {
 	running.Go(func() { r.record.Leases = holdLeases(ctx, anywhere, leasing) })
 	running.Go(func() { r.compact(ctx, anywhere) })
 	// The copy keeps the client addresses, which outlast the members.
-	steering, merging := *r.cluster, r.newRand()
-	running.Go(func() { forceMerges(ctx, &steering, merging) })
+	commanded, merging := *r.cluster, r.newRand()
+	running.Go(func() { forceMerges(ctx, &commanded, merging) })
 	return sync.OnceFunc(func() {
 		cancel()
 		running.Wait()

@@ -107,7 +107,7 @@ func awaitProbes(t *testing.T, m *harness.Member) {
 }
 
 func probe(url string) error {
-	response, err := (&http.Client{Timeout: harness.Patience}).Get(url)
+	response, err := (&http.Client{Timeout: harness.Timeout}).Get(url)
 	if err != nil {
 		return err
 	}

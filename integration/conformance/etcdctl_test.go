@@ -22,7 +22,7 @@ func TestOldEtcdctl(t *testing.T) {
 	cluster.Secure(authority)
 	cluster.StartAll()
 	e := oldEtcdctl{t, harness.Program(unpack(t, "etcdctl.debs") + "/usr/bin/etcdctl"), append(authority.Flags(authority.Issue("guest")),
-		"--endpoints="+cluster.Endpoints(), "--dial-timeout="+harness.Patience.String(), "--command-timeout="+harness.Patience.String())}
+		"--endpoints="+cluster.Endpoints(), "--dial-timeout="+harness.Timeout.String(), "--command-timeout="+harness.Timeout.String())}
 	e.want("version", `^etcdctl version: 3\.4\.`)
 
 	e.keys()

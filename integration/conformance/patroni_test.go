@@ -198,7 +198,7 @@ func (p *patroni) crash() {
 	text, _ := os.ReadFile(pidFile)
 	first, _, _ := strings.Cut(string(text), "\n")
 	if pid, err := strconv.Atoi(first); err == nil && pid > 0 && syscall.Kill(pid, syscall.SIGQUIT) == nil {
-		for deadline := time.Now().Add(harness.Patience); err == nil && time.Now().Before(deadline); _, err = os.Stat(pidFile) {
+		for deadline := time.Now().Add(harness.Timeout); err == nil && time.Now().Before(deadline); _, err = os.Stat(pidFile) {
 			time.Sleep(20 * time.Millisecond)
 		}
 	}

@@ -100,7 +100,7 @@ func (s suite) runTest(t *testing.T, name string) string {
 	cmd.Env = append(append(cmd.Env, "TMPDIR="+dir), s.env...)
 	var printed harness.Output
 	cmd.Stdout, cmd.Stderr = &printed, &printed
-	status := harness.Spawn(t, cmd).WaitWithin(testTimeout + harness.Patience)
+	status := harness.Spawn(t, cmd).WaitWithin(testTimeout + harness.Timeout)
 
 	out := printed.String()
 	if _, top := count(out); status != 0 || top.Passed+top.Skipped != 1 {

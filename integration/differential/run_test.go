@@ -87,7 +87,7 @@ func (r *run) catchUp(member server) {
 
 // lookUp is a read that the test makes for its own purposes, and that must succeed.
 func (r *run) lookUp(s server, request *pb.RangeRequest) *pb.RangeResponse {
-	ctx, cancel := context.WithTimeout(r.t.Context(), harness.Patience)
+	ctx, cancel := context.WithTimeout(r.t.Context(), harness.Timeout)
 	defer cancel()
 	found, err := s.Range(ctx, request)
 	if err != nil {
@@ -100,7 +100,7 @@ func (r *run) lookUp(s server, request *pb.RangeRequest) *pb.RangeResponse {
 // agree. It returns their answer, which is nil if that is an error.
 func exchange[R response](r *run, rpc string, request proto.Message, member server, send func(context.Context, server) (R, error)) R {
 	r.requests++
-	ctx, cancel := context.WithTimeout(r.t.Context(), harness.Patience)
+	ctx, cancel := context.WithTimeout(r.t.Context(), harness.Timeout)
 	defer cancel()
 	want, wantErr := send(ctx, r.etcd)
 	got, gotErr := send(ctx, member)

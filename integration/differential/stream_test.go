@@ -89,7 +89,7 @@ func (s *stream) send(request *pb.WatchRequest) {
 // await takes responses until done. If repeat is not nil it is sent until then, because a server
 // drops a progress request that it cannot yet answer.
 func (s *stream) await(what string, about proto.Message, repeat *pb.WatchRequest, done func() bool) {
-	deadline := time.After(harness.Patience)
+	deadline := time.After(harness.Timeout)
 	var again <-chan time.Time
 	if repeat != nil {
 		s.send(repeat)

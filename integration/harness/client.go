@@ -32,7 +32,7 @@ func Dial(t T, address string, options ...grpc.DialOption) Stubs {
 		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(math.MaxInt32)),
 		grpc.WithConnectParams(grpc.ConnectParams{
 			Backoff:           backoff.Config{BaseDelay: pollInterval, Multiplier: 1.5, MaxDelay: 200 * time.Millisecond},
-			MinConnectTimeout: Patience,
+			MinConnectTimeout: Timeout,
 		}),
 	}, options...)...)
 	Check(t, "connecting to "+address, err)

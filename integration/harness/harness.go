@@ -11,8 +11,8 @@ import (
 	"time"
 )
 
-// Patience bounds every wait. It is long because only a failing test should ever reach it.
-const Patience = 90 * time.Second
+// Timeout bounds every wait. It is long because only a failing test should ever reach it.
+const Timeout = 90 * time.Second
 
 const pollInterval = 20 * time.Millisecond
 
@@ -41,9 +41,9 @@ func Main(m *testing.M) {
 	m.Run()
 }
 
-// Context returns a context that ends after Patience, or with the test.
+// Context returns a context that ends after Timeout, or with the test.
 func Context(t T) context.Context {
-	ctx, cancel := context.WithTimeout(t.Context(), Patience)
+	ctx, cancel := context.WithTimeout(t.Context(), Timeout)
 	t.Cleanup(cancel)
 	return ctx
 }
@@ -64,7 +64,7 @@ func Eventually(t T, what string, condition func() error) {
 
 func poll(t T, what string, interval time.Duration, condition func() error) {
 	t.Helper()
-	deadline := time.Now().Add(Patience)
+	deadline := time.Now().Add(Timeout)
 	for err := condition(); err != nil; err = condition() {
 		if time.Now().After(deadline) || t.Context().Err() != nil {
 			t.Fatalf("gave up waiting for %s: %v", what, err)

@@ -58,7 +58,7 @@ func parseHeaders(lines []string) http.Header {
 
 // Try is Do for any goroutine, and for a server that may be down.
 func (w Web) Try(method, path, body string, headers ...string) (Page, error) {
-	ctx, cancel := context.WithTimeout(w.t.Context(), Patience)
+	ctx, cancel := context.WithTimeout(w.t.Context(), Timeout)
 	defer cancel()
 	response, err := w.Open(ctx, method, path, strings.NewReader(body), headers...)
 	if err != nil {
@@ -130,7 +130,7 @@ func (w Web) Socket(path string, headers ...string) Socket {
 		Check(w.t, "sending on a WebSocket", conn.WriteMessage(websocket.TextMessage, []byte(message)))
 	}}
 	s.Next = func() (string, error) {
-		_ = conn.SetReadDeadline(time.Now().Add(Patience))
+		_ = conn.SetReadDeadline(time.Now().Add(Timeout))
 		_, message, err := conn.ReadMessage()
 		return string(message), err
 	}

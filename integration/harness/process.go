@@ -103,10 +103,10 @@ func (p *Process) Exited() bool {
 // Wait returns the exit status, which is -1 if a signal ended the process.
 func (p *Process) Wait() int {
 	p.t.Helper()
-	return p.WaitWithin(Patience)
+	return p.WaitWithin(Timeout)
 }
 
-// WaitWithin is Wait for a process that may rightly take longer than Patience.
+// WaitWithin is Wait for a process that may rightly take longer than Timeout.
 func (p *Process) WaitWithin(limit time.Duration) int {
 	p.t.Helper()
 	select {

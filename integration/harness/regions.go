@@ -67,7 +67,7 @@ func (c *Cluster) Endpoints() string {
 // printed. Any goroutine may call it.
 func (c *Cluster) Try(args ...string) (string, error) {
 	var stderr bytes.Buffer
-	cmd := c.program.Command(slices.Concat(args, c.commandFlags, []string{"--endpoints=" + c.Endpoints(), "--command-timeout=" + Patience.String()})...)
+	cmd := c.program.Command(slices.Concat(args, c.commandFlags, []string{"--endpoints=" + c.Endpoints(), "--command-timeout=" + Timeout.String()})...)
 	cmd.Stderr = &stderr
 	out, err := cmd.Output()
 	if err != nil {

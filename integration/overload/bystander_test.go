@@ -28,7 +28,7 @@ const (
 	bystanderKey      = "bystander"
 	bystanderTTL      = 5 // seconds
 	bystanderPause    = 50 * time.Millisecond
-	bystanderPatience = 20 * time.Second
+	bystanderTimeout  = 20 * time.Second
 )
 
 // startBystander gives it a process of its own. In this one it would wait for
@@ -105,7 +105,7 @@ func awaitLoss(ctx context.Context, renewals <-chan *clientv3.LeaseKeepAliveResp
 func repeat(ctx context.Context, name string, worst *time.Duration, call func(context.Context) error) error {
 	for ; ctx.Err() == nil; time.Sleep(bystanderPause) {
 		began := time.Now()
-		attempt, cancel := context.WithTimeout(context.WithoutCancel(ctx), bystanderPatience)
+		attempt, cancel := context.WithTimeout(context.WithoutCancel(ctx), bystanderTimeout)
 		err := call(attempt)
 		if cancel(); err != nil {
 			return fmt.Errorf("its %s: %w", name, err)
@@ -145,7 +145,7 @@ func (b *bystander) catchUp(events clientv3.WatchChan) error {
 			for _, e := range response.Events {
 				watched = e.Kv.ModRevision
 			}
-		case <-time.After(bystanderPatience):
+		case <-time.After(bystanderTimeout):
 			return fmt.Errorf("its watch stopped at revision %d of %d", watched, b.written)
 		}
 	}

@@ -170,7 +170,7 @@ func (r *rig) fill(t *testing.T, prefix string, keys, valueBytes int, lease int6
 		for k := i * perTxn; k < min(keys, (i+1)*perTxn); k++ {
 			txn.Success = append(txn.Success, putOp(&pb.PutRequest{Key: key(prefix, k), Value: value, Lease: lease}))
 		}
-		ctx, cancel := context.WithTimeout(t.Context(), harness.Patience)
+		ctx, cancel := context.WithTimeout(t.Context(), harness.Timeout)
 		defer cancel()
 		_, err := r.target.Txn(ctx, txn)
 		return err

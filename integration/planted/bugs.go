@@ -17,23 +17,23 @@ var bugs = []bug{
 	},
 	{
 		name: "a read skips the ReadIndex round",
-		file: "internal/etcdserver/readgate.go", old: "g.open.Store(len(view.Members) == 1 &&", new: "g.open.Store(len(view.Members) > 0 ||",
-		pkg: "./internal/etcdserver", tests: "TestSimulation$",
+		file: "internal/etcdserver/node/observer.go", old: "leadsAlone := len(view.Members) == 1 &&", new: "leadsAlone := len(view.Members) > 0 ||",
+		pkg: "./internal/sim/cluster", tests: "TestSimulation$",
 	},
 	{
-		name: "a resent write skips the request history",
+		name: "a resent write skips the deduplication table",
 		file: "internal/etcdserver/sequencer/decider.go", old: "d.state.Dedup.IsNew(id) && ", new: "",
-		pkg: "./internal/etcdserver", tests: "TestSimulation$",
+		pkg: "./internal/sim/cluster", tests: "TestSimulation$",
 	},
 	{
 		name: "a merge is rolled back without a verdict",
-		file: "internal/multiregion/merger.go", old: "\tm.decide(mergeAborted)\n}\n\nfunc (m *merger) trace", new: "\tm.rollBack()\n}\n\nfunc (m *merger) trace",
-		pkg: "./internal/etcdserver", tests: "TestHazard|TestSimulation$",
+		file: "internal/multiregion/placement/merge.go", old: "c.trace(trace.MergeResumed)\n\tc.decide(ledger.MergeAborted)", new: "c.trace(trace.MergeResumed)\n\tc.rollBack()",
+		pkg: "./internal/sim/cluster", tests: "TestHazard|TestSimulation$",
 	},
 	{
 		name: "a batch ignores the region's epoch",
-		file: "internal/multiregion/batch.go", old: "b.epoch != r.state.Epoch || ", new: "",
-		pkg: "./internal/etcdserver", tests: "TestHazard|TestSimulation$",
+		file: "internal/multiregion/replica/batch.go", old: "b.Epoch != r.state.Epoch || ", new: "",
+		pkg: "./internal/sim/cluster", tests: "TestHazard|TestSimulation$",
 	},
 	{
 		name: "a watcher drops a revision as it syncs",
@@ -42,12 +42,12 @@ var bugs = []bug{
 	},
 	{
 		name: "a member is removed before the regions have left it",
-		file: "internal/multiregion/members.go", old: " && p.isDrained(m.ID)", new: "",
-		pkg: "./internal/etcdserver", tests: "TestSimulation$",
+		file: "internal/multiregion/placement/plan/membership.go", old: " && isDrained(d, m.ID)", new: "",
+		pkg: "./internal/sim/cluster", tests: "TestSimulation$",
 	},
 	{
 		name: "robustness: a member reads from its own view, without a ReadIndex round",
-		file: "internal/etcdserver/readgate.go", old: "g.open.Store(len(view.Members) == 1 &&", new: "g.open.Store(len(view.Members) > 0 ||",
+		file: "internal/etcdserver/node/observer.go", old: "leadsAlone := len(view.Members) == 1 &&", new: "leadsAlone := len(view.Members) > 0 ||",
 		robustnessCheck: "linearization",
 	},
 	{

@@ -32,10 +32,10 @@ type status struct {
 	Writes    latencies `json:"writes"`
 	Nodes     []node    `json:"nodes"`
 
-	// Surveyed says that the leader has answered. Without that there are no regions or events, and nodes have only names.
-	Surveyed bool     `json:"surveyed"`
-	Regions  []region `json:"regions"`
-	Events   []event  `json:"events"`
+	// FromLeader says that the leader has answered. Without that there are no regions or events, and nodes have only names.
+	FromLeader bool     `json:"fromLeader"`
+	Regions    []region `json:"regions"`
+	Events     []event  `json:"events"`
 }
 
 type alarm struct {
@@ -124,7 +124,7 @@ func nodeAt(a multiregion.Address, role string) node {
 }
 
 func (s *status) add(overview admin.Overview) {
-	s.Surveyed = true
+	s.FromLeader = true
 	// places are from one, so that a node which is not listed comes out as -1.
 	places := map[string]int{}
 	for i, n := range s.Nodes {

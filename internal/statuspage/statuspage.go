@@ -29,8 +29,8 @@ const (
 		"form-action 'none'; base-uri 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'"
 
 	maxLoginBytes = 64 << 10
-	// leaderPatience is short, since the page has most to say when there is no leader.
-	leaderPatience = 2 * time.Second
+	// leaderTimeout is short, since the page has most to say when there is no leader.
+	leaderTimeout = 2 * time.Second
 )
 
 //go:embed page
@@ -38,8 +38,8 @@ var files embed.FS
 
 type site struct {
 	member *etcdserver.Member
-	// surveying has a token while a overview is made. One can take megabytes, so they take turns.
-	surveying chan struct{}
+	// overviewTurn has a token while an overview is made. One can take megabytes, so they take turns.
+	overviewTurn chan struct{}
 }
 
 // Handler serves all that is under Prefix.
@@ -82,11 +82,11 @@ func (s *site) serveStatus(w http.ResponseWriter, r *http.Request) {
 }
 
 func (s *site) overview(ctx context.Context) (admin.Overview, error) {
-	ctx, cancel := context.WithTimeout(ctx, leaderPatience)
+	ctx, cancel := context.WithTimeout(ctx, leaderTimeout)
 	defer cancel()
 	select {
-	case s.surveying <- struct{}{}:
-		defer func() { <-s.surveying }()
+	case s.overviewTurn <- struct{}{}:
+		defer func() { <-s.overviewTurn }()
 		return s.member.Admin.Overview(ctx)
 	case <-ctx.Done():
 		return admin.Overview{}, ctx.Err()

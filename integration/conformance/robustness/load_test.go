@@ -126,9 +126,9 @@ func (g *loops) stop() {
 	if g.t.Failed() {
 		g.cancel()
 	}
-	overdue := time.AfterFunc(harness.Patience, g.cancel)
+	overdue := time.AfterFunc(harness.Timeout, g.cancel)
 	g.running.Wait()
 	if !overdue.Stop() {
-		g.t.Errorf("a request was still unanswered %v after the cluster had healed", harness.Patience)
+		g.t.Errorf("a request was still unanswered %v after the cluster had healed", harness.Timeout)
 	}
 }

@@ -25,7 +25,7 @@ const (
 	levelZeroTables = 10
 )
 
-// Badger is the Engine on disk. docs/storage.md explains the hazards that shape it.
+// Badger is the Engine on disk. docs/internals/storage.md explains the hazards that shape it.
 type Badger struct {
 	db     *badger.DB
 	files  disk.Dir

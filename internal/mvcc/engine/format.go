@@ -8,7 +8,7 @@ import (
 	"math"
 )
 
-// The first byte of a Badger key says what it holds. docs/storage.md has the whole format.
+// The first byte of a Badger key says what it holds. docs/internals/storage.md has the whole format.
 const (
 	// tagData comes first, so that a table of appended keys does not span the older ones.
 	// Moving it down a level would rewrite them all.

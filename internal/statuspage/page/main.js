@@ -6,7 +6,7 @@ import { showNodes } from "./nodes.js";
 import { Strip } from "./strip.js";
 import { Traffic } from "./traffic.js";
 
-const patienceMillis = 5000;
+const timeoutMillis = 5000;
 
 const strip = new Strip(byId("strip"), byId("region"));
 const events = new Events(byId("events"));
@@ -22,26 +22,26 @@ function show(status) {
   document.title = `${nameOf(status.self)} · HMETCD`;
   byId("identity").textContent = `Member ${nameOf(status.self)} of cluster ${status.cluster}`;
   byId("leader").textContent = nameOf(status.leader) ?? "None";
-  byId("health").textContent = status.surveyed ? `${healthy} of ${status.nodes.length} nodes healthy` : "The nodes' health is unknown";
+  byId("health").textContent = status.fromLeader ? `${healthy} of ${status.nodes.length} nodes healthy` : "The nodes' health is unknown";
   byId("revision").textContent = count(status.revision);
   byId("history").textContent = `${size(status.bytes)}, ${status.compacted === "0" ? "never compacted" : `compacted at ${count(status.compacted)}`}`;
   showIf("alarms", (status.alarms ?? []).map((a) => `Alarm ${a.kind} on ${nameOf(a.node) ?? a.node}.`).join(" "));
-  showIf("trouble", status.surveyed ? "" : "This member gets no answer from a leader. The regions are as last seen.");
+  showIf("trouble", status.fromLeader ? "" : "This member gets no answer from a leader. The regions are as last seen.");
   traffic.forEach((t) => t.add(status));
   showNodes(byId("nodes"), status, (place) => strip.pickNode(place));
-  byId("key-space").classList.toggle("stale", !status.surveyed);
-  if (status.surveyed) {
+  byId("key-space").classList.toggle("stale", !status.fromLeader);
+  if (status.fromLeader) {
     byId("region-count").textContent = plural(status.regions.length, "region");
     strip.show(status.regions, status.nodes, events.add(status.events ?? []));
   }
 }
 
-// poll returns how long to wait for the next. A survey of many regions is work for the leader.
+// poll returns how long to wait for the next. An overview of many regions is work for the leader.
 async function poll() {
   let pauseMillis = 1000;
   try {
     const sent = token;
-    const response = await fetch("status", { headers: sent ? { Authorization: sent } : {}, signal: AbortSignal.timeout(patienceMillis) });
+    const response = await fetch("status", { headers: sent ? { Authorization: sent } : {}, signal: AbortSignal.timeout(timeoutMillis) });
     if (response.status === 401 || response.status === 403) {
       const reason = await response.text();
       // A login may have ended meanwhile.

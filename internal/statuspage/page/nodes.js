@@ -8,7 +8,7 @@ export function showNodes(body, status, pick) {
   while (body.rows.length > status.nodes.length) body.deleteRow(-1);
   status.nodes.forEach((node, place) => {
     const row = body.rows[place] ?? addRow(body, place, pick);
-    const number = (text, known = true) => element("td", "number", status.surveyed && known ? text : "–");
+    const number = (text, known = true) => element("td", "number", status.fromLeader && known ? text : "–");
     row.replaceChildren(
       element("td", "name", element("i", `swatch ${colourOf(place)}`), node.name),
       element("td", "", node.id === status.leader ? "leader" : node.role),

@@ -14,7 +14,7 @@ import (
 // wantCommandRefused requires a command to fail with one line that matches the pattern.
 func wantCommandRefused(t *testing.T, c *harness.Cluster, status int, pattern string, args ...string) {
 	t.Helper()
-	args = append([]string{"--endpoints=" + c.Endpoints(), "--command-timeout=" + harness.Patience.String()}, args...)
+	args = append([]string{"--endpoints=" + c.Endpoints(), "--command-timeout=" + harness.Timeout.String()}, args...)
 	wantOneLine(t, harness.Spawn(t, harness.Subject(t).Command(args...)), status, pattern)
 }
 

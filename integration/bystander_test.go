@@ -26,9 +26,9 @@ const (
 	witnessPause = 100 * time.Millisecond
 )
 
-// witness fills a cluster with keys, and meanwhile has a writer, a reader and a watcher on every
+// bystander fills a cluster with keys, and meanwhile has a writer, a reader and a watcher on every
 // member, working among those keys. It keeps an account of every change, to check them against.
-type witness struct {
+type bystander struct {
 	t       *testing.T
 	cluster *harness.Cluster
 	keys    int
@@ -56,10 +56,10 @@ func bulkKey(n int) []byte { return fmt.Appendf(nil, "key/%06d", n) }
 
 func bulkValue(key []byte) []byte { return bytes.Repeat(key, bulkValueBytes/len(key)) }
 
-// startWitness needs a cluster that nothing else writes to.
-func startWitness(t *testing.T, c *harness.Cluster, totalBytes int) *witness {
+// startBystander needs a cluster that nothing else writes to.
+func startBystander(t *testing.T, c *harness.Cluster, totalBytes int) *bystander {
 	size := len(c.Members)
-	w := &witness{
+	w := &bystander{
 		t: t, cluster: c, keys: totalBytes / bulkValueBytes,
 		watched: make([]atomic.Int64, size), rounds: make([]atomic.Int64, size), events: make([][]change, size),
 	}
@@ -86,7 +86,7 @@ func startWitness(t *testing.T, c *harness.Cluster, totalBytes int) *witness {
 	return w
 }
 
-func (w *witness) watch(i int, stream pb.Watch_WatchClient) error {
+func (w *bystander) watch(i int, stream pb.Watch_WatchClient) error {
 	for {
 		response, err := stream.Recv()
 		if err != nil || response.Canceled {
@@ -102,8 +102,8 @@ func (w *witness) watch(i int, stream pb.Watch_WatchClient) error {
 }
 
 // writeAndRead puts a key through one member, and through the next reads it and counts all the keys.
-func (w *witness) writeAndRead(i int) error {
-	ctx, cancel := context.WithTimeout(w.t.Context(), harness.Patience)
+func (w *bystander) writeAndRead(i int) error {
+	ctx, cancel := context.WithTimeout(w.t.Context(), harness.Timeout)
 	defer cancel()
 	key := fmt.Appendf(bulkKey(rand.IntN(w.keys)), "/%d", i)
 	written, err := w.cluster.Member(i).Put(ctx, &pb.PutRequest{Key: key})
@@ -129,14 +129,14 @@ func (w *witness) writeAndRead(i int) error {
 	return nil
 }
 
-func (w *witness) record(changes ...change) {
+func (w *bystander) record(changes ...change) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.changes = append(w.changes, changes...)
 }
 
 // inBatches runs an operation on each of the bulk keys, and returns the last revision.
-func (w *witness) inBatches(deleting bool, operation func(key []byte) *pb.RequestOp) (revision int64) {
+func (w *bystander) inBatches(deleting bool, operation func(key []byte) *pb.RequestOp) (revision int64) {
 	w.t.Helper()
 	for first := 0; first < w.keys; first += bulkBatch {
 		request := &pb.TxnRequest{}
@@ -154,20 +154,20 @@ func (w *witness) inBatches(deleting bool, operation func(key []byte) *pb.Reques
 	return revision
 }
 
-func (w *witness) fill() {
+func (w *bystander) fill() {
 	w.t.Helper()
 	w.inBatches(false, func(key []byte) *pb.RequestOp { return harness.PutOp(&pb.PutRequest{Key: key, Value: bulkValue(key)}) })
 }
 
 // empty deletes what fill put, and compacts it away once the watchers no longer need it.
-func (w *witness) empty() {
+func (w *bystander) empty() {
 	w.t.Helper()
 	w.inBatches(true, func(key []byte) *pb.RequestOp { return harness.DeleteOp(&pb.DeleteRangeRequest{Key: key}) })
 	compact(w.t, w.cluster.Members[0], w.catchUp())
 }
 
 // catchUp makes a revision, and returns it when every watcher has seen it.
-func (w *witness) catchUp() int64 {
+func (w *bystander) catchUp() int64 {
 	w.t.Helper()
 	revision := put(w.t, w.cluster.Members[0], "marker", "")
 	w.record(change{revision, "marker", false})
@@ -177,7 +177,7 @@ func (w *witness) catchUp() int64 {
 	return revision
 }
 
-func (w *witness) await(what string, counter *atomic.Int64, goal int64) {
+func (w *bystander) await(what string, counter *atomic.Int64, goal int64) {
 	w.t.Helper()
 	harness.Eventually(w.t, fmt.Sprintf("%s to reach %d", what, goal), func() error {
 		if got := counter.Load(); got < goal {
@@ -188,7 +188,7 @@ func (w *witness) await(what string, counter *atomic.Int64, goal int64) {
 }
 
 // requireFull reads what fill put, on every member, and lets every writer go round again.
-func (w *witness) requireFull(when string) {
+func (w *bystander) requireFull(when string) {
 	w.t.Helper()
 	for i, m := range w.cluster.Members {
 		w.await("a writer's rounds", &w.rounds[i], w.rounds[i].Load()+2)
@@ -204,7 +204,7 @@ func (w *witness) requireFull(when string) {
 }
 
 // verify stops the writers, and requires that what everyone saw is the one gapless history.
-func (w *witness) verify() {
+func (w *bystander) verify() {
 	t := w.t
 	t.Helper()
 	w.stopped.Store(true)
