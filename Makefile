@@ -1,4 +1,4 @@
-# docs/testing.md describes these targets and their settings.
+# docs/internals/testing.md describes these targets and their settings.
 
 GOLANGCI_LINT_VERSION := v2.15.0
 GOLANGCI_LINT ?= $(CURDIR)/bin/golangci-lint-$(GOLANGCI_LINT_VERSION)/golangci-lint
@@ -36,7 +36,7 @@ lint: $(GOLANGCI_LINT)
 	go -C integration vet -tags=overload,browser ./...
 	$(GOLANGCI_LINT) run ./...
 	cd integration && $(GOLANGCI_LINT) run --build-tags=overload,browser ./...
-	cd integration/conformance && $(GOLANGCI_LINT) run .
+	cd integration/conformance && $(GOLANGCI_LINT) run . ./robustness
 
 $(GOLANGCI_LINT):
 	GOBIN=$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_LINT_VERSION)
@@ -61,4 +61,4 @@ bench-scale:
 	go -C integration run ./bench scale $(BENCH_FLAGS)
 
 soak:
-	GOGC=800 HMETCD_SEEDS=$${HMETCD_SEEDS:-10000} go test -count=1 -timeout=0 ./internal/raftimpl/... ./internal/etcdserver/...
+	GOGC=800 HMETCD_SEEDS=$${HMETCD_SEEDS:-10000} go test -count=1 -timeout=0 ./internal/raftimpl/... ./internal/etcdserver/... ./internal/sim/cluster
