@@ -15,7 +15,7 @@ import (
 	"github.com/hmetcd/hmetcd/internal/raftimpl/peer"
 )
 
-// Regions lets an operator see and change the regions and stores. Each c returns when its operation is complete.
+// Regions lets an operator see and change the regions and stores. Each method returns when its operation is complete.
 type Regions struct {
 	cluster, lineage uint64
 	waiter           *request.Waiter
@@ -33,7 +33,8 @@ func NewRegions(p request.Path, network peer.Network, local *Handler, cluster, l
 // Cluster returns the cluster's ID.
 func (r *Regions) Cluster() uint64 { return r.cluster }
 
-// Lineage tells the cluster from others that were forced out of it, and have the same ID. A new store needs both.
+// Lineage tells this cluster from those that --force-new-cluster has made out of it,
+// which have the same ID. A new store needs both the ID and the lineage.
 func (r *Regions) Lineage() uint64 { return r.lineage }
 
 // List returns the regions in key order.
@@ -84,8 +85,8 @@ func (r *Regions) RemoveStore(ctx context.Context, id raftimpl.NodeID) error {
 	return err
 }
 
-// send repeats a command while the driver is busy. If the command is interrupted,
-// only one that changes nothing is repeated, since another may have taken effect.
+// send repeats a command while the driver is busy. After an interruption it repeats
+// only a command that changes nothing, since any other may have taken effect already.
 func (r *Regions) send(ctx context.Context, c command) (answer reply, err error) {
 	err = r.waiter.Retry(ctx, func() (bool, error) {
 		// A linearizable view shows that the leader is in office, and that its driver's ledger is current.

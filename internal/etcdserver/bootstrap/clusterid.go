@@ -12,7 +12,7 @@ import (
 )
 
 // ErrOtherCluster stops a founder that started on an empty directory, and
-// whose peers all belong to another cluster. Start scripts wait for its words.
+// whose peers all belong to another cluster. Scripts look for its text, which is etcd's.
 var ErrOtherCluster = errors.New("cluster ID mismatch")
 
 // checkClusterID fails if every other member of the initial cluster answers,

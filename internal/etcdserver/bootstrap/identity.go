@@ -50,8 +50,8 @@ func Identify(ctx context.Context, dir *datadir.Dir, c Config) (datadir.Identity
 }
 
 // newIdentity asks the running members who this one is. It refuses a member that
-// the cluster has seen run before: with its data that has lost its votes and
-// acknowledgements, and could undo a commit.
+// the cluster has seen run before. Such a member has lost its votes and
+// acknowledgements along with its data, so letting it back in could undo a commit.
 func newIdentity(ctx context.Context, c Config) (datadir.Identity, error) {
 	id := datadir.Identity{Cluster: c.Cluster, Node: c.Self, Name: c.Name, Peers: c.InitialCluster}
 	wait := BriefWait
@@ -68,6 +68,7 @@ func newIdentity(ctx context.Context, c Config) (datadir.Identity, error) {
 	// Only the latest greeting counts, since an older one may list the member that this one replaces, at the same URLs.
 	latest := Latest(greetings)
 	i := slices.IndexFunc(latest.Members, func(m journal.Member) bool { return SameURLs(m.PeerURLs, c.PeerURLs) })
+	// A member publishes its client URLs at its first start, so they show that it has run.
 	switch {
 	case i >= 0 && len(latest.Members[i].ClientURLs) > 0:
 		return id, fmt.Errorf("member %s has already been bootstrapped, but %s holds no data: "+

@@ -29,7 +29,7 @@ type joiner struct {
 // publish writes the member's name and client URLs to the journal, and tries until that
 // succeeds. Once the write is applied, so is all that was committed before this run.
 func (j *joiner) publish(self *pb.Member, ready func()) {
-	// A member that starts short must not pause before that, or it would never open its ports.
+	// A member that is short of space at its start must not pause before that, or it would never open its ports.
 	release := j.catchUp()
 	j.forwarder.Submit(&forwarder.Write{
 		Body:     self,

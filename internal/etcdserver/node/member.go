@@ -35,7 +35,7 @@ type Config struct {
 	// Boot numbers this run of the member.
 	Boot    journal.Boot
 	Journal JournalConfig
-	// Peers are the members that one which joins later was told of.
+	// Peers are the members that this one was told of when it joined. The list is empty for a founder.
 	Peers []multiregion.Address
 	// NodesChanged is told on the loop of the cluster's nodes, whenever they may have changed.
 	NodesChanged func([]multiregion.Address)
@@ -65,7 +65,8 @@ type Taps struct {
 	Forwarder func(request.Forwarder) request.Forwarder
 }
 
-// Member is the parts of a member. But for Services and the journal's View, they belong to the loop.
+// Member is the parts of a member. Any goroutine may use Services and the journal's
+// View. All the rest belongs to the loop.
 type Member struct {
 	Services
 	Journal *journal.Journal

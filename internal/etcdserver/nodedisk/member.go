@@ -49,7 +49,8 @@ func (m Member) MeasureUsage(thorough bool) (space.DiskUsage, error) {
 // CheckpointJournal implements space.Node.
 func (m Member) CheckpointJournal(saved func()) { m.Loop.Post(func() { m.Checkpoint(saved) }) }
 
-// Hurry returns once the store may discard all that the cluster has given up.
+// Hurry implements space.Node. It has the safe point moved up to the compaction, and then waits
+// until the engine may discard the versions below it. Without a leader the safe point cannot move.
 func (m Member) Hurry(ctx context.Context) error {
 	if m.Path.Leadership.Leader() == 0 {
 		return nil

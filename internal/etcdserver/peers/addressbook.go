@@ -21,7 +21,8 @@ var ErrRemoved = errors.New("the member has been permanently removed from the cl
 // Config is what an AddressBook needs.
 type Config struct {
 	Network peer.Network
-	// Initial are the members that one which has no journal yet was told of.
+	// Initial are the members that this one was told of when it joined. They count
+	// until its journal has caught up. The list is empty for a founder.
 	Initial []multiregion.Address
 	// Changed is told of all the nodes, whenever they may have changed.
 	Changed func([]multiregion.Address)
@@ -79,8 +80,8 @@ func (b *AddressBook) Applied(v *journal.View) {
 	b.update()
 }
 
-// leave stops the member when a peer turns it away. Its own journal's showing the
-// removal is not enough: until a peer knows that for good, the others may need its vote.
+// leave stops the member when a peer turns it away. The member does not stop merely because
+// its own journal shows the removal: until a peer has applied that too, the others may need its vote.
 func (b *AddressBook) leave() {
 	if !b.removed.Swap(true) {
 		b.config.Fail(ErrRemoved)

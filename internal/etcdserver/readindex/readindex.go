@@ -46,11 +46,12 @@ type Round struct {
 // Done is closed when the round has ended.
 func (r *Round) Done() <-chan struct{} { return r.done }
 
-// TimedOut reports whether a round that has ended did so without the journal's having caught up.
+// TimedOut reports whether the round ended before the journal had caught up. It is valid once Done is closed.
 func (r *Round) TimedOut() bool { return r.timedOut }
 
-// New is called before the loop runs. readIndex asks the journal's leader for
-// its commit index. A round that takes longer than timeout ends without it.
+// New is called before the loop runs. readIndex asks the journal's leader for its
+// commit index, and must keep asking until it can call confirmed, on the loop. A
+// round that is older than timeout ends as timed out, but its request stays under way.
 func New(l loop.Loop, readIndex func(confirmed func(raftimpl.Index)), timeout time.Duration) *Batcher {
 	b := &Batcher{loop: l, readIndex: readIndex, timeout: timeout}
 	loop.Every(l, expiryTick, b.expire)

@@ -85,8 +85,8 @@ func (d Damaged) findMembers(ordered bool) ([]journal.Member, error) {
 }
 
 // canDoWithout reports whether a quorum of the voters, or else all the other voters,
-// are running. It asks no more than the driver does before it gives its order, or an
-// order would restart the member over and over.
+// are running. That must be no stricter than the driver's own condition for ordering a
+// reseed. Otherwise each order would only restart the member, over and over.
 func canDoWithout(self raftimpl.NodeID, members []journal.Member, running []bootstrap.Greeting) bool {
 	voters, others, answered := 0, 0, 0
 	for _, m := range members {

@@ -29,7 +29,8 @@ func (c Counted) End() { c.half.Add(-1) }
 // IsZero reports whether no request is in flight.
 func (f *InFlight) IsZero() bool { return f.halves[0].Load() == 0 && f.halves[1].Load() == 0 }
 
-// Drain returns once every request that began before the call has ended.
+// Drain returns once every request that began before the call has ended. It sends
+// new requests to one half while it waits for the other, and then swaps the two.
 func (f *InFlight) Drain(ctx context.Context, w *Waiter) error {
 	for half := range int32(2) {
 		f.joins.Store(1 - half)

@@ -31,7 +31,8 @@ type CorruptCheckConfig struct {
 	Network peer.Network
 	// Scrub runs on the loop. It checks this node's store for damage, and then runs done.
 	Scrub func(done func())
-	// Grace is how much longer than this member the others may take, beyond twice its time.
+	// Grace limits the wait for the other members' hashes. They get twice the time
+	// that this member took for its own, and Grace on top of that.
 	Grace  time.Duration
 	Logger *slog.Logger
 }
@@ -78,7 +79,7 @@ func (c *CorruptCheck) collect(ctx context.Context) (mvcc.Revision, map[raftimpl
 		asking.Go(func() {
 			answer, err := c.config.Network.Call(ctx, m.ID, channel.Hash, question)
 			if m.ID == c.config.Self {
-				// The others get as long again, so that one that hangs does not hold this member up for good.
+				// The others get as long again, plus Grace, so that one that hangs cannot block this member's start.
 				time.AfterFunc(time.Since(began)+c.config.Grace, cancel)
 			}
 			if err != nil {

@@ -50,6 +50,7 @@ func (l *Leases) Revoke(ctx context.Context, req *pb.LeaseRevokeRequest) (*pb.Le
 	if err != nil {
 		return nil, err
 	}
+	// The outcome has the revision before the request. Deleting the lease's keys made the next one.
 	if outcome.Changed {
 		outcome.Revision++
 	}
@@ -85,6 +86,7 @@ func (l *Leases) TimeToLive(ctx context.Context, req *pb.LeaseTimeToLiveRequest)
 		}
 		remaining, err := l.clock.remainingOnLeader(ctx, id)
 		resp.TTL, resp.GrantedTTL = int64(remaining/time.Second), lease.TTL
+		// If the leader did not answer, the whole call is tried again: the leader may have changed, or the lease ended.
 		if answered := err == nil; !answered || !req.Keys {
 			return answered, nil
 		}
@@ -94,6 +96,8 @@ func (l *Leases) TimeToLive(ctx context.Context, req *pb.LeaseTimeToLiveRequest)
 	return resp, err
 }
 
+// keysOfLease charges the list to ctx's reservation of memory before it builds it. The
+// size follows from the lease's RevocationMemory, which also counts each key's bytes.
 func keysOfLease(ctx context.Context, table *lease.Table, l lease.Lease) (keys [][]byte, err error) {
 	reservation := admission.From(ctx)
 	size := l.RevocationMemory + int64(l.Keys)*(listedKeyBytes-mvcc.DeletionMemory(nil))

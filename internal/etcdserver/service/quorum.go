@@ -13,7 +13,8 @@ type quorum struct {
 	alive, connected func(raftimpl.NodeID) bool
 }
 
-// count counts the voters among members but one, and how many of them have ever started and are connected.
+// count counts the voters among members, leaving out except. It also counts those of
+// them that have ever started, and those that are connected.
 func (q quorum) count(members []journal.Member, except raftimpl.NodeID) (voters, started, connected int) {
 	for _, m := range members {
 		if m.ID == except || m.Learner {
@@ -32,7 +33,8 @@ func (q quorum) count(members []journal.Member, except raftimpl.NodeID) (voters,
 
 func majority(voters int) int { return voters/2 + 1 }
 
-// mayAdd lets a cluster of one grow, though it then has no quorum until the second member starts.
+// mayAdd requires that the present voters would be a quorum with one voter more. A cluster
+// of one may always grow, though it then has no quorum until the second member starts.
 func (q quorum) mayAdd(learner bool) error {
 	switch voters, started, connected := q.count(q.cluster.Members, 0); {
 	case voters == 1:
@@ -45,6 +47,8 @@ func (q quorum) mayAdd(learner bool) error {
 	return nil
 }
 
+// mayRemove requires that the other voters have a quorum among themselves. Removing
+// a member that is down cannot cost a quorum, so the others need not be connected then.
 func (q quorum) mayRemove(id raftimpl.NodeID) error {
 	if m, found := q.cluster.Member(id); !found || m.Learner || m.Stage == multiregion.Leaving {
 		return nil
@@ -59,6 +63,7 @@ func (q quorum) mayRemove(id raftimpl.NodeID) error {
 	return nil
 }
 
+// mayPromote requires that the started voters and the learner would be a quorum after the promotion.
 func (q quorum) mayPromote(id raftimpl.NodeID) error {
 	if m, _ := q.cluster.Member(id); !m.Learner || m.Stage != multiregion.Settled {
 		return nil // The leader says what is wrong with the request.

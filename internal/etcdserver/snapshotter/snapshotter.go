@@ -47,7 +47,7 @@ type Snapshotter struct {
 	turn chan struct{}
 }
 
-// New starts nothing.
+// New returns a Snapshotter that any goroutine may use.
 func New(p request.Path, c Config) *Snapshotter {
 	return &Snapshotter{config: c, path: p, turn: make(chan struct{}, 1)}
 }
@@ -92,6 +92,8 @@ func (s *Snapshotter) withSource(ctx context.Context, use func(*source) error) e
 	if err := s.config.Scratch.checkRoom(view.Size()); err != nil {
 		return err
 	}
+	// The compaction point is the oldest revision that the snapshot reads. The hold is one
+	// below it, which is as far as that compaction normally lets the safe point go.
 	release := s.config.Holds.Hold(max(view.Compacted-1, 0))
 	defer release()
 	return use(&source{views: s.path.Views, reader: s.path.Reader, localKeysOf: s.config.LocalKeysOf, scratch: s.config.Scratch, contents: contentsOf(view)})
