@@ -108,7 +108,7 @@ func TestADamagedMemberKeepsItsCopyWhileAnotherIsDown(t *testing.T) {
 	s.pass(4 * simScrub)
 	s.fill()
 	s.expectReads(0, boundary)
-	s.expect(s.traced[trace.ReplicaDamaged] > 0 && s.reached["reseed"] == 0, "it was not found out, or was refilled")
+	s.expect(s.traced[trace.ReplicaDamaged] > 0 && s.reached["reseed"] == 0, "it was not found out, or was reseeded")
 	s.settle()
 }
 

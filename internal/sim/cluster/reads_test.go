@@ -9,6 +9,7 @@ import (
 
 	"github.com/hmetcd/hmetcd/internal/etcdserver/request"
 	"github.com/hmetcd/hmetcd/internal/mvcc"
+	"github.com/hmetcd/hmetcd/internal/trace"
 )
 
 // read has a client read a range through the member's KV service, and holds the answer to the model.
@@ -95,6 +96,12 @@ func (n *simNode) checkRangeResponse(req *pb.RangeRequest, resp *pb.RangeRespons
 	}
 }
 
+// wasGivenUp reports whether a read failed for want of a compacted version that a snapshot from a damaged
+// store left out. A watcher that starts at the compaction point asks for no prev_kv there, as in etcd.
+func (w *world) wasGivenUp(err error, at mvcc.Revision) bool {
+	return errors.Is(err, mvcc.ErrCompacted) && at < w.model.compacted && w.traced[trace.DamagedSnapshotSent] > 0
+}
+
 // replay reads a batch of events as a watcher that is behind does, and returns how far that goes.
 func (n *simNode) replay(span mvcc.Span, from mvcc.Revision) (mvcc.Revision, error) {
 	w, store, ctx := n.w, n.parts.Replay, context.Background()
@@ -107,6 +114,9 @@ func (n *simNode) replay(span mvcc.Span, from mvcc.Revision) (mvcc.Revision, err
 	}
 	for _, event := range events[:min(len(events), 4)] {
 		got, _, err := store.Previous(ctx, event.Key, event.Modified)
+		if w.wasGivenUp(err, event.Modified-1) {
+			continue
+		}
 		if err != nil {
 			return 0, err
 		}

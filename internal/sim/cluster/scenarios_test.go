@@ -172,19 +172,19 @@ func TestReplacedReplicaLeavesNoLog(t *testing.T) {
 func TestPowerCutWhileTheSafePointMoves(t *testing.T) {
 	s := newScript(t, 1)
 	for round, served := 0, false; !served; round++ {
-		s.expect(round < 20, "no power cut lost the new floor")
+		s.expect(round < 20, "no power cut lost the new safe point")
 		old := s.model.revision
 		s.fill()
 		s.fill()
 		s.leader().submit(&write{body: &pb.CompactionRequest{Revision: int64(s.model.revision)}})
-		s.await("the floor's move", func() bool { return s.reached["safe point moved"] > round })
+		s.await("the safe point's move", func() bool { return s.reached["safe point moved"] > round })
 		s.pass(2 * simElection)
 		n := s.bystander()
 		n.restart()
 		v, req := s.leader().parts.Journal.View(), everything()
 		req.Revision, req.RangeEnd = int64(old), simKey(boundary)
 		err := n.checkRange(mvcc.Snapshot{Reader: n.regions.Reads.LocalReader(v.Ledger, v.Revision), Revision: v.Revision}, req)
-		s.expect(err == nil || errors.Is(err, mvcc.ErrCompacted), "reading below the new floor: %v", err)
+		s.expect(err == nil || errors.Is(err, mvcc.ErrCompacted), "reading below the new safe point: %v", err)
 		served = err == nil
 		s.settle()
 	}
@@ -195,7 +195,7 @@ func TestSafePointMovesThoughLeadersChange(t *testing.T) {
 	s.fill()
 	s.leader().submit(&write{body: &pb.CompactionRequest{Revision: int64(s.model.revision)}})
 	for range 3 {
-		s.expect(s.reached["safe point moved"] == 0, "the floor moved while the history could still need it")
+		s.expect(s.reached["safe point moved"] == 0, "the safe point moved while the deduplication table could still need it")
 		s.pass(30 * time.Second)
 		s.leader().parts.Journal.Group().TransferLeadership(0)
 		s.pass(2 * simElection)

@@ -193,8 +193,7 @@ func (n *simNode) checkReplica(rp multiregion.Report, v *journal.View) {
 				req.RangeEnd = []byte{0}
 			}
 			err := n.checkRange(keys, req)
-			givenUp := errors.Is(err, mvcc.ErrCompacted) && at < v.Compacted && w.traced[trace.DamagedSnapshotSent] > 0
-			if err != nil && !givenUp {
+			if err != nil && !w.wasGivenUp(err, at) {
 				w.fatalf("reading region %d on node %v at revision %d: %v", rp.ID, n.id, at, err)
 			}
 		}

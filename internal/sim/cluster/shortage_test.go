@@ -212,7 +212,10 @@ func TestNoRegionGivesUpAVoterForOneThatIsPaused(t *testing.T) {
 	n := s.pauseBystander()
 	s.cutLogs()
 	leaving := s.nodes[slices.IndexFunc(s.nodes, func(other *simNode) bool { return other != n && other != s.leader() })]
-	s.expectAnswer(s.leader(), &pb.MemberRemoveRequest{ID: uint64(leaving.id)}, nil)
+	// The call itself returns only when the regions have left the member, which they must not do yet.
+	removal := s.leader().submit(&write{body: &pb.MemberRemoveRequest{ID: uint64(leaving.id)}})
+	s.await("the start of the removal", func() bool { return removal.applied })
+	must(t, removal.err)
 	s.pass(5 * time.Second)
 	s.expect(s.takesWrites(0) && s.takesWrites(boundary), "a region has lost its quorum")
 	s.settle()

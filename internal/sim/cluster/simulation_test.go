@@ -117,6 +117,7 @@ var (
 		{2 * time.Second, (*world).deleteSome}, {400 * time.Millisecond, (*world).leaseSome},
 		{2 * time.Second, (*world).compactSome}, {400 * time.Millisecond, (*world).retrySome},
 		{60 * time.Millisecond, (*world).readSome}, {400 * time.Millisecond, (*world).watchSome},
+		{500 * time.Millisecond, (*world).readSomeInTxn},
 	}
 	orders = []activity{
 		{time.Second, (*world).splitSome}, {500 * time.Millisecond, (*world).mergeSome}, {time.Second, (*world).moveSome},

@@ -82,7 +82,7 @@ func (w *world) anyOperations() (ops []*pb.RequestOp) {
 	for key := w.rand.IntN(20); key < simKeys; key += 3 + w.rand.IntN(25) {
 		switch w.rand.IntN(4) {
 		case 0:
-			ops = append(ops, &pb.RequestOp{Request: &pb.RequestOp_RequestRange{RequestRange: w.anyRange()}})
+			ops = append(ops, w.anyRangeOperation())
 		case 1:
 			ops = append(ops, mvcc.DeleteTxn(&pb.DeleteRangeRequest{Key: simKey(key), RangeEnd: simKey(key + 3), PrevKv: w.chance(0.5)}).Success...)
 		default:
@@ -92,12 +92,28 @@ func (w *world) anyOperations() (ops []*pb.RequestOp) {
 	return ops
 }
 
-func (w *world) txnSome() {
-	compare := &pb.Compare{
+func (w *world) anyCompare() []*pb.Compare {
+	return []*pb.Compare{{
 		Key: simKey(w.rand.IntN(simKeys)), Target: pb.Compare_VERSION, Result: pb.Compare_GREATER,
 		TargetUnion: &pb.Compare_Version{Version: w.rand.Int64N(3)},
+	}}
+}
+
+func (w *world) anyRangeOperation() *pb.RequestOp {
+	return &pb.RequestOp{Request: &pb.RequestOp_RequestRange{RequestRange: w.anyRange()}}
+}
+
+func (w *world) readSomeInTxn() {
+	txn := &pb.TxnRequest{
+		Compare: w.anyCompare(),
+		Success: []*pb.RequestOp{w.anyRangeOperation(), w.anyRangeOperation()},
+		Failure: []*pb.RequestOp{w.anyRangeOperation()},
 	}
-	txn := &pb.TxnRequest{Compare: []*pb.Compare{compare}, Success: w.anyOperations(), Failure: w.anyOperations()}
+	w.anyMember(func(n *simNode) { n.readInTxn(txn) })
+}
+
+func (w *world) txnSome() {
+	txn := &pb.TxnRequest{Compare: w.anyCompare(), Success: w.anyOperations(), Failure: w.anyOperations()}
 	for op := range mvcc.Operations(txn) {
 		if op.GetRequestRange() == nil {
 			w.send(txn)
@@ -143,8 +159,8 @@ func (w *world) watchSome() {
 	})
 }
 
-// steer gives an order whatever the state of the cluster. It may well be refused.
-func (w *world) steer(order func(*placement.Driver, []multiregion.RegionInfo)) {
+// command gives the placement driver an operator's command, whatever the state of the cluster. It may well be refused.
+func (w *world) command(order func(*placement.Driver, []multiregion.RegionInfo)) {
 	if regions := w.listedRegions(); len(regions) > 0 {
 		order(w.leader().parts.Leader.Driver(), regions)
 	}
@@ -153,18 +169,18 @@ func (w *world) steer(order func(*placement.Driver, []multiregion.RegionInfo)) {
 func ignore(error) {}
 
 func (w *world) splitSome() {
-	w.steer(func(d *placement.Driver, _ []multiregion.RegionInfo) { d.Split(simKey(w.rand.IntN(simKeys)), ignore) })
+	w.command(func(d *placement.Driver, _ []multiregion.RegionInfo) { d.Split(simKey(w.rand.IntN(simKeys)), ignore) })
 }
 
 func (w *world) mergeSome() {
-	w.steer(func(d *placement.Driver, regions []multiregion.RegionInfo) {
+	w.command(func(d *placement.Driver, regions []multiregion.RegionInfo) {
 		i := w.rand.IntN(len(regions))
 		d.Merge(regions[i].ID, regions[(i+pick(w.rand, 1, len(regions)-1))%len(regions)].ID, ignore)
 	})
 }
 
 func (w *world) moveSome() {
-	w.steer(func(d *placement.Driver, regions []multiregion.RegionInfo) {
+	w.command(func(d *placement.Driver, regions []multiregion.RegionInfo) {
 		region := pick(w.rand, regions...)
 		d.Move(region.ID, pick(w.rand, region.Members.Voters...).Node, pick(w.rand, w.nodes...).id, ignore)
 	})

@@ -115,6 +115,9 @@ func callService(ctx context.Context, s *node.Services, message proto.Message) (
 	case *pb.LeaseRevokeRequest:
 		resp, err := s.Leases.Revoke(ctx, req)
 		return showAnswer(resp.GetHeader().GetRevision(), 0), err
+	case *pb.AlarmRequest:
+		resp, err := s.Cluster.Alarm(ctx, req)
+		return showAnswer(resp.GetHeader().GetRevision(), 0), err
 	case *pb.MemberAddRequest:
 		_, err = s.Membership.Add(ctx, req)
 	case *pb.MemberPromoteRequest:
