@@ -32,7 +32,7 @@ linters:
           deny:
             - { pkg: github.com/hmetcd/hmetcd/internal/sim, desc: only tests use the doubles }
         root:
-          files: ["**/internal/**"]
+          files: ["**/internal/**", "!**/cmd/hmetcd/**"]
           deny:
             - { pkg: github.com/hmetcd/hmetcd$, desc: imports point down }
         server:

@@ -5,10 +5,11 @@ import (
 	"github.com/hmetcd/hmetcd/internal/wire"
 )
 
-// Watermark is the applied watermark of a span: how much of the journal's
-// changes and compactions the span has taken. It moves only when the span has
-// something to take, so it may be far below the journal's revision although the
-// span lacks nothing.
+// Watermark says how much of the journal's changes and compactions a span has
+// taken. The ledger has the one that the span's region has committed, each replica
+// the one that it has applied, and a Batch the one that it leads to. It moves only
+// when the span has something to take, so it may be far below the journal's
+// revision although the span lacks nothing.
 type Watermark struct {
 	// Through is the revision up to which the span holds every change.
 	Through mvcc.Revision

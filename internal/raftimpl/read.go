@@ -117,8 +117,8 @@ func (r *Replica) askRead() {
 // serveRead answers p if a quorum has been in this term since the read began, and reports whether it
 // did. Otherwise p waits for the given round, which is started if it has not been.
 //
-// The request itself shows that its sender was in this term. So among three voters, a follower's
-// read needs no round.
+// The request itself shows that its sender was in this term. So among three voters, the leader
+// can answer a follower's read without a round of heartbeats.
 func (r *Replica) serveRead(p *pendingRead, from ReplicaID, round uint64) bool {
 	if p.id == 0 {
 		return false

@@ -20,7 +20,7 @@ type follower struct {
 	matchIndex Index
 	// nextIndex is the next entry to send.
 	nextIndex Index
-	// flights holds the last index of each unacknowledged append.
+	// inflight holds the last index of each unacknowledged append.
 	inflight []Index
 	// commit is the last commit index that the follower was sent, limited to the entries that it was sent.
 	commit Index

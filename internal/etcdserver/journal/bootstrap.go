@@ -68,7 +68,7 @@ func (b *Bootstrap) compact() {
 	AdvanceSafePoint{b.compacted - 1}.apply(state)
 }
 
-// Watermark returns the applied watermark of regions that hold all the changes. Add must
+// Watermark returns the watermark of regions that hold all the changes. Add must
 // not be called afterwards.
 func (b *Bootstrap) Watermark() multiregion.Watermark {
 	b.compact()

@@ -179,7 +179,7 @@ func (j *Journal) StatusChanged(s host.Status) { j.observer.StatusChanged(s) }
 // Apply implements host.Machine. It applies committed entries in this step, or in a job
 // if one of them is large.
 func (j *Journal) Apply(entries []raftimpl.Entry) {
-	b := applyBatch{entries: entries, contents: j.contents, index: j.checkpointer.index}
+	b := committedEntries{entries: entries, contents: j.contents, index: j.checkpointer.index}
 	if !slices.ContainsFunc(entries, func(e raftimpl.Entry) bool { return len(e.Data) > largeEntryBytes }) {
 		if err := b.run(); err != nil {
 			j.config.Fail(err)
@@ -198,7 +198,7 @@ func (j *Journal) Apply(entries []raftimpl.Entry) {
 
 // applied makes a batch visible: to readers first, then to Raft, and then to the
 // observer, which answers the writes.
-func (j *Journal) applied(b *applyBatch) {
+func (j *Journal) applied(b *committedEntries) {
 	j.contents = b.contents
 	for i := range b.records {
 		if e, ok := b.records[i].Effect.(UpdateRegions); ok {
@@ -270,8 +270,8 @@ func (j *Journal) VerifyIndex() error {
 	}
 }
 
-// applyBatch is a batch of committed entries on its way into contents.
-type applyBatch struct {
+// committedEntries are a batch of entries on their way into contents.
+type committedEntries struct {
 	entries  []raftimpl.Entry
 	contents contents
 	index    *mvcc.ChangeIndex
@@ -284,7 +284,7 @@ type applyBatch struct {
 
 // run applies each record to the state, and adds its writes to the tail and to the
 // change index.
-func (b *applyBatch) run() (err error) {
+func (b *committedEntries) run() (err error) {
 	for _, e := range b.entries {
 		if b.records, err = appendRecords(b.records, e.Data); err != nil {
 			return err

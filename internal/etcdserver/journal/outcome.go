@@ -46,11 +46,11 @@ var storedErrors = []error{
 
 // Outcome is what became of a request. Together with the old versions of the keys it is
 // enough to build the response, at any member and more than once. The response itself is
-// not logged, because it can be as large as the store.
+// not logged, because it can be as large as the whole key space.
 type Outcome struct {
 	// Err is nil or one of storedErrors, not wrapped.
 	Err error
-	// Revision is the store's revision just before the request was evaluated.
+	// Revision is the cluster's revision just before the request was evaluated.
 	Revision mvcc.Revision
 	// Changed says that the request made the next revision, or raised or cleared an alarm.
 	Changed bool

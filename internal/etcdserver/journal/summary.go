@@ -19,7 +19,7 @@ type Summary struct {
 	// use no later one.
 	Format wire.Format
 
-	// Revision is the store's revision, and Compacted is the revision of the last
+	// Revision is the cluster's revision, and Compacted is the revision of the last
 	// compaction.
 	Revision  mvcc.Revision
 	Compacted mvcc.Revision

@@ -13,7 +13,7 @@ type ledgerLog struct {
 	submit func(sequencer.Decision)
 }
 
-// Ledger returns the committed ledger, and the applied watermark that a region with nothing left to take would have.
+// Ledger returns the committed ledger, and the watermark that a region with nothing left to take would have.
 func (l *ledgerLog) Ledger() (*ledger.Ledger, multiregion.Watermark) {
 	v := l.view()
 	return v.Ledger, multiregion.Watermark{Through: v.Revision, Compacted: v.Compacted, SafePoint: v.SafePoint}

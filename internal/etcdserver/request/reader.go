@@ -27,11 +27,13 @@ func NewReader(w *Waiter, v *Views, a *Authorizer, keysOf func(context.Context, 
 
 // Read runs read on the keys of a view, and charges what it reads to ctx's reservation of memory.
 //
-// It may run read again, and then on the latest view: while no replica can serve
-// it, as when they are all catching up, and after a wait for memory, since an old
-// view would keep an old tail alive. A later view may have keys that were written
-// after the caller lost its permission, so need is checked in each view. need is
-// nil for a read at a fixed revision that has been allowed already.
+// It runs read again in two cases: while no replica can serve it, as when they are
+// all catching up, and after it has had to wait for memory. Each later attempt uses
+// the latest view, because holding the old one would keep its tail in memory.
+//
+// A later view may have keys that were written after the caller lost its permission,
+// so need is checked in each view. need is nil for a read at a fixed revision that
+// has been allowed already.
 func (r *Reader) Read(ctx context.Context, view *journal.View, need Need, read func(mvcc.Snapshot) error) error {
 	reservation := admission.From(ctx)
 	return r.waiter.Retry(ctx, func() (bool, error) {

@@ -28,7 +28,7 @@ const (
 	maxBatchReads = 1024
 
 	// A fetch of more than maxSmallFetch bytes is large. Large fetches take turns, and
-	// one that has not got its turn largeFetchTimeout after its arrival is refused.
+	// one that has not started largeFetchTimeout after its arrival is refused.
 	maxSmallFetch     = 1 << 20
 	largeFetchTimeout = 20 * time.Second
 
@@ -101,10 +101,10 @@ type fetcher struct {
 	ready *readyQueue
 	park  func(*task)
 
-	// These tasks wait for a job: in the next batch, for a scan, for a read from any node, or for the turn of large fetches.
+	// These tasks wait for a job: in the next batch, for a scan, for a read from any node, or to make a large fetch.
 	batch, scans, remote, large []*task
-	// turn is the one task that may hold a large fetch, or nil. It keeps the turn until its record is applied, or it is parked.
-	turn *task
+	// largeFetch is the one task that may hold a large fetch, or nil. It stays so until its record is applied, or it is parked.
+	largeFetch *task
 	// jobs counts the running jobs of each mode.
 	jobs [fetchModes]int
 	// pins counts the running jobs by the revision at which they read. The decider keeps its writes above the lowest.
@@ -141,9 +141,9 @@ func (f *fetcher) start() {
 	for len(f.large) > 0 && f.loop.Now().Sub(f.large[0].arrived) > largeFetchTimeout {
 		f.ready.pushRefused(popFront(&f.large), journal.ErrTooManyRequests)
 	}
-	if len(f.large) > 0 && f.turn == nil {
-		f.turn = popFront(&f.large)
-		f.run([]*task{f.turn}, fromAnyNode)
+	if len(f.large) > 0 && f.largeFetch == nil {
+		f.largeFetch = popFront(&f.large)
+		f.run([]*task{f.largeFetch}, fromAnyNode)
 	}
 	f.startEach(&f.scans, byScan, maxScanJobs)
 	f.startEach(&f.remote, fromAnyNode, maxRemoteJobs)
@@ -168,7 +168,7 @@ func (f *fetcher) run(tasks []*task, mode fetchMode) {
 	}
 	reader := open(view)
 	limit := int64(maxSmallFetch)
-	if f.hasTurn(tasks[0]) {
+	if f.holdsLargeFetch(tasks[0]) {
 		limit = maxChange
 	}
 	f.jobs[mode]++
@@ -239,7 +239,7 @@ func (f *fetcher) finish(t *task, err error, mode fetchMode) {
 	switch {
 	case err == nil:
 		f.ready.push(t)
-	case errors.Is(err, mvcc.ErrFetchTooLarge) && !f.hasTurn(t):
+	case errors.Is(err, mvcc.ErrFetchTooLarge) && !f.holdsLargeFetch(t):
 		f.large = append(f.large, t)
 	case errors.Is(err, mvcc.ErrFetchTooLarge):
 		f.ready.pushRefused(t, journal.ErrTooLarge)
@@ -265,12 +265,12 @@ func (f *fetcher) resume() {
 	}
 }
 
-func (f *fetcher) hasTurn(t *task) bool { return f.turn == t }
+func (f *fetcher) holdsLargeFetch(t *task) bool { return f.largeFetch == t }
 
-// endTurn lets the next large fetch start, if this task has the turn.
-func (f *fetcher) endTurn(t *task) {
-	if f.hasTurn(t) {
-		f.turn = nil
+// endLargeFetch lets the next large fetch start, if this task holds the present one.
+func (f *fetcher) endLargeFetch(t *task) {
+	if f.holdsLargeFetch(t) {
+		f.largeFetch = nil
 		f.startSoon()
 	}
 }

@@ -64,7 +64,7 @@ func (in *inbox) receive(req forwarder.Request) {
 // drops what it had fetched. A task whose sender has stopped resending it is
 // dropped altogether, so the forwarders' bounds also bound the parked tasks.
 func (in *inbox) park(t *task) {
-	in.fetcher.endTurn(t)
+	in.fetcher.endLargeFetch(t)
 	if in.loop.Now().Sub(t.lastReceived) > in.abandonAfter {
 		in.remove(t)
 		return

@@ -43,7 +43,7 @@ type Readers struct {
 
 // Limits are the operator's settings by which requests are refused.
 type Limits struct {
-	// QuotaBytes limits the store's logical size, if it is positive.
+	// QuotaBytes limits the key space's logical size, if it is positive.
 	QuotaBytes  int64
 	MaxLearners int
 }

@@ -105,13 +105,13 @@ func (s *serialStep) decideInJob(t *task, keys int, wall time.Time) {
 // decided follows each decision, whose record, if it has one, is at the end of the proposer's open entry.
 func (s *serialStep) decided(t *task, changesGroup bool) {
 	s.inbox.remove(t)
-	if s.fetcher.hasTurn(t) {
+	if s.fetcher.holdsLargeFetch(t) {
 		// The next large fetch may want the same keys. If this record deletes them, that
-		// fetch finds them gone only in a view that has the record, so the turn lasts until then.
+		// fetch finds them gone only in a view that has the record, so it must wait until then.
 		t.fetched = fetched{}
-		t.applied = func() { s.fetcher.endTurn(t) }
+		t.applied = func() { s.fetcher.endLargeFetch(t) }
 		if len(s.proposer.entry) == 0 {
-			s.fetcher.endTurn(t)
+			s.fetcher.endLargeFetch(t)
 		}
 	}
 	s.proposer.recordAdded(t.applied, changesGroup)

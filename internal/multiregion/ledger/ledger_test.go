@@ -116,10 +116,10 @@ func TestHasCompactedWaitsForEveryRegion(t *testing.T) {
 }
 
 func TestTheFirstVerdictOfAMergeStands(t *testing.T) {
-	for _, stages := range [][]MergeStage{{MergeCommitted, MergeAborted, MergeOpen}, {MergeAborted, MergeCommitted, MergeOpen}} {
+	for _, stages := range [][]MergeStage{{MergeCommitted, MergeAborted, MergeUndecided}, {MergeAborted, MergeCommitted, MergeUndecided}} {
 		l := New(nil)
-		l.Apply(Merge{ID: 3, Stage: MergeOpen})
-		l.Apply(Merge{ID: 4, Stage: MergeOpen})
+		l.Apply(Merge{ID: 3, Stage: MergeUndecided})
+		l.Apply(Merge{ID: 4, Stage: MergeUndecided})
 		for _, stage := range stages {
 			l.Apply(Merge{ID: 3, Stage: stage})
 			if m, _ := l.FindMerge(3); m.Stage != stages[0] {
@@ -127,7 +127,7 @@ func TestTheFirstVerdictOfAMergeStands(t *testing.T) {
 			}
 		}
 		l.Apply(Merge{ID: 3, Stage: MergeClosed})
-		if want := []Merge{{ID: 4, Stage: MergeOpen}}; !slices.Equal(l.Merges(), want) {
+		if want := []Merge{{ID: 4, Stage: MergeUndecided}}; !slices.Equal(l.Merges(), want) {
 			t.Errorf("after the close, the merges are %+v", l.Merges())
 		}
 	}

@@ -127,6 +127,9 @@ func (u ReserveIDs) Encode(w *wire.Writer) {
 // Merge is the coordinator's record of a merge. As an Update it moves that merge
 // to its Stage, except that the first verdict stands: once a merge is committed
 // or aborted, it can only be closed.
+//
+// No verdict can follow the close. A leader proposes one verdict for each merge, before
+// it closes it, and a new leader starts from a ledger that has all earlier leaders' entries.
 type Merge struct {
 	ID multiregion.MergeID
 	// Source and Target are the regions as they were when the merge opened.
@@ -140,8 +143,8 @@ type Merge struct {
 type MergeStage byte
 
 const (
-	// MergeOpen is a merge without a verdict.
-	MergeOpen MergeStage = iota
+	// MergeUndecided is a merge without a verdict.
+	MergeUndecided MergeStage = iota
 	// MergeCommitted is the verdict that the target must absorb the source.
 	MergeCommitted
 	// MergeAborted is the verdict that both regions must roll back.
@@ -151,7 +154,7 @@ const (
 )
 
 func (m Merge) apply(l *Ledger) {
-	if old, found := l.FindMerge(m.ID); found && old.Stage != MergeOpen && m.Stage != MergeClosed {
+	if old, found := l.FindMerge(m.ID); found && old.Stage != MergeUndecided && m.Stage != MergeClosed {
 		return
 	}
 	l.lastIDs.Merge = max(l.lastIDs.Merge, m.ID)

@@ -63,7 +63,7 @@ func (c *mergeCoordinator) open(source, target *multiregion.Descriptor, deadline
 		c.op.end(multiregion.ErrInterrupted)
 	case x.cluster.Status(source).Steady && x.cluster.Status(target).Steady:
 		x.lastIDs.Merge++
-		c.merge = ledger.Merge{ID: x.lastIDs.Merge, Source: source, Target: target, Stage: ledger.MergeOpen}
+		c.merge = ledger.Merge{ID: x.lastIDs.Merge, Source: source, Target: target, Stage: ledger.MergeUndecided}
 		c.op.log(c.merge, func() {
 			c.trace(trace.MergeOpened)
 			c.op.after(x.config.Policy.MergeTimeout, func() { c.decide(ledger.MergeAborted) })

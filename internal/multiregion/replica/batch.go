@@ -14,6 +14,7 @@ import (
 // watermark. Writes that the replica holds already are skipped, so a batch may be repeated.
 func applyBatch(r *replica, b *multiregion.Batch, at raftimpl.Position) {
 	if r.state.frozen {
+		// This need store nothing, unlike the refusal below: the merge ends by removing the log, or with a rollback that is stored.
 		r.skip(at, multiregion.ResultRefused)
 		return
 	}
@@ -21,11 +22,11 @@ func applyBatch(r *replica, b *multiregion.Batch, at raftimpl.Position) {
 	if b.Epoch != r.state.Epoch || leavesGap(b, r.state.subranges) {
 		// The state is stored even so. A log is cut only at a stored state, and this
 		// large entry may stay the log's last for good, as it can after a split.
-		r.commitState(transition{next: next, code: multiregion.ResultRefused})
+		r.persistState(transition{next: next, code: multiregion.ResultRefused})
 		return
 	}
 	data := r.config.Data
-	r.commit(transition{next: next}, func() (_ engine.Ticket, err error) {
+	r.persist(transition{next: next}, func() (_ engine.Ticket, err error) {
 		if next.subranges, err = local.Write(data, next.subranges, b.Writes, b.To); err != nil {
 			return 0, fmt.Errorf("region %d: %w", next.ID, err)
 		}

@@ -54,5 +54,5 @@ func applyChangeReplicas(r *replica, c multiregion.ChangeReplicas, at raftimpl.P
 	next := r.state.nextEpoch(at)
 	next.Epoch.ConfVer++
 	next.Members = c.Members
-	r.commitState(transition{next: next, event: trace.ReplicasChanged})
+	r.persistState(transition{next: next, event: trace.ReplicasChanged})
 }

@@ -14,7 +14,7 @@ import (
 // driver sends them:
 //
 //	PrepareMerge   to the source, which freezes
-//	AcceptMerge    to the target, which promises not to change
+//	AcceptMerge    to the target, which promises to keep its span and replicas
 //	CommitMerge    to the target, which absorbs the source, if the verdict is to commit
 //	RollbackMerge  to both, if the verdict is to abort
 //
@@ -32,7 +32,7 @@ func applyPrepareMerge(r *replica, c multiregion.PrepareMerge, at raftimpl.Posit
 	next := r.state.nextEpoch(at)
 	next.Epoch.Version++
 	next.merge, next.frozen = c.Merge, true
-	r.commitState(transition{next: next, event: trace.ReplicaFroze, merge: c.Merge})
+	r.persistState(transition{next: next, event: trace.ReplicaFroze, merge: c.Merge})
 }
 
 // canJoinMerge reports whether a region is to enter a merge now. If not, code
@@ -84,7 +84,7 @@ func applyAcceptMerge(r *replica, c multiregion.AcceptMerge, at raftimpl.Positio
 	}
 	next := s.after(at)
 	next.merge = c.Merge
-	r.commitState(transition{next: next, event: trace.ReplicaAcceptedMerge, merge: c.Merge})
+	r.persistState(transition{next: next, event: trace.ReplicaAcceptedMerge, merge: c.Merge})
 }
 
 // applyCommitMerge has the target absorb the source's replica on this node, once that has frozen too.
@@ -93,7 +93,8 @@ func applyCommitMerge(r *replica, c multiregion.CommitMerge, at raftimpl.Positio
 	case r.stopped:
 		// The target was removed while it waited for the source.
 	case r.state.merge != c.Merge:
-		// This is a repeat. The verdict came after the target's promise, and only an earlier CommitMerge can have ended that.
+		// This is a repeat. The target promised before the verdict. A merge has only one verdict, so no
+		// rollback can have ended that promise: an earlier CommitMerge did.
 		r.skip(at, multiregion.ResultDone)
 	case source == nil || (source.state == nil && !source.busy):
 		restartWithoutState(r)
@@ -137,7 +138,7 @@ func absorb(target, source *replica, at raftimpl.Position) {
 		stored:  func() { target.registry.forget(source, mergedTombstone) },
 		flushed: func() { target.registry.release(source, mergedTombstone) },
 	}
-	target.commit(t, func() (engine.Ticket, error) {
+	target.persist(t, func() (engine.Ticket, error) {
 		return target.config.Data.Store().SetRecords(append(removalRecords(source.id, mergedTombstone), next.record())...)
 	})
 }
@@ -156,5 +157,5 @@ func applyRollbackMerge(r *replica, c multiregion.RollbackMerge, at raftimpl.Pos
 	next := s.nextEpoch(at)
 	next.Epoch.Version++
 	next.merge, next.frozen = 0, false
-	r.commitState(transition{next: next, event: trace.ReplicaRolledBack, merge: c.Merge})
+	r.persistState(transition{next: next, event: trace.ReplicaRolledBack, merge: c.Merge})
 }

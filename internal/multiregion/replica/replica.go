@@ -120,7 +120,7 @@ func (r *replica) applyNext() {
 }
 
 // applyCommand passes a command to the function that applies it. That function
-// ends the entry with skip, commit or commitState, in this step or a later one.
+// ends the entry with skip, persist or persistState, in this step or a later one.
 // The effect must depend only on the command and the replica's state, so that
 // all replicas of the region agree.
 func (r *replica) applyCommand(c multiregion.Command, at raftimpl.Position) {
@@ -162,8 +162,8 @@ type transition struct {
 	stored, flushed func()
 }
 
-// commit ends an entry that changes the replica. It runs write in a job, which must store t.next, and then publishes t.next.
-func (r *replica) commit(t transition, write func() (engine.Ticket, error)) {
+// persist ends an entry that changes the replica. It runs write in a job, which must store t.next, and then publishes t.next.
+func (r *replica) persist(t transition, write func() (engine.Ticket, error)) {
 	flushTracker := r.config.FlushTracker
 	var ticket engine.Ticket
 	r.busy = true
@@ -197,9 +197,9 @@ func (r *replica) commit(t transition, write func() (engine.Ticket, error)) {
 	})
 }
 
-// commitState is commit for an entry that changes the state and no keys.
-func (r *replica) commitState(t transition) {
-	r.commit(t, func() (engine.Ticket, error) { return r.config.Data.Store().SetRecords(t.next.record()) })
+// persistState is persist for an entry that changes the state and no keys.
+func (r *replica) persistState(t transition) {
+	r.persist(t, func() (engine.Ticket, error) { return r.config.Data.Store().SetRecords(t.next.record()) })
 }
 
 // markDurable records that a restart would find the state at index. It takes

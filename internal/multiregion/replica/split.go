@@ -89,7 +89,7 @@ func applySplit(r *replica, c multiregion.Split, at raftimpl.Position) {
 		t.flushed = func() { child.markDurable(multiregion.Origin.Index, releaseSafePoint) }
 	}
 	data := r.config.Data
-	r.commit(t, func() (_ engine.Ticket, err error) {
+	r.persist(t, func() (_ engine.Ticket, err error) {
 		if left.subranges, right.subranges, err = local.Divide(data, s.subranges, c.Key); err != nil {
 			return 0, err
 		}

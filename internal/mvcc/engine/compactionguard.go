@@ -96,7 +96,7 @@ func (g *compactionGuard) beforeTable(by compactor, keys uint64) {
 		go g.watch(c)
 	})
 	if err := g.health.awaitRoom(); err != nil {
-		g.health.halt(fmt.Errorf("compacting: %g", err))
+		g.health.halt(fmt.Errorf("compacting: %w", err))
 	}
 }
 
@@ -134,7 +134,7 @@ func (g *compactionGuard) afterCompaction(by compactor, err error) {
 	}
 	g.mu.Unlock()
 	if err != nil {
-		g.health.halt(fmt.Errorf("compacting: %g", err))
+		g.health.halt(fmt.Errorf("compacting: %w", err))
 	}
 	g.turn.Unlock()
 }
