@@ -1,0 +1,30 @@
+package request_test
+
+import (
+	"testing"
+
+	"github.com/hmetcd/hmetcd/internal/etcdserver/request"
+	"github.com/hmetcd/hmetcd/internal/etcdserver/request/requesttest"
+)
+
+func TestOnlyALinearizableViewCatchesUp(t *testing.T) {
+	requesttest.Run(t, func(t *testing.T, m *requesttest.Member) {
+		m.Lag()
+		m.Put("k", "v")
+		stale, err := m.Views.For(t.Context(), true)
+		expectErr(t, err, nil)
+		expect(t, "the serializable revision", stale.Revision, 1)
+		current, err := m.Views.For(t.Context(), false)
+		expectErr(t, err, nil)
+		expect(t, "the linearizable revision", current.Revision, 2)
+	})
+}
+
+func TestWithoutAQuorumThereIsNoLinearizableView(t *testing.T) {
+	requesttest.Run(t, func(t *testing.T, m *requesttest.Member) {
+		m.LoseQuorum()
+		view, err := m.Views.Linearizable(t.Context())
+		expectErr(t, err, request.ErrTimeout)
+		expect(t, "the view", view, nil)
+	})
+}

@@ -1,0 +1,87 @@
+package request_test
+
+import (
+	"context"
+	"slices"
+	"testing"
+	"testing/synctest"
+
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/hmetcd/hmetcd/internal/etcdserver/auth"
+	"github.com/hmetcd/hmetcd/internal/etcdserver/request"
+	"github.com/hmetcd/hmetcd/internal/etcdserver/request/requesttest"
+	"github.com/hmetcd/hmetcd/internal/mvcc"
+)
+
+func put(key string) *pb.TxnRequest { return mvcc.PutTxn(&pb.PutRequest{Key: []byte(key)}) }
+
+func write(ctx context.Context, m *requesttest.Member, body proto.Message) error {
+	_, _, err := m.Writer.Write(ctx, body)
+	return err
+}
+
+func TestAWriteReturnsItsOutcomeAndAViewThatHasIt(t *testing.T) {
+	requesttest.Run(t, func(t *testing.T, m *requesttest.Member) {
+		outcome, view, err := m.Writer.Write(t.Context(), put("k"))
+		expectErr(t, err, nil)
+		expect(t, "the revision before the write", outcome.Revision, 1)
+		expect(t, "the view's revision", view.Revision, 2)
+		submitted, _ := m.Writes()
+		expect(t, "the size that the forwarder is given", submitted[0].Size, proto.Size(put("k")))
+		expectErr(t, write(t.Context(), m, mvcc.PutTxn(&pb.PutRequest{Key: []byte("k"), Lease: 9})), mvcc.ErrLeaseNotFound)
+	})
+}
+
+func TestAWriteIsAbandonedWhenItsClientLeaves(t *testing.T) {
+	requesttest.Run(t, func(t *testing.T, m *requesttest.Member) {
+		m.LoseQuorum()
+		ctx, cancel := context.WithCancel(t.Context())
+		call := requesttest.Start(func() error { return write(ctx, m, put("k")) })
+		cancel()
+		expectErr(t, call.Wait(), context.Canceled)
+		synctest.Wait()
+		if submitted, abandoned := m.Writes(); len(submitted) != 1 || !slices.Equal(submitted, abandoned) {
+			t.Errorf("submitted %v and abandoned %v", submitted, abandoned)
+		}
+	})
+}
+
+func TestAStoppingMemberForwardsNoNewWrite(t *testing.T) {
+	requesttest.Run(t, func(t *testing.T, m *requesttest.Member) {
+		m.Stop()
+		expectErr(t, write(t.Context(), m, put("k")), request.ErrStopped)
+		synctest.Wait()
+		submitted, _ := m.Writes()
+		expect(t, "forwarded writes", len(submitted), 0)
+	})
+}
+
+func TestTheMemberChecksWhoWritesAndTheLeaderWhetherTheyMay(t *testing.T) {
+	requesttest.Run(t, func(t *testing.T, m *requesttest.Member) {
+		m.EnableAuth()
+		badToken := request.WithCredentials(t.Context(), auth.Credentials{Token: "made up", HasToken: true})
+		expectErr(t, write(m.Anonymous(), m, put("k")), auth.ErrNoUser)
+		expectErr(t, write(badToken, m, put("k")), auth.ErrInvalidToken)
+		submitted, _ := m.Writes()
+		expect(t, "forwarded writes of unknown callers", len(submitted), 0)
+
+		alice := m.Login("alice")
+		expectErr(t, write(alice, m, put("k")), auth.ErrPermissionDenied)
+		submitted, _ = m.Writes()
+		expect(t, "the caller that the leader is told of", submitted[0].Caller.User(), "alice")
+		expectErr(t, m.Writer.WriteAsServer(alice, put("k")), nil)
+	})
+}
+
+func TestAMemberThatHasNotHeardOfALoginWritesAgain(t *testing.T) {
+	requesttest.Run(t, func(t *testing.T, m *requesttest.Member) {
+		m.Lag()
+		m.EnableAuth()
+		expectErr(t, write(m.Login("root"), m, put("k")), nil)
+		submitted, _ := m.Writes()
+		expect(t, "attempts", len(submitted), 2)
+		expect(t, "the revision", m.Views.Latest().Revision, 2)
+	})
+}
