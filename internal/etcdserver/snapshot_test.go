@@ -4,30 +4,17 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
 	"slices"
 	"sync/atomic"
 	"testing"
-	"time"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 
 	"github.com/hmetcd/hmetcd/internal/etcdserver/backup"
-	"github.com/hmetcd/hmetcd/internal/etcdserver/datadir"
 	"github.com/hmetcd/hmetcd/internal/etcdserver/snapshotter"
-	"github.com/hmetcd/hmetcd/internal/multiregion/placement/plan"
 	"github.com/hmetcd/hmetcd/internal/mvcc"
 	"github.com/hmetcd/hmetcd/internal/mvcc/engine"
 )
-
-func loneConfig(t *testing.T) Config {
-	return Config{
-		Name: "a", DataDir: t.TempDir(), Cluster: 1, Self: 1, InitialCluster: []datadir.Peer{{ID: 1, Name: "a"}},
-		Heartbeat: 100 * time.Millisecond, ElectionTimeout: 5 * time.Second, SnapshotCount: 10_000, CatchUpEntries: 100,
-		Placement: plan.Policy{SplitBytes: 1 << 20, MergeTimeout: time.Minute, RebuildDelay: time.Minute},
-		Logger:    slog.New(slog.DiscardHandler),
-	}
-}
 
 func TestASnapshotOutlastsACompactionButNotAFullDisk(t *testing.T) {
 	check := func(_ any, err error) {
@@ -52,8 +39,8 @@ func TestASnapshotOutlastsACompactionButNotAFullDisk(t *testing.T) {
 		check(m.KV.Compact(ctx, &pb.CompactionRequest{Revision: compaction, Physical: true}))
 	}
 	var got []string
-	list := func(ctx context.Context, cut backup.Source, _ *backup.Scratch) error {
-		return cut.Versions(ctx, func(kv *mvcc.KeyValue) error {
+	list := func(ctx context.Context, from backup.Source, _ *backup.Scratch) error {
+		return from.Versions(ctx, func(kv *mvcc.KeyValue) error {
 			got = append(got, fmt.Sprint(string(kv.Key), kv.Modified))
 			return nil
 		})
@@ -61,10 +48,10 @@ func TestASnapshotOutlastsACompactionButNotAFullDisk(t *testing.T) {
 	sendNothing := func(context.Context) error { return nil }
 
 	write(5, "c", "b", "a", "c", "b")
-	check(nil, m.Snapshotter.Save(ctx, func(ctx context.Context, cut backup.Source, scratch *backup.Scratch) error {
+	check(nil, m.Snapshotter.Save(ctx, func(ctx context.Context, from backup.Source, scratch *backup.Scratch) error {
 		write(9, "a", "b", "c")
 		check(nil, m.Disk.Defragment(ctx))
-		return list(ctx, cut, scratch)
+		return list(ctx, from, scratch)
 	}, sendNothing))
 	if want := []string{"b3", "a4", "c5", "b6"}; !slices.Equal(got, want) {
 		t.Errorf("got %v, want %v", got, want)
