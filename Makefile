@@ -7,25 +7,30 @@ GOLANGCI_LINT ?= $(CURDIR)/bin/golangci-lint-$(GOLANGCI_LINT_VERSION)/golangci-l
 # They depend on a binary that the go command knows nothing of, so their results are not cached.
 INTEGRATION_TEST := go -C integration test -count=1 -parallel=4
 
-# These would take make test past ten minutes on two cores. The last two also build the released commit,
-# so they need a clone with its history.
+# The integration tests are in three sets, so that make test takes under five minutes on two cores.
+# These are the ones that it runs: etcdctl, locks, leases, watches, kills, regions, released formats and real etcd's answers.
+CORE_TESTS := ^Test(Etcdctl|Local.*|MutexExcludes.*|LeaseExpires.*|IdleWatcher.*|Kill(Leader|Follower|All)UnderLoad|EveryMemberReads.*|RegionsFollowTheData|SnapshotThereAndBack|TheDirectoriesOfReleasedFormats.*|OneMember)$$
+# These are the longest. The last two also build the released commit, so they need a clone with its history.
 LONG_TESTS := ^Test(Chaos|ThreeMembers|StoresShareTheRegions|AClusterGrowsAndReplacesEveryMemberUnderLoad|ForceNewClusterSurvivesKills|DirectoriesThatTheReleasedBuildWasKilledInOpenWhole|AClusterUpgradesOneNodeAtATimeUnderLoad)$$
 
 include $(wildcard mk/*.mk)
 
 .DEFAULT_GOAL := build
-.PHONY: build test test-unit test-integration test-long lint proto differential bench bench-regions bench-scale soak
+.PHONY: build test test-unit test-core test-integration test-long lint proto differential bench bench-regions bench-scale soak
 
 build:
 	CGO_ENABLED=0 go build -o bin/hmetcd ./cmd/hmetcd
 
-test: test-unit test-integration
+test: test-unit test-core
 
 test-unit:
 	go test ./...
 
+test-core:
+	$(INTEGRATION_TEST) -timeout=30m -run='$(CORE_TESTS)' ./...
+
 test-integration:
-	$(INTEGRATION_TEST) -timeout=30m -skip='$(LONG_TESTS)' ./...
+	$(INTEGRATION_TEST) -timeout=30m -skip='$(CORE_TESTS)|$(LONG_TESTS)' ./...
 
 test-long:
 	$(INTEGRATION_TEST) -timeout=30m -run='$(LONG_TESTS)' ./...
