@@ -20,8 +20,9 @@ fuzz:
 	done
 
 # A race ends the server that has it, and that fails its test. Such servers are about ten
-# times slower, so the tests take turns.
+# times slower, so the tests take turns. By default the detector sleeps for a second when a process
+# exits, which would count against every region command that a test runs.
 race:
 	go test -race -timeout=0 ./...
 	go build -race -o bin/hmetcd-race ./cmd/hmetcd
-	HMETCD_BINARY=$(CURDIR)/bin/hmetcd-race GORACE=halt_on_error=1 $(INTEGRATION_TEST) -p=1 -parallel=1 -race -timeout=0 ./...
+	HMETCD_BINARY=$(CURDIR)/bin/hmetcd-race GORACE='halt_on_error=1 atexit_sleep_ms=0' $(INTEGRATION_TEST) -p=1 -parallel=1 -race -timeout=0 ./...
