@@ -12,7 +12,7 @@ import (
 )
 
 // Timeout bounds every wait. It is long because only a failing test should ever reach it.
-const Timeout = 90 * time.Second
+const Timeout = slowdown * 90 * time.Second
 
 const pollInterval = 20 * time.Millisecond
 
