@@ -16,6 +16,10 @@ import (
 // which can be later than when this member applied it.
 const grace = 100 * time.Millisecond
 
+// minLongSilence keeps a very short election timeout from making ordinary gaps between
+// calls of Observe count as long silences.
+const minLongSilence = time.Second
+
 // Timers tracks the leases' deadlines on a lease clock, which runs only while the
 // cluster is known to have a leader, because without one nobody can renew. Every member
 // keeps its own Timers, so a new leader need not restart any TTL. Whatever a member has
@@ -34,6 +38,11 @@ type Timers struct {
 	term    raftimpl.Term
 	// running is false until term has a leader.
 	running bool
+
+	// heard is the latest contact that was observed. It is ahead of contact until doubtUntil.
+	heard, doubtUntil time.Time
+	// longSilence is the gap between two contacts beyond which the later one is doubted.
+	longSilence time.Duration
 }
 
 type timer struct {
@@ -49,14 +58,21 @@ type Expiry struct {
 }
 
 // NewTimers returns Timers that track no lease yet.
-func NewTimers() *Timers {
+func NewTimers(electionTimeout time.Duration) *Timers {
 	less := func(a, b timer) bool { return cmp.Or(cmp.Compare(a.deadline, b.deadline), cmp.Compare(a.ID, b.ID)) < 0 }
-	return &Timers{byLease: map[mvcc.LeaseID]timer{}, byDeadline: btree.NewBTreeGOptions(less, btree.Options{NoLocks: true})}
+	return &Timers{
+		byLease: map[mvcc.LeaseID]timer{}, byDeadline: btree.NewBTreeGOptions(less, btree.Options{NoLocks: true}),
+		longSilence: max(electionTimeout, minLongSilence),
+	}
 }
 
 // Observe advances the lease clock to contact, the last time that the term's leader was
 // known to have a quorum. The time from the last contact of one term until the next
 // leader is known does not count.
+//
+// A contact is dated by its arrival. One that ends a long silence may be a message that
+// waited in a socket while this member was frozen, from a leader that has died since. So
+// such a silence counts only once the leader has been heard for a while after it.
 func (t *Timers) Observe(now time.Time, term raftimpl.Term, hasLeader bool, contact time.Time) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -67,10 +83,16 @@ func (t *Timers) Observe(now time.Time, term raftimpl.Term, hasLeader bool, cont
 	switch {
 	case !t.running && hasLeader:
 		t.running = true
-		t.contact = now
-	case t.running && contact.After(t.contact):
-		t.elapsed += contact.Sub(t.contact)
-		t.contact = contact
+		t.contact, t.heard, t.doubtUntil = now, now, now
+	case t.running && contact.After(t.heard):
+		if contact.Sub(t.heard) > t.longSilence {
+			t.doubtUntil = contact.Add(t.longSilence)
+		}
+		t.heard = contact
+		if !contact.Before(t.doubtUntil) {
+			t.elapsed += contact.Sub(t.contact)
+			t.contact = contact
+		}
 	}
 }
 

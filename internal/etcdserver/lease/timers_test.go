@@ -10,7 +10,10 @@ import (
 	"github.com/hmetcd/hmetcd/internal/raftimpl"
 )
 
-const tick = 50 * time.Millisecond
+const (
+	tick            = 50 * time.Millisecond
+	electionTimeout = time.Second
+)
 
 // member drives Timers as a member of a cluster whose leader comes and goes.
 type member struct {
@@ -23,7 +26,7 @@ type member struct {
 }
 
 func newMember() *member {
-	m := &member{Timers: NewTimers(), table: NewTable(), now: time.Unix(1e9, 0)}
+	m := &member{Timers: NewTimers(electionTimeout), table: NewTable(), now: time.Unix(1e9, 0)}
 	m.elect()
 	return m
 }
@@ -35,6 +38,15 @@ func (m *member) elect() {
 
 // lead lets time pass under a leader, of which the member may hear nothing.
 func (m *member) lead(d time.Duration, heard bool) {
+	if d > electionTimeout {
+		// A leader that is heard at the end of a long time has been heard before that too.
+		m.pass(d-electionTimeout, heard)
+		d = electionTimeout
+	}
+	m.pass(d, heard)
+}
+
+func (m *member) pass(d time.Duration, heard bool) {
 	m.now = m.now.Add(d)
 	m.led += d
 	if heard {
@@ -95,6 +107,40 @@ func TestDueIsOldestFirstAndLimited(t *testing.T) {
 	m.expectDue(t, 9, 1, 3, 2, 0)
 	m.expectDue(t, 2, 1, 3)
 	m.expectDue(t, 0)
+}
+
+// thaw ends a freeze of the member, which then finds a message of the leader in its socket.
+func (m *member) thaw(after time.Duration) {
+	m.now = m.now.Add(after)
+	m.contact = m.now
+	m.Observe(m.now, m.term, true, m.contact)
+}
+
+func TestAMessageThatWaitedOutAFreezeSpendsNoTTL(t *testing.T) {
+	for freezes := 1; freezes <= 3; freezes++ {
+		m := newMember()
+		m.renew(1, 10)
+		m.lead(4*time.Second, true)
+		for range freezes {
+			m.thaw(time.Minute)
+			m.thaw(tick)
+			m.expectDue(t, 9)
+		}
+		m.elect()
+		if left, _ := m.Remaining(m.now, 1); left != 6*time.Second {
+			t.Errorf("after %d freezes without a leader, %v are left, want 6s", freezes, left)
+		}
+	}
+}
+
+func TestAFreezeCountsOnceTheLeaderIsSeenToHaveOutlivedIt(t *testing.T) {
+	m := newMember()
+	m.renew(1, 10)
+	m.thaw(time.Minute)
+	m.lead(electionTimeout-tick, true)
+	m.expectDue(t, 9)
+	m.lead(tick, true)
+	m.expectDue(t, 9, 1)
 }
 
 func TestTheLongestTTLDoesNotWrapOnAnOldMember(t *testing.T) {

@@ -84,7 +84,7 @@ type Member struct {
 func OpenMember(stopping context.Context, p *Platform, c Config) (*Member, error) {
 	o := &observer{
 		self: p.Self, loop: p.Loop, log: p.Logger, trace: p.Trace,
-		leadership: request.NewLeadership(p.Self), timers: lease.NewTimers(), logins: logins{loop: p.Loop, tokens: c.Tokens},
+		leadership: request.NewLeadership(p.Self), timers: lease.NewTimers(p.Raft.ElectionTimeout), logins: logins{loop: p.Loop, tokens: c.Tokens},
 	}
 	o.addresses = peers.NewAddressBook(peers.Config{
 		Network: p.Network, Initial: c.Peers, Changed: c.NodesChanged, Fail: p.Fail,

@@ -21,7 +21,7 @@ import (
 
 // startTimers starts, on a running lease clock, a timer for each lease that the member has.
 func startTimers(m *requesttest.Member) *lease.Timers {
-	timers := lease.NewTimers()
+	timers := lease.NewTimers(time.Second)
 	timers.Observe(time.Now(), requesttest.Term, true, time.Now())
 	timers.Reset(time.Now(), m.Views.Latest().Leases)
 	return timers
