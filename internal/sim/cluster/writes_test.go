@@ -57,6 +57,9 @@ func (n *simNode) submit(req *write) *write {
 		switch {
 		case isRefusal(err):
 			req.refusal = err
+		case err == nil && n.hasRemovedItself(req):
+			// Its request may never have been decided, if another removed it first.
+			req.answered = true
 		case req.against == 0 || !errors.Is(err, req.err):
 			w.fatalf("%v ended with %v, but the model has %+v", req.body, err, req)
 		case err == nil && got != req.expectedAnswer():
@@ -67,6 +70,12 @@ func (n *simNode) submit(req *write) *write {
 		}
 	})
 	return req
+}
+
+// hasRemovedItself reports whether a request asks for this member's own removal, and that has come about.
+func (n *simNode) hasRemovedItself(req *write) bool {
+	removal, ok := req.body.(*pb.MemberRemoveRequest)
+	return ok && removal.ID == uint64(n.id) && n.w.model.member(n.id) < 0
 }
 
 // isRefusal reports whether an error says nothing of the state that a write ran against.
