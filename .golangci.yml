@@ -31,6 +31,7 @@ linters:
           files: ["!$test", "!**/internal/sim/**", "!**/*test/*.go"]
           deny:
             - { pkg: github.com/hmetcd/hmetcd/internal/sim, desc: only tests use the doubles }
+            - { pkg: github.com/hmetcd/hmetcd/internal/expect, desc: only tests use the assertions }
         root:
           files: ["**/internal/**", "!**/cmd/hmetcd/**"]
           deny:

@@ -11,6 +11,7 @@ import (
 	"github.com/hmetcd/hmetcd/internal/etcdserver/journal"
 	"github.com/hmetcd/hmetcd/internal/etcdserver/request"
 	"github.com/hmetcd/hmetcd/internal/etcdserver/request/requesttest"
+	"github.com/hmetcd/hmetcd/internal/expect"
 	"github.com/hmetcd/hmetcd/internal/multiregion"
 	"github.com/hmetcd/hmetcd/internal/multiregion/ledger"
 	"github.com/hmetcd/hmetcd/internal/multiregion/placement"
@@ -67,7 +68,7 @@ func leadWithDriver(t *testing.T, m *requesttest.Member) (*Regions, *placement.D
 		Policy: plan.Policy{Replicas: 1, SplitBytes: 1 << 20, RebuildDelay: time.Hour},
 	})
 	var driver *placement.Driver
-	expectErr(t, m.Waiter.RunStep(t.Context(), func() {
+	expect.Error(t, m.Waiter.RunStep(t.Context(), func() {
 		driver = drivers.StartDriver(requesttest.Term, placement.Journal{Log: cluster, Members: cluster, Space: cluster, Format: cluster}, nil)
 	}), nil)
 	lag := func() map[raftimpl.NodeID]raftimpl.Index { return map[raftimpl.NodeID]raftimpl.Index{2: 5} }
@@ -83,13 +84,13 @@ func TestTheDriversRefusalsReachTheCaller(t *testing.T) {
 	requesttest.Run(t, func(t *testing.T, m *requesttest.Member) {
 		regions, _ := leadWithDriver(t, m)
 		ctx := t.Context()
-		expectErr(t, regions.Split(ctx, nil), multiregion.Refusal("the key to split at is empty"))
-		expectErr(t, regions.Merge(ctx, 8, 9), multiregion.Refusal("there is no region 8"))
-		expectErr(t, regions.Merge(ctx, multiregion.FirstRegion, 9), multiregion.Refusal("there is no region 9"))
-		expectErr(t, regions.Move(ctx, multiregion.FirstRegion, requesttest.Self, 9), multiregion.Refusal("there is no node 9"))
-		expectErr(t, regions.RemoveStore(ctx, 9), multiregion.Refusal("there is no store 9"))
+		expect.Error(t, regions.Split(ctx, nil), multiregion.Refusal("the key to split at is empty"))
+		expect.Error(t, regions.Merge(ctx, 8, 9), multiregion.Refusal("there is no region 8"))
+		expect.Error(t, regions.Merge(ctx, multiregion.FirstRegion, 9), multiregion.Refusal("there is no region 9"))
+		expect.Error(t, regions.Move(ctx, multiregion.FirstRegion, requesttest.Self, 9), multiregion.Refusal("there is no node 9"))
+		expect.Error(t, regions.RemoveStore(ctx, 9), multiregion.Refusal("there is no store 9"))
 		_, err := regions.send(ctx, command{Action: "new"})
-		expectErr(t, err, multiregion.Refusal(`the leader does not know the action "new": it runs an older version`))
+		expect.Error(t, err, multiregion.Refusal(`the leader does not know the action "new": it runs an older version`))
 	})
 }
 
@@ -97,12 +98,12 @@ func TestAnAddedStoreShowsInTheOverview(t *testing.T) {
 	requesttest.Run(t, func(t *testing.T, m *requesttest.Member) {
 		regions, _ := leadWithDriver(t, m)
 		id, err := regions.AddStore(t.Context(), "s", []string{"http://s"})
-		expectErr(t, err, nil)
+		expect.Error(t, err, nil)
 		all, err := regions.Overview(t.Context())
-		expectErr(t, err, nil)
-		expect(t, "regions and nodes", [2]int{len(all.Regions), len(all.Nodes)}, [2]int{1, 2})
-		expect(t, "the store", fmt.Sprint(all.Nodes[1].Address), fmt.Sprint(multiregion.Address{ID: id, Name: "s", PeerURLs: []string{"http://s"}}))
-		expect(t, "the journal's lag", all.JournalLag[2], 5)
+		expect.Error(t, err, nil)
+		expect.Equal(t, "regions and nodes", [2]int{len(all.Regions), len(all.Nodes)}, [2]int{1, 2})
+		expect.Equal(t, "the store", fmt.Sprint(all.Nodes[1].Address), fmt.Sprint(multiregion.Address{ID: id, Name: "s", PeerURLs: []string{"http://s"}}))
+		expect.Equal(t, "the journal's lag", all.JournalLag[2], 5)
 	})
 }
 
@@ -110,9 +111,9 @@ func TestAnOperationIsInterruptedWhenItsDriverStops(t *testing.T) {
 	requesttest.Run(t, func(t *testing.T, m *requesttest.Member) {
 		regions, driver := leadWithDriver(t, m)
 		id, err := regions.AddStore(t.Context(), "s", []string{"http://s"})
-		expectErr(t, err, nil)
+		expect.Error(t, err, nil)
 		call := requesttest.Start(func() error { return regions.RemoveStore(t.Context(), id) })
 		m.Loop.Post(driver.Stop)
-		expectErr(t, call.Wait(), multiregion.ErrInterrupted)
+		expect.Error(t, call.Wait(), multiregion.ErrInterrupted)
 	})
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/hmetcd/hmetcd/internal/channel"
 	"github.com/hmetcd/hmetcd/internal/etcdserver/request"
 	"github.com/hmetcd/hmetcd/internal/etcdserver/request/requesttest"
+	"github.com/hmetcd/hmetcd/internal/expect"
 	"github.com/hmetcd/hmetcd/internal/multiregion"
 	"github.com/hmetcd/hmetcd/internal/multiregion/placement"
 	"github.com/hmetcd/hmetcd/internal/raftimpl/peer"
@@ -32,7 +33,7 @@ func TestWhatEachCommandSends(t *testing.T) {
 		regions, ctx := newRegions(m), t.Context()
 		expectSent := func(err error, fields ...string) {
 			t.Helper()
-			expectErr(t, err, nil)
+			expect.Error(t, err, nil)
 			for _, field := range fields {
 				if !strings.Contains(sent, field) {
 					t.Errorf("sent %s, which lacks %s", sent, field)
@@ -46,16 +47,16 @@ func TestWhatEachCommandSends(t *testing.T) {
 
 		id, err := regions.AddStore(ctx, "s", []string{"http://s"})
 		expectSent(err, `"Action":"add-store"`, `"Name":"s"`, `"PeerURLs":["http://s"]`)
-		expect(t, "the new store", id, 9)
+		expect.Equal(t, "the new store", id, 9)
 		list, err := regions.List(ctx)
 		expectSent(err, `"Action":"regions"`)
-		expect(t, "the region", list[0].ID, 4)
+		expect.Equal(t, "the region", list[0].ID, 4)
 		nodes, err := regions.Nodes(ctx)
 		expectSent(err, `"Action":"nodes"`)
-		expect(t, "the node", nodes[0].ID, 5)
+		expect.Equal(t, "the node", nodes[0].ID, 5)
 		all, err := regions.Overview(ctx)
 		expectSent(err, `"Action":"survey"`)
-		expect(t, "the lag", all.JournalLag[5], 6)
+		expect.Equal(t, "the lag", all.JournalLag[5], 6)
 	})
 }
 
@@ -93,8 +94,8 @@ func TestWhichCommandsAreRepeated(t *testing.T) {
 					}
 					return []byte(test.firstAnswer), nil
 				})
-				expectErr(t, test.call(t.Context(), newRegions(m)), test.want)
-				expect(t, "attempts", attempts, test.attempts)
+				expect.Error(t, test.call(t.Context(), newRegions(m)), test.want)
+				expect.Equal(t, "attempts", attempts, test.attempts)
 			})
 		})
 	}
@@ -109,13 +110,13 @@ func TestACommandWaitsForALeaderAndLeavesAFrozenOne(t *testing.T) {
 		})
 		m.Leadership.Set(0, requesttest.Term)
 		call := requesttest.Start(func() error { return regions.Split(t.Context(), []byte("k")) })
-		expect(t, "ended without a leader", call.EndsWithin(time.Second), false)
+		expect.Equal(t, "ended without a leader", call.EndsWithin(time.Second), false)
 		m.Leadership.Set(requesttest.Self, requesttest.Term+1)
-		expect(t, "ended before the leader had a driver", call.EndsWithin(time.Second), false)
+		expect.Equal(t, "ended before the leader had a driver", call.EndsWithin(time.Second), false)
 		m.Leadership.Set(2, requesttest.Term+2)
-		expect(t, "ended while the leader worked on it", call.EndsWithin(time.Minute), false)
+		expect.Equal(t, "ended while the leader worked on it", call.EndsWithin(time.Minute), false)
 		m.Leadership.Set(3, requesttest.Term+3)
-		expectErr(t, call.Wait(), multiregion.ErrInterrupted)
+		expect.Error(t, call.Wait(), multiregion.ErrInterrupted)
 	})
 }
 
@@ -123,6 +124,6 @@ func TestNoCommandIsSentWithoutAQuorum(t *testing.T) {
 	requesttest.Run(t, func(t *testing.T, m *requesttest.Member) {
 		m.Peer(2).Serve(channel.Admin, func(context.Context, []byte) ([]byte, error) { return []byte("{}"), nil })
 		m.LoseQuorum()
-		expectErr(t, newRegions(m).Split(t.Context(), []byte("k")), request.ErrTimeout)
+		expect.Error(t, newRegions(m).Split(t.Context(), []byte("k")), request.ErrTimeout)
 	})
 }

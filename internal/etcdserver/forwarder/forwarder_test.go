@@ -12,6 +12,7 @@ import (
 
 	"github.com/hmetcd/hmetcd/internal/channel"
 	"github.com/hmetcd/hmetcd/internal/etcdserver/journal"
+	"github.com/hmetcd/hmetcd/internal/expect"
 	"github.com/hmetcd/hmetcd/internal/raftimpl"
 	"github.com/hmetcd/hmetcd/internal/raftimpl/peer"
 	"github.com/hmetcd/hmetcd/internal/sim/simloop"
@@ -42,7 +43,7 @@ func newRig(t *testing.T) *rig {
 			g.messages++
 			for r := wire.NewReader(payload); r.More(); {
 				req, ok := DecodeRequest(r, noneKnown)
-				expect(t, "a forwarded request is well formed", ok, true)
+				expect.Equal(t, "a forwarded request is well formed", ok, true)
 				g.received[id] = append(g.received[id], req)
 			}
 		})
@@ -80,20 +81,20 @@ func TestWaitingWritesFollowTheLeaderUnderTheSameIDs(t *testing.T) {
 	g := newRig(t)
 	g.submit(put("a", "", 0))
 	g.submit(put("b", "", 0))
-	expect(t, "sent with no leader", g.sequences(2), "[]")
+	expect.Equal(t, "sent with no leader", g.sequences(2), "[]")
 
 	g.SetLeader(2, 2)
-	expect(t, "sent to the first leader", g.sequences(2), "[1 2]")
-	expect(t, "messages", g.messages, 1)
+	expect.Equal(t, "sent to the first leader", g.sequences(2), "[1 2]")
+	expect.Equal(t, "messages", g.messages, 1)
 
 	g.peers[2].Send(1, channel.Hint, Hint{Term: 1, Leader: 3}.Encode())
 	g.peers[2].Send(1, channel.Hint, Hint{Term: 3}.Encode())
-	expect(t, "sent after a stale hint and an empty one", g.sequences(3), "[]")
+	expect.Equal(t, "sent after a stale hint and an empty one", g.sequences(3), "[]")
 	g.peers[2].Send(1, channel.Hint, Hint{Term: 3, Leader: 3}.Encode())
-	expect(t, "sent after a hint", g.sequences(3), "[1 2]")
+	expect.Equal(t, "sent after a hint", g.sequences(3), "[1 2]")
 
 	g.SetLeader(4, 1)
-	expect(t, "passed to this member's own sequencer", g.sequences(1), "[1 2]")
+	expect.Equal(t, "passed to this member's own sequencer", g.sequences(1), "[1 2]")
 }
 
 func TestAWriteEndsOnceWithItsOwnRecord(t *testing.T) {
@@ -104,7 +105,7 @@ func TestAWriteEndsOnceWithItsOwnRecord(t *testing.T) {
 	earlierRun, otherMember := journal.Sender{Member: 1, Boot: 6}, journal.Sender{Member: 2, Boot: 7}
 	g.Applied(&journal.View{}, []journal.Record{record(earlierRun, 1, 9), record(otherMember, 1, 9), record(self, 2, 20), record(self, 2, 9)})
 	g.submit(put("c", "", 0))
-	expect(t, "OldestPending while the first write waits", g.received[1][2].OldestPending, 1)
+	expect.Equal(t, "OldestPending while the first write waits", g.received[1][2].OldestPending, 1)
 
 	// A snapshot skips the first write's record.
 	state := journal.NewState()
@@ -112,9 +113,9 @@ func TestAWriteEndsOnceWithItsOwnRecord(t *testing.T) {
 	g.Loaded(&journal.View{}, &state.Dedup)
 	g.Abandon(first)
 	g.submit(put("d", "", 0))
-	expect(t, "OldestPending afterwards", g.received[1][3].OldestPending, 3)
-	expect(t, "outcomes", fmt.Sprint(g.outcomes), fmt.Sprint([]journal.Outcome{{TTL: 20}, {TTL: 10}}))
-	expect(t, "waiting and failed", fmt.Sprint(g.Totals()), "2 0")
+	expect.Equal(t, "OldestPending afterwards", g.received[1][3].OldestPending, 3)
+	expect.Equal(t, "outcomes", fmt.Sprint(g.outcomes), fmt.Sprint([]journal.Outcome{{TTL: 20}, {TTL: 10}}))
+	expect.Equal(t, "waiting and failed", fmt.Sprint(g.Totals()), "2 0")
 }
 
 func TestAnUnansweredWriteIsResentLessAndLessOftenUntilItsDeadline(t *testing.T) {
@@ -127,12 +128,12 @@ func TestAnUnansweredWriteIsResentLessAndLessOftenUntilItsDeadline(t *testing.T)
 		sends int
 	}{{450 * time.Millisecond, 1}, {300 * time.Millisecond, 2}, {700 * time.Millisecond, 2}, {400 * time.Millisecond, 3}, {8 * time.Second, 6}} {
 		g.sim.Run(step.pass)
-		expect(t, "sends", len(g.received[2]), step.sends)
+		expect.Equal(t, "sends", len(g.received[2]), step.sends)
 	}
-	expect(t, "writes that ended before the deadline", len(g.outcomes), 0)
+	expect.Equal(t, "writes that ended before the deadline", len(g.outcomes), 0)
 	g.sim.Run(time.Second)
-	expect(t, "the write timed out", errors.Is(g.outcomes[0].Err, ErrTimeout), true)
-	expect(t, "waiting and failed", fmt.Sprint(g.Totals()), "0 1")
+	expect.Equal(t, "the write timed out", errors.Is(g.outcomes[0].Err, ErrTimeout), true)
+	expect.Equal(t, "waiting and failed", fmt.Sprint(g.Totals()), "0 1")
 }
 
 func TestABrokenConnectionToTheLeaderHurriesTheResend(t *testing.T) {
@@ -141,10 +142,10 @@ func TestABrokenConnectionToTheLeaderHurriesTheResend(t *testing.T) {
 	g.submit(put("a", "", 0))
 	g.handleLoss(3)
 	g.sim.Run(2 * resendTick)
-	expect(t, "sent after a loss elsewhere", g.sequences(2), "[1]")
+	expect.Equal(t, "sent after a loss elsewhere", g.sequences(2), "[1]")
 	g.handleLoss(2)
 	g.sim.Run(resendTick)
-	expect(t, "sent after a loss to the leader", g.sequences(2), "[1 1]")
+	expect.Equal(t, "sent after a loss to the leader", g.sequences(2), "[1 1]")
 }
 
 func TestAFloodOfWritesLeavesRoomForRenewals(t *testing.T) {
@@ -152,10 +153,10 @@ func TestAFloodOfWritesLeavesRoomForRenewals(t *testing.T) {
 	for range maxWaiting + 1 {
 		g.submit(write)
 	}
-	expect(t, "refused writes", len(g.outcomes), 1)
-	expect(t, "the refusal", errors.Is(g.outcomes[0].Err, journal.ErrTooManyRequests), true)
+	expect.Equal(t, "refused writes", len(g.outcomes), 1)
+	expect.Equal(t, "the refusal", errors.Is(g.outcomes[0].Err, journal.ErrTooManyRequests), true)
 	for range reservedForRenewals + 1 {
 		g.submit(&pb.LeaseKeepAliveRequest{ID: 1})
 	}
-	expect(t, "waiting and failed", fmt.Sprint(g.Totals()), fmt.Sprint(maxWaiting+reservedForRenewals, 2))
+	expect.Equal(t, "waiting and failed", fmt.Sprint(g.Totals()), fmt.Sprint(maxWaiting+reservedForRenewals, 2))
 }

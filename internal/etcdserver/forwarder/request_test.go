@@ -12,6 +12,7 @@ import (
 
 	"github.com/hmetcd/hmetcd/internal/etcdserver/auth"
 	"github.com/hmetcd/hmetcd/internal/etcdserver/journal"
+	"github.com/hmetcd/hmetcd/internal/expect"
 	"github.com/hmetcd/hmetcd/internal/mvcc"
 	"github.com/hmetcd/hmetcd/internal/wire"
 )
@@ -20,13 +21,6 @@ func check(t *testing.T, err error) {
 	t.Helper()
 	if err != nil {
 		t.Fatal(err)
-	}
-}
-
-func expect[T comparable](t *testing.T, what string, got, want T) {
-	t.Helper()
-	if got != want {
-		t.Fatalf("%s: got %v, want %v", what, got, want)
 	}
 }
 
@@ -88,6 +82,6 @@ func TestRequestsSurviveEncodingAndBadBytesAreRefused(t *testing.T) {
 func TestARequestWhoseOldestPendingIsBelowOneIsRefused(t *testing.T) {
 	for behind, want := range []bool{true, false, false} {
 		_, ok := DecodeRequest(wire.NewReader([]byte{1, 1, 1, byte(behind), 0, 0, 0, 0, kindOf(&pb.TxnRequest{}), 0}), noneKnown)
-		expect(t, "accepted", ok, want)
+		expect.Equal(t, "accepted", ok, want)
 	}
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/hmetcd/hmetcd/internal/etcdserver/forwarder"
 	"github.com/hmetcd/hmetcd/internal/etcdserver/journal"
 	"github.com/hmetcd/hmetcd/internal/etcdserver/request"
+	"github.com/hmetcd/hmetcd/internal/expect"
 	"github.com/hmetcd/hmetcd/internal/multiregion"
 	"github.com/hmetcd/hmetcd/internal/sim/simloop"
 )
@@ -36,17 +37,17 @@ func TestAJoinerIsReadyOnceItIsPublishedAndHasItsReplicas(t *testing.T) {
 	j.publish(&pb.Member{}, func() { ready = true })
 	held.writes[0].Done(journal.Outcome{Err: request.ErrTimeout}, nil)
 	sim.Run(time.Second)
-	expect(t, "attempts", len(held.writes), 2)
-	expect(t, "reasons not to pause", catchUps, 1)
-	expect(t, "caught up after a timeout", j.logins.caughtUp, false)
+	expect.Equal(t, "attempts", len(held.writes), 2)
+	expect.Equal(t, "reasons not to pause", catchUps, 1)
+	expect.Equal(t, "caught up after a timeout", j.logins.caughtUp, false)
 
 	held.writes[1].Done(journal.Outcome{}, view)
 	sim.Run(time.Second)
-	expect(t, "reasons not to pause once it is published", catchUps, 0)
-	expect(t, "caught up", j.logins.caughtUp, true)
-	expect(t, "ready without its replicas", ready, false)
+	expect.Equal(t, "reasons not to pause once it is published", catchUps, 0)
+	expect.Equal(t, "caught up", j.logins.caughtUp, true)
+	expect.Equal(t, "ready without its replicas", ready, false)
 
 	view.Members[0].Stage = multiregion.Settled
 	sim.Run(time.Second)
-	expect(t, "ready", ready, true)
+	expect.Equal(t, "ready", ready, true)
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/hmetcd/hmetcd/internal/etcdserver/auth"
 	"github.com/hmetcd/hmetcd/internal/etcdserver/journal"
 	"github.com/hmetcd/hmetcd/internal/etcdserver/request"
+	"github.com/hmetcd/hmetcd/internal/expect"
 	"github.com/hmetcd/hmetcd/internal/multiregion"
 	"github.com/hmetcd/hmetcd/internal/multiregion/placement/plan"
 	"github.com/hmetcd/hmetcd/internal/raftimpl"
@@ -81,10 +82,10 @@ func (c *machine) start() (m *Member, ready bool) {
 	}
 	var err error
 	p.Host, err = host.Open(p.HostConfig(c.wal))
-	expectErr(c.t, err, nil)
-	expectErr(c.t, p.OpenMVCC(c.engine), nil)
+	expect.Error(c.t, err, nil)
+	expect.Error(c.t, p.OpenMVCC(c.engine), nil)
 	tokens, err := auth.NewTokens(auth.Config{}, p.Logger)
-	expectErr(c.t, err, nil)
+	expect.Error(c.t, err, nil)
 	untimed := prometheus.ObserverFunc(func(float64) {})
 	m, err = OpenMember(c.t.Context(), p, Config{
 		Cluster: 1, Boot: c.boot, Journal: JournalConfig{Dir: c.journal, Founders: c.founders, CheckpointEntries: 1000},
@@ -97,7 +98,7 @@ func (c *machine) start() (m *Member, ready bool) {
 		},
 		Placement: plan.Policy{SplitBytes: 1 << 20}, Tokens: tokens, Scheduler: simScheduler{c.sim}, Reads: untimed, Writes: untimed,
 	})
-	expectErr(c.t, err, nil)
+	expect.Error(c.t, err, nil)
 	m.Join(&pb.Member{Name: "a", ClientURLs: []string{"http://a"}}, func() { ready = true })
 	c.sim.RunUntil(time.Minute, func() bool { return ready })
 	return m, ready
@@ -105,49 +106,49 @@ func (c *machine) start() (m *Member, ready bool) {
 
 func (c *machine) put(m *Member, key string, lease int64) {
 	_, err := m.KV.Put(c.t.Context(), &pb.PutRequest{Key: []byte(key), Value: []byte("v"), Lease: lease})
-	expectErr(c.t, err, nil)
+	expect.Error(c.t, err, nil)
 }
 
 func (c *machine) countKeys(m *Member) int64 {
 	resp, err := m.KV.Range(c.t.Context(), &pb.RangeRequest{Key: []byte{0}, RangeEnd: []byte{0}})
-	expectErr(c.t, err, nil)
+	expect.Error(c.t, err, nil)
 	return resp.Count
 }
 
 func TestAMemberIsReadyOnceItHasAllThatItsLastRunCommitted(t *testing.T) {
 	c := newMachine(t, journal.Member{ID: 1})
 	m, ready := c.start()
-	expect(t, "ready", ready, true)
-	expect(t, "the published name", m.Journal.View().Members[0].Name, "a")
+	expect.Equal(t, "ready", ready, true)
+	expect.Equal(t, "the published name", m.Journal.View().Members[0].Name, "a")
 	c.put(m, "a", 0)
 	c.put(m, "b", 0)
 
 	m, ready = c.start()
-	expect(t, "ready after a restart", ready, true)
-	expect(t, "the revision", m.Journal.View().Revision, 3)
-	expect(t, "keys", c.countKeys(m), 2)
-	expect(t, "a lone member has something to hand over", m.HandOver(), false)
+	expect.Equal(t, "ready after a restart", ready, true)
+	expect.Equal(t, "the revision", m.Journal.View().Revision, 3)
+	expect.Equal(t, "keys", c.countKeys(m), 2)
+	expect.Equal(t, "a lone member has something to hand over", m.HandOver(), false)
 }
 
 func TestOnlyALoneLeaderReadsWithoutARound(t *testing.T) {
 	c := newMachine(t, journal.Member{ID: 1})
 	m, _ := c.start()
 	_, err := m.Membership.Add(t.Context(), &pb.MemberAddRequest{PeerURLs: []string{"http://b"}})
-	expectErr(t, err, nil)
+	expect.Error(t, err, nil)
 	_, err = m.Path.Views.Linearizable(t.Context())
-	expectErr(t, err, request.ErrTimeout)
+	expect.Error(t, err, request.ErrTimeout)
 
 	c = newMachine(t, journal.Member{ID: 1})
 	m, _ = c.start()
 	c.loop.Stop()
 	_, err = m.Path.Views.Linearizable(t.Context())
-	expectErr(t, err, nil)
+	expect.Error(t, err, nil)
 }
 
 func TestAMemberWithoutAQuorumKeepsTryingToJoin(t *testing.T) {
 	m, ready := newMachine(t, journal.Member{ID: 1}, journal.Member{ID: 2}).start()
-	expect(t, "ready", ready, false)
-	expect(t, "the counters", m.Counters(), Counters{WritesFailed: 1, WritesWaiting: 1})
+	expect.Equal(t, "ready", ready, false)
+	expect.Equal(t, "the counters", m.Counters(), Counters{WritesFailed: 1, WritesWaiting: 1})
 }
 
 func TestLeasesExpireOnTimeAndAreCountedApartFromRevocations(t *testing.T) {
@@ -155,14 +156,14 @@ func TestLeasesExpireOnTimeAndAreCountedApartFromRevocations(t *testing.T) {
 	m, _ := c.start()
 	for id, key := range []string{"expires", "revoked"} {
 		_, err := m.Leases.Grant(t.Context(), &pb.LeaseGrantRequest{ID: int64(id + 1), TTL: 5})
-		expectErr(t, err, nil)
+		expect.Error(t, err, nil)
 		c.put(m, key, int64(id+1))
 	}
 	_, err := m.Leases.Revoke(t.Context(), &pb.LeaseRevokeRequest{ID: 2})
-	expectErr(t, err, nil)
+	expect.Error(t, err, nil)
 	c.sim.Run(4500 * time.Millisecond)
-	expect(t, "keys before the TTL", c.countKeys(m), 1)
+	expect.Equal(t, "keys before the TTL", c.countKeys(m), 1)
 	c.sim.Run(time.Second)
-	expect(t, "keys after the TTL", c.countKeys(m), 0)
-	expect(t, "the counters", m.Counters(), Counters{Puts: 2, PutBytes: 16, Deletions: 2, LeasesRevoked: 2, LeasesExpired: 1, LeaderChanges: 1})
+	expect.Equal(t, "keys after the TTL", c.countKeys(m), 0)
+	expect.Equal(t, "the counters", m.Counters(), Counters{Puts: 2, PutBytes: 16, Deletions: 2, LeasesRevoked: 2, LeasesExpired: 1, LeaderChanges: 1})
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/hmetcd/hmetcd/internal/etcdserver/request"
 	"github.com/hmetcd/hmetcd/internal/etcdserver/request/requesttest"
 	"github.com/hmetcd/hmetcd/internal/etcdserver/space"
+	"github.com/hmetcd/hmetcd/internal/expect"
 	"github.com/hmetcd/hmetcd/internal/multiregion"
 )
 
@@ -30,7 +31,7 @@ func (fakeDisk) CheckpointJournal(func()) {}
 // newManager returns a manager that does not run, so its Reclaim waits for as long as its context lasts.
 func newManager(t *testing.T, room int64) *space.Manager {
 	manager, err := space.NewManager(fakeDisk{room: room}, slog.New(slog.DiscardHandler))
-	expectErr(t, err, nil)
+	expect.Error(t, err, nil)
 	return manager
 }
 
@@ -41,8 +42,8 @@ func TestTheLimitIsTheQuotaOrWhatTheDiskHasRoomFor(t *testing.T) {
 		limit := func(manager *space.Manager, quota int64) int64 {
 			return NewMaintenance(t.Context(), Member{Path: m.Path}, manager, quota).Limit()
 		}
-		expect(t, "with a quota", limit(roomy, 100), 100)
-		expect(t, "on a full disk", limit(full, 0), 8)
+		expect.Equal(t, "with a quota", limit(roomy, 100), 100)
+		expect.Equal(t, "on a full disk", limit(full, 0), 8)
 		if got := limit(roomy, -1); got < 1<<38 || got > 1<<39 {
 			t.Errorf("with 1 TiB free: got %d, want a little under half of that", got)
 		}
@@ -57,8 +58,8 @@ func TestDefragmentEndsWithItsClientOrWithTheMember(t *testing.T) {
 		maintenance := NewMaintenance(stopping, Member{Path: m.Path}, newManager(t, 1<<40), 0)
 		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
 		defer cancel()
-		expectErr(t, maintenance.Defragment(ctx), context.DeadlineExceeded)
+		expect.Error(t, maintenance.Defragment(ctx), context.DeadlineExceeded)
 		time.AfterFunc(time.Second, stop)
-		expectErr(t, maintenance.Defragment(t.Context()), request.ErrStopped)
+		expect.Error(t, maintenance.Defragment(t.Context()), request.ErrStopped)
 	})
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/hmetcd/hmetcd/internal/etcdserver/leader"
 	"github.com/hmetcd/hmetcd/internal/etcdserver/request/requesttest"
 	"github.com/hmetcd/hmetcd/internal/etcdserver/retention"
+	"github.com/hmetcd/hmetcd/internal/expect"
 	"github.com/hmetcd/hmetcd/internal/multiregion"
 	"github.com/hmetcd/hmetcd/internal/mvcc"
 	"github.com/hmetcd/hmetcd/internal/raftimpl"
@@ -39,12 +40,12 @@ func TestEachNodeHasItsOwnAlarmRaisedOnce(t *testing.T) {
 		}
 		store := serveStore(m, nil, requesttest.Self)
 		for range 2 {
-			expectErr(t, store.Alarm(t.Context()), nil)
-			expectErr(t, Member{Path: m.Path}.Alarm(t.Context()), nil)
+			expect.Error(t, store.Alarm(t.Context()), nil)
+			expect.Error(t, Member{Path: m.Path}.Alarm(t.Context()), nil)
 		}
-		expect(t, "the alarms", fmt.Sprint(m.Views.Latest().Alarms), fmt.Sprint([]journal.Alarm{journal.NoSpace(9), journal.NoSpace(requesttest.Self)}))
+		expect.Equal(t, "the alarms", fmt.Sprint(m.Views.Latest().Alarms), fmt.Sprint([]journal.Alarm{journal.NoSpace(9), journal.NoSpace(requesttest.Self)}))
 		submitted, _ := m.Writes()
-		expect(t, "writes", len(submitted), 2)
+		expect.Equal(t, "writes", len(submitted), 2)
 	})
 }
 
@@ -58,17 +59,17 @@ func TestAStoreTriesEachNodeUntilAMemberMovesTheSafePoint(t *testing.T) {
 			return nil, ctx.Err()
 		})
 		store := serveStore(m, retention.NewReleaser(m.Path, holds, m.Network, func() bool { return false }), 7, 8, requesttest.Self, 10)
-		expectErr(t, store.Hurry(t.Context()), nil)
-		expect(t, "the safe point", m.Views.Latest().SafePoint, 4)
+		expect.Error(t, store.Hurry(t.Context()), nil)
+		expect.Equal(t, "the safe point", m.Views.Latest().SafePoint, 4)
 	})
 }
 
 func TestAStoreFailsIfNoMemberTakesItsRequest(t *testing.T) {
 	requesttest.Run(t, func(t *testing.T, m *requesttest.Member) {
 		store := serveStore(m, nil)
-		expect(t, "a store that knows no node fails", store.Hurry(t.Context()) != nil, true)
+		expect.Equal(t, "a store that knows no node fails", store.Hurry(t.Context()) != nil, true)
 		_, err := store.Network.Call(t.Context(), requesttest.Self, channel.Shortage, []byte{9})
-		expect(t, "a request that is cut short fails", err != nil, true)
+		expect.Equal(t, "a request that is cut short fails", err != nil, true)
 	})
 }
 
@@ -83,8 +84,8 @@ func TestAutomaticCompactionSeesTheLatestViewAndTheLeadersRefusals(t *testing.T)
 			return journal.Record{Outcome: journal.Outcome{Err: mvcc.ErrCompacted}}
 		}
 		history := History{Path: m.Path}
-		expectErr(t, history.Compact(t.Context(), 2), nil)
-		expectErr(t, history.Compact(t.Context(), 2), mvcc.ErrCompacted)
-		expect(t, "the bounds", fmt.Sprint(history.Bounds()), "2 3")
+		expect.Error(t, history.Compact(t.Context(), 2), nil)
+		expect.Error(t, history.Compact(t.Context(), 2), mvcc.ErrCompacted)
+		expect.Equal(t, "the bounds", fmt.Sprint(history.Bounds()), "2 3")
 	})
 }

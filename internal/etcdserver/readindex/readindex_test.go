@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/hmetcd/hmetcd/internal/expect"
 	"github.com/hmetcd/hmetcd/internal/raftimpl"
 	"github.com/hmetcd/hmetcd/internal/sim/simloop"
 )
@@ -57,26 +58,19 @@ func stateOf(r *Round) string {
 	return succeeded
 }
 
-func expect[T comparable](t *testing.T, what string, got, want T) {
-	t.Helper()
-	if got != want {
-		t.Fatalf("%s: got %v, want %v", what, got, want)
-	}
-}
-
 func TestReadsThatArriveDuringARoundShareTheNext(t *testing.T) {
 	r := newRig()
 	r.Applied(5, false)
 	first, second, third := r.read(), r.read(), r.read()
-	expect(t, "the later reads share a round", second == third, true)
-	expect(t, "requests under way", len(r.asked), 1)
+	expect.Equal(t, "the later reads share a round", second == third, true)
+	expect.Equal(t, "requests under way", len(r.asked), 1)
 
 	r.confirm(5)
-	expect(t, "the first read", stateOf(first), succeeded)
-	expect(t, "a later read", stateOf(second), waiting)
+	expect.Equal(t, "the first read", stateOf(first), succeeded)
+	expect.Equal(t, "a later read", stateOf(second), waiting)
 	r.confirm(5)
-	expect(t, "a later read, after its own round", stateOf(second), succeeded)
-	expect(t, "requests with no read waiting", len(r.asked), 0)
+	expect.Equal(t, "a later read, after its own round", stateOf(second), succeeded)
+	expect.Equal(t, "requests with no read waiting", len(r.asked), 0)
 }
 
 func TestARoundEndsOnceItsIndexIsApplied(t *testing.T) {
@@ -89,9 +83,9 @@ func TestARoundEndsOnceItsIndexIsApplied(t *testing.T) {
 		first, second string
 	}{{4, waiting, waiting}, {5, succeeded, waiting}, {7, succeeded, waiting}, {9, succeeded, succeeded}} {
 		r.Applied(step.applied, false)
-		expect(t, "the round at index 5", stateOf(first), step.first)
-		expect(t, "the round at index 8", stateOf(second), step.second)
-		expect(t, "Waiting", r.Waiting(), step.second == waiting)
+		expect.Equal(t, "the round at index 5", stateOf(first), step.first)
+		expect.Equal(t, "the round at index 8", stateOf(second), step.second)
+		expect.Equal(t, "Waiting", r.Waiting(), step.second == waiting)
 	}
 }
 
@@ -100,25 +94,25 @@ func TestOverdueRoundsTimeOutAndALateAnswerServesNoNewRead(t *testing.T) {
 	r.Applied(5, false)
 	asking, queued := r.read(), r.read()
 	r.sim.Run(timeout)
-	expect(t, "a round at its timeout", stateOf(asking), waiting)
+	expect.Equal(t, "a round at its timeout", stateOf(asking), waiting)
 	r.sim.Run(expiryTick)
-	expect(t, "the round that asked", stateOf(asking), timedOut)
-	expect(t, "the round that never had its turn", stateOf(queued), timedOut)
-	expect(t, "Waiting", r.Waiting(), false)
+	expect.Equal(t, "the round that asked", stateOf(asking), timedOut)
+	expect.Equal(t, "the round that never had its turn", stateOf(queued), timedOut)
+	expect.Equal(t, "Waiting", r.Waiting(), false)
 
 	fresh := r.read()
 	r.confirm(5)
-	expect(t, "a new read after the old request's answer", stateOf(fresh), waiting)
+	expect.Equal(t, "a new read after the old request's answer", stateOf(fresh), waiting)
 	r.confirm(5)
-	expect(t, "a new read after its own answer", stateOf(fresh), succeeded)
+	expect.Equal(t, "a new read after its own answer", stateOf(fresh), succeeded)
 }
 
 func TestAMemberThatLeadsAloneNeedsNoRound(t *testing.T) {
 	r := newRig()
 	r.Applied(5, true)
-	expect(t, "the round of a lone leader", r.read(), nil)
+	expect.Equal(t, "the round of a lone leader", r.read(), nil)
 	r.Applied(6, false)
-	expect(t, "the round once there is a second member", stateOf(r.read()), waiting)
+	expect.Equal(t, "the round once there is a second member", stateOf(r.read()), waiting)
 }
 
 // The leader answers with its commit index at the moment of the request, which is the oldest that Raft allows.
@@ -129,7 +123,7 @@ func TestNoReadMissesAnEarlierCommit(t *testing.T) {
 		committed, applied, underWay := raftimpl.Index(1), raftimpl.Index(0), 0
 		b := New(sim.NewLoop(), func(confirmed func(raftimpl.Index)) {
 			underWay++
-			expect(t, "requests under way", underWay, 1)
+			expect.Equal(t, "requests under way", underWay, 1)
 			index := committed
 			sim.After(time.Duration(random.IntN(20))*time.Millisecond, func() {
 				underWay--
@@ -160,7 +154,7 @@ func TestNoReadMissesAnEarlierCommit(t *testing.T) {
 		b.Applied(committed, false)
 		sim.Run(time.Second)
 		for round := range needs {
-			expect(t, fmt.Sprint("a read of seed ", seed), stateOf(round), succeeded)
+			expect.Equal(t, fmt.Sprint("a read of seed ", seed), stateOf(round), succeeded)
 		}
 	}
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/hmetcd/hmetcd/internal/etcdserver/auth"
 	"github.com/hmetcd/hmetcd/internal/etcdserver/request"
 	"github.com/hmetcd/hmetcd/internal/etcdserver/request/requesttest"
+	"github.com/hmetcd/hmetcd/internal/expect"
 )
 
 func authorizeRoot(ctx context.Context, m *requesttest.Member) error {
@@ -18,21 +19,21 @@ func authorizeRoot(ctx context.Context, m *requesttest.Member) error {
 func TestOnlyCallsThatAreMarkedAsAClientsCanBeDenied(t *testing.T) {
 	requesttest.Run(t, func(t *testing.T, m *requesttest.Member) {
 		m.EnableAuth()
-		expectErr(t, authorizeRoot(t.Context(), m), nil)
-		expectErr(t, authorizeRoot(m.Anonymous(), m), auth.ErrNoUser)
-		expectErr(t, authorizeRoot(request.WithRetryID(m.Anonymous(), request.RetryID{}), m), auth.ErrNoUser)
-		expectErr(t, authorizeRoot(request.AsServer(m.Anonymous()), m), nil)
+		expect.Error(t, authorizeRoot(t.Context(), m), nil)
+		expect.Error(t, authorizeRoot(m.Anonymous(), m), auth.ErrNoUser)
+		expect.Error(t, authorizeRoot(request.WithRetryID(m.Anonymous(), request.RetryID{}), m), auth.ErrNoUser)
+		expect.Error(t, authorizeRoot(request.AsServer(m.Anonymous()), m), nil)
 	})
 }
 
 func TestAuthorizeCatchesUpOnlyBeforeADenial(t *testing.T) {
 	requesttest.Run(t, func(t *testing.T, m *requesttest.Member) {
 		m.EnableAuth()
-		expectErr(t, authorizeRoot(m.Login("root"), m), nil)
-		expect(t, "rounds for a caller that is allowed", m.Rounds(), 0)
+		expect.Error(t, authorizeRoot(m.Login("root"), m), nil)
+		expect.Equal(t, "rounds for a caller that is allowed", m.Rounds(), 0)
 		m.Lag()
 		m.GrantRoot("alice")
-		expectErr(t, authorizeRoot(m.Login("alice"), m), nil)
+		expect.Error(t, authorizeRoot(m.Login("alice"), m), nil)
 	})
 }
 
@@ -41,8 +42,8 @@ func TestWithoutAQuorumADenialTakesOneElectionTimeout(t *testing.T) {
 		m.EnableAuth()
 		m.LoseQuorum()
 		began := time.Now()
-		expectErr(t, authorizeRoot(m.Login("alice"), m), auth.ErrPermissionDenied)
-		expect(t, "the wait", time.Since(began), requesttest.ElectionTimeout)
+		expect.Error(t, authorizeRoot(m.Login("alice"), m), auth.ErrPermissionDenied)
+		expect.Equal(t, "the wait", time.Since(began), requesttest.ElectionTimeout)
 	})
 }
 
@@ -54,7 +55,7 @@ func TestAuthorizedViewSeesARevocationThatTheMemberHadNotApplied(t *testing.T) {
 		m.Lag()
 		m.RevokeRoot("alice")
 		_, err := m.Authorizer.AuthorizedView(alice, auth.Rights.Root)
-		expectErr(t, err, auth.ErrPermissionDenied)
+		expect.Error(t, err, auth.ErrPermissionDenied)
 	})
 }
 
@@ -83,12 +84,12 @@ func TestAMonitoredCallLastsUntilItsPermissionGoes(t *testing.T) {
 		m.GrantRoot("alice")
 		call := &rootCall{}
 		_, err := m.Authorizer.Monitor(m.Login("alice"), call)
-		expectErr(t, err, nil)
+		expect.Error(t, err, nil)
 		_, err = m.Views.Linearizable(t.Context())
-		expectErr(t, err, nil)
-		expectErr(t, call.revoked, nil)
+		expect.Error(t, err, nil)
+		expect.Error(t, call.revoked, nil)
 		m.RevokeRoot("alice")
-		expectErr(t, call.revoked, auth.ErrPermissionDenied)
+		expect.Error(t, call.revoked, auth.ErrPermissionDenied)
 	})
 }
 
@@ -97,6 +98,6 @@ func TestMonitorDoesNotMissARevocationDuringItsCheck(t *testing.T) {
 		m.EnableAuth()
 		m.GrantRoot("alice")
 		_, err := m.Authorizer.Monitor(m.Login("alice"), &rootCall{afterFirstCheck: func() { m.RevokeRoot("alice") }})
-		expectErr(t, err, auth.ErrPermissionDenied)
+		expect.Error(t, err, auth.ErrPermissionDenied)
 	})
 }

@@ -5,6 +5,7 @@ import (
 
 	"github.com/hmetcd/hmetcd/internal/etcdserver/request"
 	"github.com/hmetcd/hmetcd/internal/etcdserver/request/requesttest"
+	"github.com/hmetcd/hmetcd/internal/expect"
 )
 
 // Some request is in flight at every moment, so waiting for the count to reach zero would never end.
@@ -23,25 +24,25 @@ func TestDrainWaitsForEarlierRequestsAndEndsUnderConstantLoad(t *testing.T) {
 			return false
 		}
 		drain := requesttest.Start(func() error { return m.InFlight.Drain(t.Context(), m.Waiter) })
-		expect(t, "ended before the slow request", endsUnderLoad(drain), false)
+		expect.Equal(t, "ended before the slow request", endsUnderLoad(drain), false)
 		slow.End()
-		expect(t, "ended after the slow request", endsUnderLoad(drain), true)
-		expectErr(t, drain.Wait(), nil)
-		expect(t, "IsZero under load", m.InFlight.IsZero(), false)
+		expect.Equal(t, "ended after the slow request", endsUnderLoad(drain), true)
+		expect.Error(t, drain.Wait(), nil)
+		expect.Equal(t, "IsZero under load", m.InFlight.IsZero(), false)
 		latest.End()
-		expect(t, "IsZero at the end", m.InFlight.IsZero(), true)
+		expect.Equal(t, "IsZero at the end", m.InFlight.IsZero(), true)
 	})
 }
 
 func TestDrainWaitsForARequestThatBeganDuringAFailedDrain(t *testing.T) {
 	requesttest.Run(t, func(t *testing.T, m *requesttest.Member) {
 		first := m.InFlight.Begin()
-		expectErr(t, m.InFlight.Drain(t.Context(), m.Waiter), request.ErrTimeout)
+		expect.Error(t, m.InFlight.Drain(t.Context(), m.Waiter), request.ErrTimeout)
 		second := m.InFlight.Begin()
 		first.End()
-		expect(t, "IsZero", m.InFlight.IsZero(), false)
-		expectErr(t, m.InFlight.Drain(t.Context(), m.Waiter), request.ErrTimeout)
+		expect.Equal(t, "IsZero", m.InFlight.IsZero(), false)
+		expect.Error(t, m.InFlight.Drain(t.Context(), m.Waiter), request.ErrTimeout)
 		second.End()
-		expectErr(t, m.InFlight.Drain(t.Context(), m.Waiter), nil)
+		expect.Error(t, m.InFlight.Drain(t.Context(), m.Waiter), nil)
 	})
 }

@@ -4,6 +4,7 @@ import (
 	"testing"
 
 	"github.com/hmetcd/hmetcd/internal/etcdserver/request"
+	"github.com/hmetcd/hmetcd/internal/expect"
 	"github.com/hmetcd/hmetcd/internal/raftimpl"
 )
 
@@ -19,10 +20,10 @@ func TestEachLeaderStatusSaysWhenItHasBeenReplaced(t *testing.T) {
 	l := request.NewLeadership(1)
 	for term, leader := range []raftimpl.NodeID{2, 1, 1, 0} {
 		before := l.Status()
-		expect(t, "the latest status is replaced", isReplaced(before), false)
-		expect(t, "the previous leader", l.Set(leader, raftimpl.Term(term)), before.Leader)
-		expect(t, "the previous status is replaced", isReplaced(before), true)
-		expect(t, "Leader", l.Leader(), leader)
-		expect(t, "Leads", l.Leads(), leader == 1)
+		expect.Equal(t, "the latest status is replaced", isReplaced(before), false)
+		expect.Equal(t, "the previous leader", l.Set(leader, raftimpl.Term(term)), before.Leader)
+		expect.Equal(t, "the previous status is replaced", isReplaced(before), true)
+		expect.Equal(t, "Leader", l.Leader(), leader)
+		expect.Equal(t, "Leads", l.Leads(), leader == 1)
 	}
 }

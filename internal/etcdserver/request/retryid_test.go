@@ -10,6 +10,7 @@ import (
 	"github.com/hmetcd/hmetcd/internal/etcdserver/journal"
 	"github.com/hmetcd/hmetcd/internal/etcdserver/request"
 	"github.com/hmetcd/hmetcd/internal/etcdserver/request/requesttest"
+	"github.com/hmetcd/hmetcd/internal/expect"
 )
 
 func TestWhatARetryIDAndItsDigestDependOn(t *testing.T) {
@@ -50,16 +51,16 @@ func TestWhatARetryIDAndItsDigestDependOn(t *testing.T) {
 				send := func(a attempt) *journal.Retry {
 					ctx := request.WithRetryID(m.Login(a.user), request.RetryID{Client: a.client, Request: a.request, Created: created})
 					body := proto.Clone(a.body)
-					expectErr(t, write(ctx, m, body), nil)
+					expect.Error(t, write(ctx, m, body), nil)
 					submitted, _ := m.Writes()
 					last := submitted[len(submitted)-1]
-					expect(t, "the body is forwarded whole", proto.Equal(last.Body, a.body), true)
-					expect(t, "the creation time", last.Retry.Created, created.UnixMilli())
+					expect.Equal(t, "the body is forwarded whole", proto.Equal(last.Body, a.body), true)
+					expect.Equal(t, "the creation time", last.Retry.Created, created.UnixMilli())
 					return last.Retry
 				}
 				a, b := send(test.a), send(test.b)
-				expect(t, "same ID", a.ID == b.ID, test.sameID)
-				expect(t, "same digest", a.Digest == b.Digest, test.sameDigest)
+				expect.Equal(t, "same ID", a.ID == b.ID, test.sameID)
+				expect.Equal(t, "same digest", a.Digest == b.Digest, test.sameDigest)
 			})
 		})
 	}
@@ -67,10 +68,10 @@ func TestWhatARetryIDAndItsDigestDependOn(t *testing.T) {
 
 func TestOnlyAClientsOwnWriteCarriesItsRetryID(t *testing.T) {
 	requesttest.Run(t, func(t *testing.T, m *requesttest.Member) {
-		expectErr(t, write(t.Context(), m, put("k")), nil)
-		expectErr(t, m.Writer.WriteAsServer(request.WithRetryID(t.Context(), request.RetryID{Client: "c"}), put("k")), nil)
+		expect.Error(t, write(t.Context(), m, put("k")), nil)
+		expect.Error(t, m.Writer.WriteAsServer(request.WithRetryID(t.Context(), request.RetryID{Client: "c"}), put("k")), nil)
 		submitted, _ := m.Writes()
-		expect(t, "the ID of a write that was given none", submitted[0].Retry, nil)
-		expect(t, "the ID of the server's write", submitted[1].Retry, nil)
+		expect.Equal(t, "the ID of a write that was given none", submitted[0].Retry, nil)
+		expect.Equal(t, "the ID of the server's write", submitted[1].Retry, nil)
 	})
 }

@@ -5,6 +5,7 @@ import (
 
 	"github.com/hmetcd/hmetcd/internal/etcdserver/request"
 	"github.com/hmetcd/hmetcd/internal/etcdserver/request/requesttest"
+	"github.com/hmetcd/hmetcd/internal/expect"
 )
 
 func TestOnlyALinearizableViewCatchesUp(t *testing.T) {
@@ -12,11 +13,11 @@ func TestOnlyALinearizableViewCatchesUp(t *testing.T) {
 		m.Lag()
 		m.Put("k", "v")
 		stale, err := m.Views.For(t.Context(), true)
-		expectErr(t, err, nil)
-		expect(t, "the serializable revision", stale.Revision, 1)
+		expect.Error(t, err, nil)
+		expect.Equal(t, "the serializable revision", stale.Revision, 1)
 		current, err := m.Views.For(t.Context(), false)
-		expectErr(t, err, nil)
-		expect(t, "the linearizable revision", current.Revision, 2)
+		expect.Error(t, err, nil)
+		expect.Equal(t, "the linearizable revision", current.Revision, 2)
 	})
 }
 
@@ -24,7 +25,7 @@ func TestWithoutAQuorumThereIsNoLinearizableView(t *testing.T) {
 	requesttest.Run(t, func(t *testing.T, m *requesttest.Member) {
 		m.LoseQuorum()
 		view, err := m.Views.Linearizable(t.Context())
-		expectErr(t, err, request.ErrTimeout)
-		expect(t, "the view", view, nil)
+		expect.Error(t, err, request.ErrTimeout)
+		expect.Equal(t, "the view", view, nil)
 	})
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/hmetcd/hmetcd/internal/etcdserver/request"
 	"github.com/hmetcd/hmetcd/internal/etcdserver/request/requesttest"
+	"github.com/hmetcd/hmetcd/internal/expect"
 )
 
 var defaultTimeout = request.DefaultTimeout(requesttest.ElectionTimeout)
@@ -36,11 +37,11 @@ func TestARequestWaitsUntilItsDeadlineWithinLimits(t *testing.T) {
 				m.LoseQuorum()
 				write := requesttest.Start(func() error { return m.Writer.WriteAsServer(ctx, put("k")) })
 				submitted, _ := m.Writes()
-				expect(t, "the time that the forwarder is given", submitted[0].Deadline.Sub(began), test.wait)
+				expect.Equal(t, "the time that the forwarder is given", submitted[0].Deadline.Sub(began), test.wait)
 
-				expectErr(t, m.Waiter.Until(ctx, never), test.err)
-				expect(t, "the time that Until waited", time.Since(began).Truncate(time.Second), test.wait)
-				expect(t, "the write has ended too", write.EndsWithin(time.Second), true)
+				expect.Error(t, m.Waiter.Until(ctx, never), test.err)
+				expect.Equal(t, "the time that Until waited", time.Since(began).Truncate(time.Second), test.wait)
+				expect.Equal(t, "the write has ended too", write.EndsWithin(time.Second), true)
 			})
 		})
 	}
@@ -65,14 +66,14 @@ func TestEveryWaitEndsWithItsContextOrWithTheMember(t *testing.T) {
 					defer cancel()
 					m.Loop.Stop()
 					call := requesttest.Start(func() error { return wait(ctx, m) })
-					expect(t, "ended by itself", call.EndsWithin(time.Second), false)
+					expect.Equal(t, "ended by itself", call.EndsWithin(time.Second), false)
 					if errors.Is(want, request.ErrStopped) {
 						m.Stop()
 					} else {
 						cancel()
 					}
-					expect(t, "ended at once", call.EndsWithin(time.Millisecond), true)
-					expectErr(t, call.Wait(), want)
+					expect.Equal(t, "ended at once", call.EndsWithin(time.Millisecond), true)
+					expect.Error(t, call.Wait(), want)
 				})
 			})
 		}
@@ -82,28 +83,28 @@ func TestEveryWaitEndsWithItsContextOrWithTheMember(t *testing.T) {
 func TestRunStepTimesOutOnAStuckLoopAndWaitDoesNot(t *testing.T) {
 	requesttest.Run(t, func(t *testing.T, m *requesttest.Member) {
 		ran := false
-		expectErr(t, m.Waiter.RunStep(t.Context(), func() { ran = true }), nil)
-		expect(t, "the step ran", ran, true)
+		expect.Error(t, m.Waiter.RunStep(t.Context(), func() { ran = true }), nil)
+		expect.Equal(t, "the step ran", ran, true)
 
 		m.Loop.Stop()
 		began := time.Now()
-		expectErr(t, m.Waiter.RunStep(t.Context(), func() {}), request.ErrTimeout)
-		expect(t, "the time that it waited", time.Since(began), defaultTimeout)
+		expect.Error(t, m.Waiter.RunStep(t.Context(), func() {}), request.ErrTimeout)
+		expect.Equal(t, "the time that it waited", time.Since(began), defaultTimeout)
 
 		done := make(chan struct{})
 		time.AfterFunc(time.Hour, func() { close(done) })
-		expectErr(t, m.Waiter.Wait(t.Context(), done), nil)
+		expect.Error(t, m.Waiter.Wait(t.Context(), done), nil)
 	})
 }
 
 func TestRetryPausesAndReturnsOnlyTheFinalResult(t *testing.T) {
 	requesttest.Run(t, func(t *testing.T, m *requesttest.Member) {
 		results, began := []error{io.EOF, nil, io.ErrClosedPipe}, time.Now()
-		expectErr(t, m.Waiter.Retry(t.Context(), func() (bool, error) {
+		expect.Error(t, m.Waiter.Retry(t.Context(), func() (bool, error) {
 			err := results[0]
 			results = results[1:]
 			return len(results) == 0, err
 		}), io.ErrClosedPipe)
-		expect(t, "the time for three attempts", time.Since(began), 2*request.RetryPause)
+		expect.Equal(t, "the time for three attempts", time.Since(began), 2*request.RetryPause)
 	})
 }

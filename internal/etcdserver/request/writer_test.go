@@ -12,6 +12,7 @@ import (
 	"github.com/hmetcd/hmetcd/internal/etcdserver/auth"
 	"github.com/hmetcd/hmetcd/internal/etcdserver/request"
 	"github.com/hmetcd/hmetcd/internal/etcdserver/request/requesttest"
+	"github.com/hmetcd/hmetcd/internal/expect"
 	"github.com/hmetcd/hmetcd/internal/mvcc"
 )
 
@@ -25,12 +26,12 @@ func write(ctx context.Context, m *requesttest.Member, body proto.Message) error
 func TestAWriteReturnsItsOutcomeAndAViewThatHasIt(t *testing.T) {
 	requesttest.Run(t, func(t *testing.T, m *requesttest.Member) {
 		outcome, view, err := m.Writer.Write(t.Context(), put("k"))
-		expectErr(t, err, nil)
-		expect(t, "the revision before the write", outcome.Revision, 1)
-		expect(t, "the view's revision", view.Revision, 2)
+		expect.Error(t, err, nil)
+		expect.Equal(t, "the revision before the write", outcome.Revision, 1)
+		expect.Equal(t, "the view's revision", view.Revision, 2)
 		submitted, _ := m.Writes()
-		expect(t, "the size that the forwarder is given", submitted[0].Size, proto.Size(put("k")))
-		expectErr(t, write(t.Context(), m, mvcc.PutTxn(&pb.PutRequest{Key: []byte("k"), Lease: 9})), mvcc.ErrLeaseNotFound)
+		expect.Equal(t, "the size that the forwarder is given", submitted[0].Size, proto.Size(put("k")))
+		expect.Error(t, write(t.Context(), m, mvcc.PutTxn(&pb.PutRequest{Key: []byte("k"), Lease: 9})), mvcc.ErrLeaseNotFound)
 	})
 }
 
@@ -40,7 +41,7 @@ func TestAWriteIsAbandonedWhenItsClientLeaves(t *testing.T) {
 		ctx, cancel := context.WithCancel(t.Context())
 		call := requesttest.Start(func() error { return write(ctx, m, put("k")) })
 		cancel()
-		expectErr(t, call.Wait(), context.Canceled)
+		expect.Error(t, call.Wait(), context.Canceled)
 		synctest.Wait()
 		if submitted, abandoned := m.Writes(); len(submitted) != 1 || !slices.Equal(submitted, abandoned) {
 			t.Errorf("submitted %v and abandoned %v", submitted, abandoned)
@@ -51,10 +52,10 @@ func TestAWriteIsAbandonedWhenItsClientLeaves(t *testing.T) {
 func TestAStoppingMemberForwardsNoNewWrite(t *testing.T) {
 	requesttest.Run(t, func(t *testing.T, m *requesttest.Member) {
 		m.Stop()
-		expectErr(t, write(t.Context(), m, put("k")), request.ErrStopped)
+		expect.Error(t, write(t.Context(), m, put("k")), request.ErrStopped)
 		synctest.Wait()
 		submitted, _ := m.Writes()
-		expect(t, "forwarded writes", len(submitted), 0)
+		expect.Equal(t, "forwarded writes", len(submitted), 0)
 	})
 }
 
@@ -62,16 +63,16 @@ func TestTheMemberChecksWhoWritesAndTheLeaderWhetherTheyMay(t *testing.T) {
 	requesttest.Run(t, func(t *testing.T, m *requesttest.Member) {
 		m.EnableAuth()
 		badToken := request.WithCredentials(t.Context(), auth.Credentials{Token: "made up", HasToken: true})
-		expectErr(t, write(m.Anonymous(), m, put("k")), auth.ErrNoUser)
-		expectErr(t, write(badToken, m, put("k")), auth.ErrInvalidToken)
+		expect.Error(t, write(m.Anonymous(), m, put("k")), auth.ErrNoUser)
+		expect.Error(t, write(badToken, m, put("k")), auth.ErrInvalidToken)
 		submitted, _ := m.Writes()
-		expect(t, "forwarded writes of unknown callers", len(submitted), 0)
+		expect.Equal(t, "forwarded writes of unknown callers", len(submitted), 0)
 
 		alice := m.Login("alice")
-		expectErr(t, write(alice, m, put("k")), auth.ErrPermissionDenied)
+		expect.Error(t, write(alice, m, put("k")), auth.ErrPermissionDenied)
 		submitted, _ = m.Writes()
-		expect(t, "the caller that the leader is told of", submitted[0].Caller.User(), "alice")
-		expectErr(t, m.Writer.WriteAsServer(alice, put("k")), nil)
+		expect.Equal(t, "the caller that the leader is told of", submitted[0].Caller.User(), "alice")
+		expect.Error(t, m.Writer.WriteAsServer(alice, put("k")), nil)
 	})
 }
 
@@ -79,9 +80,9 @@ func TestAMemberThatHasNotHeardOfALoginWritesAgain(t *testing.T) {
 	requesttest.Run(t, func(t *testing.T, m *requesttest.Member) {
 		m.Lag()
 		m.EnableAuth()
-		expectErr(t, write(m.Login("root"), m, put("k")), nil)
+		expect.Error(t, write(m.Login("root"), m, put("k")), nil)
 		submitted, _ := m.Writes()
-		expect(t, "attempts", len(submitted), 2)
-		expect(t, "the revision", m.Views.Latest().Revision, 2)
+		expect.Equal(t, "attempts", len(submitted), 2)
+		expect.Equal(t, "the revision", m.Views.Latest().Revision, 2)
 	})
 }

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/hmetcd/hmetcd/internal/etcdserver/leader"
+	"github.com/hmetcd/hmetcd/internal/expect"
 	"github.com/hmetcd/hmetcd/internal/mvcc"
 	"github.com/hmetcd/hmetcd/internal/sim/simloop"
 )
@@ -14,13 +15,13 @@ func TestTheLowestHoldIsAnnouncedAndRepeated(t *testing.T) {
 	sim := simloop.New(nil)
 	var announced []mvcc.Revision
 	holds := NewHolds(sim.NewLoop(), func(n leader.SafePointNotice) {
-		expect(t, "Unused", n.Unused, 0)
+		expect.Equal(t, "Unused", n.Unused, 0)
 		announced = append(announced, n.Held)
 	})
 	expectAnnounced := func(within time.Duration, want ...mvcc.Revision) {
 		t.Helper()
 		sim.Run(within)
-		expect(t, "the holds that were announced", fmt.Sprint(announced), fmt.Sprint(want))
+		expect.Equal(t, "the holds that were announced", fmt.Sprint(announced), fmt.Sprint(want))
 		announced = nil
 	}
 	expectAnnounced(3 * holdTick)

@@ -10,6 +10,7 @@ import (
 	"github.com/hmetcd/hmetcd/internal/etcdserver/journal"
 	"github.com/hmetcd/hmetcd/internal/etcdserver/leader"
 	"github.com/hmetcd/hmetcd/internal/etcdserver/request/requesttest"
+	"github.com/hmetcd/hmetcd/internal/expect"
 	"github.com/hmetcd/hmetcd/internal/mvcc"
 	"github.com/hmetcd/hmetcd/internal/raftimpl/peer"
 	"github.com/hmetcd/hmetcd/internal/wire"
@@ -56,8 +57,8 @@ func TestTheSafePointMovesEarlyOnlyIfNobodyNeedsTheOldVersions(t *testing.T) {
 					defer releaser.holds.Hold(test.hold)()
 				}
 				began := time.Now()
-				expectErr(t, releaser.Release(t.Context()), nil)
-				expect(t, "the safe point", m.Views.Latest().SafePoint, test.want)
+				expect.Error(t, releaser.Release(t.Context()), nil)
+				expect.Equal(t, "the safe point", m.Views.Latest().SafePoint, test.want)
 				if took := time.Since(began); took > releaseTimeout || took < min(test.requestTime, releaseTimeout) {
 					t.Errorf("it took %v", took)
 				}
@@ -71,12 +72,12 @@ func TestReleaseFailsOnlyWithItsContextAndAsksNobodyWithoutNeed(t *testing.T) {
 		releaser := newReleaser(m, hangs)
 		ctx, cancel := context.WithTimeout(t.Context(), releaseTimeout/4)
 		defer cancel()
-		expectErr(t, releaser.Release(ctx), context.DeadlineExceeded)
+		expect.Error(t, releaser.Release(ctx), context.DeadlineExceeded)
 
 		m.Commit(journal.AdvanceSafePoint{SafePoint: 4})
 		began := time.Now()
-		expectErr(t, releaser.Release(t.Context()), nil)
-		expect(t, "the wait with nothing to release", time.Since(began), 0)
+		expect.Error(t, releaser.Release(t.Context()), nil)
+		expect.Equal(t, "the wait with nothing to release", time.Since(began), 0)
 	})
 }
 
@@ -93,9 +94,9 @@ func TestAMemberAnswersOnceItHasAppliedTheEntryUnlessItIsPausedAndIdle(t *testin
 				_, err := m.Peer(2).Call(t.Context(), requesttest.Self, channel.AwaitRequests, question)
 				return err
 			})
-			expect(t, fmt.Sprintf("%+v answered before the entry", test), call.EndsWithin(time.Second), test.atOnce)
+			expect.Equal(t, fmt.Sprintf("%+v answered before the entry", test), call.EndsWithin(time.Second), test.atOnce)
 			m.Put("k", "v")
-			expectErr(t, call.Wait(), nil)
+			expect.Error(t, call.Wait(), nil)
 		})
 	}
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/hmetcd/hmetcd/internal/etcdserver/auth"
 	"github.com/hmetcd/hmetcd/internal/etcdserver/journal"
+	"github.com/hmetcd/hmetcd/internal/expect"
 )
 
 // holderOf returns a caller that has a certificate with this name.
@@ -69,7 +70,7 @@ func TestARetryOutlivesADenialAndADenialHidesNoSuccess(t *testing.T) {
 	attempt(nil)
 	g.do(revokeAnn, nil)
 	attempt(nil)
-	expect(t, "the key's version", g.version("a"), 1)
+	expect.Equal(t, "the key's version", g.version("a"), 1)
 }
 
 func TestADeniedWriteReadsNothingAndIsNotDecidedUnread(t *testing.T) {
@@ -83,12 +84,12 @@ func TestADeniedWriteReadsNothingAndIsNotDecidedUnread(t *testing.T) {
 		return write
 	}
 	everything, own := fetch(remove("\x00", "\x00")), fetch(put("a", "", 0))
-	expect(t, "the keys read", g.keysOf(everything), 0)
+	expect.Equal(t, "the keys read", g.keysOf(everything), 0)
 
 	g.do(grantAnn, nil)
-	expect(t, "what is still denied is fetched again", g.needsRefetch(everything), false)
+	expect.Equal(t, "what is still denied is fetched again", g.needsRefetch(everything), false)
 	g.finish(everything, auth.ErrPermissionDenied)
-	expect(t, "what has been allowed since is fetched again", g.needsRefetch(own), true)
+	expect.Equal(t, "what has been allowed since is fetched again", g.needsRefetch(own), true)
 	g.finish(fetch(put("a", "", 0)), nil)
-	expect(t, "the key's version", g.version("a"), 2)
+	expect.Equal(t, "the key's version", g.version("a"), 2)
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/hmetcd/hmetcd/internal/etcdserver/journal"
 	"github.com/hmetcd/hmetcd/internal/etcdserver/lease"
+	"github.com/hmetcd/hmetcd/internal/expect"
 	"github.com/hmetcd/hmetcd/internal/mvcc"
 )
 
@@ -19,17 +20,17 @@ func TestAMembersResendIsDecidedOnce(t *testing.T) {
 	g := newRig(t)
 	first, abandoned, last := g.fetch(put("k", "", 0)), g.fetch(put("k", "", 0)), g.fetch(put("k", "", 0))
 	g.finish(first, nil)
-	expect(t, "a resend is logged", g.run(first), false)
+	expect.Equal(t, "a resend is logged", g.run(first), false)
 	last.OldestPending = last.ID.Sequence
 	g.finish(last, nil)
-	expect(t, "a resend from below OldestPending is logged", g.run(first), false)
-	expect(t, "a request that its sender gave up is logged", g.run(abandoned), false)
+	expect.Equal(t, "a resend from below OldestPending is logged", g.run(first), false)
+	expect.Equal(t, "a request that its sender gave up is logged", g.run(abandoned), false)
 
 	late, rebooted := g.fetch(put("k", "", 0)), g.fetch(put("k", "", 0))
 	rebooted.ID.Boot, rebooted.ID.Sequence = 2, 1
 	g.finish(rebooted, nil)
-	expect(t, "a request of an earlier boot is logged", g.run(late), false)
-	expect(t, "puts", g.version("k"), 3)
+	expect.Equal(t, "a request of an earlier boot is logged", g.run(late), false)
+	expect.Equal(t, "puts", g.version("k"), 3)
 }
 
 func TestAnApplicationsRetryGetsTheFirstOutcomeFromAnyMember(t *testing.T) {
@@ -47,13 +48,13 @@ func TestAnApplicationsRetryGetsTheFirstOutcomeFromAnyMember(t *testing.T) {
 
 	again := retry(1, 1, 0, put("k", "", 0))
 	again.refusal = journal.ErrTooManyRequests
-	expect(t, "the outcome of a repeat", fmt.Sprint(g.finish(again, nil)), fmt.Sprint(first))
+	expect.Equal(t, "the outcome of a repeat", fmt.Sprint(g.finish(again, nil)), fmt.Sprint(first))
 	g.finish(retry(2, 1, 0, put("k", "", 5)), mvcc.ErrLeaseNotFound)
 	g.finish(retry(1, 2, 0, put("k", "other", 0)), journal.ErrRetryDiffers)
 	g.finish(retry(1, 1, 0, put("k", "", 0)), nil)
 	g.finish(retry(3, 1, journal.DedupWindow+time.Millisecond, put("k", "", 0)), journal.ErrRetryTooOld)
 	g.finish(retry(3, 1, -journal.DedupWindow-time.Millisecond, put("k", "", 0)), journal.ErrRetryFromFuture)
-	expect(t, "puts", g.version("k"), 1)
+	expect.Equal(t, "puts", g.version("k"), 1)
 
 	crowded := retry(4, 1, 0, put("k", "", 0))
 	crowded.refusal = journal.ErrTooManyRequests
@@ -63,7 +64,7 @@ func TestAnApplicationsRetryGetsTheFirstOutcomeFromAnyMember(t *testing.T) {
 	// A forgotten ID is refused even though it is young by the clock, which may be behind on a new leader.
 	g.run(&task{own: Always(journal.ForgetRetries{Until: start.UnixMilli() + 1})})
 	g.finish(retry(1, 1, 0, put("k", "", 0)), journal.ErrRetryTooOld)
-	expect(t, "puts", g.version("k"), 2)
+	expect.Equal(t, "puts", g.version("k"), 2)
 }
 
 func alarm(action pb.AlarmRequest_AlarmAction, kind pb.AlarmType) *pb.AlarmRequest {
@@ -76,22 +77,22 @@ func TestTheQuotaRaisesAnAlarmThatStopsOnlyWhatAdds(t *testing.T) {
 	g.do(&pb.LeaseGrantRequest{ID: 1}, nil)
 	g.do(put("a", "123456789", 1), nil)
 	g.do(put("b", "123456789", 0), nil)
-	expect(t, "alarmed at the quota", g.state.Alarmed(pb.AlarmType_NOSPACE), false)
+	expect.Equal(t, "alarmed at the quota", g.state.Alarmed(pb.AlarmType_NOSPACE), false)
 	g.do(put("c", "", 0), journal.ErrNoSpace)
-	expect(t, "alarms", fmt.Sprint(g.state.Alarms), fmt.Sprint([]journal.Alarm{{Member: 1, Type: pb.AlarmType_NOSPACE}}))
+	expect.Equal(t, "alarms", fmt.Sprint(g.state.Alarms), fmt.Sprint([]journal.Alarm{{Member: 1, Type: pb.AlarmType_NOSPACE}}))
 
 	g.do(&pb.LeaseKeepAliveRequest{ID: 1}, nil)
 	g.do(&pb.LeaseRevokeRequest{ID: 1}, nil)
 	g.do(remove("b", ""), nil)
 	g.do(&pb.CompactionRequest{Revision: int64(g.state.Revision)}, nil)
-	expect(t, "size", g.state.Size(), 0)
+	expect.Equal(t, "size", g.state.Size(), 0)
 
 	untaken := &pb.TxnRequest{Failure: []*pb.RequestOp{{Request: &pb.RequestOp_RequestTxn{RequestTxn: put("c", "", 0)}}}}
 	g.do(untaken, journal.ErrNoSpace)
 	g.do(&pb.LeaseGrantRequest{}, journal.ErrNoSpace)
 	disarm := alarm(pb.AlarmRequest_DEACTIVATE, pb.AlarmType_NOSPACE)
-	expect(t, "cleared", g.do(disarm, nil).Changed, true)
-	expect(t, "cleared twice", g.do(disarm, nil).Changed, false)
+	expect.Equal(t, "cleared", g.do(disarm, nil).Changed, true)
+	expect.Equal(t, "cleared twice", g.do(disarm, nil).Changed, false)
 	g.do(put("c", "", 0), nil)
 }
 
@@ -104,7 +105,7 @@ func TestACorruptionAlarmStopsChangesButKeepsLeasesAlive(t *testing.T) {
 	} {
 		g.do(body, journal.ErrCorrupt)
 	}
-	expect(t, "the TTL of a renewal", g.do(&pb.LeaseKeepAliveRequest{ID: 1}, nil).TTL, 9)
+	expect.Equal(t, "the TTL of a renewal", g.do(&pb.LeaseKeepAliveRequest{ID: 1}, nil).TTL, 9)
 	g.do(alarm(pb.AlarmRequest_DEACTIVATE, pb.AlarmType_CORRUPT), nil)
 	g.do(put("k", "", 0), nil)
 }
@@ -113,12 +114,12 @@ func TestALeaseTakesTheKeysItStillHasInOneRevision(t *testing.T) {
 	g := newRig(t)
 	granted := g.do(&pb.LeaseGrantRequest{TTL: -1}, nil)
 	id := int64(granted.Lease)
-	expect(t, "a chosen ID is positive", id > 0, true)
-	expect(t, "a short TTL", granted.TTL, g.minTTL)
+	expect.Equal(t, "a chosen ID is positive", id > 0, true)
+	expect.Equal(t, "a short TTL", granted.TTL, g.minTTL)
 	g.do(&pb.LeaseGrantRequest{ID: id}, journal.ErrLeaseExists)
 	g.do(&pb.LeaseGrantRequest{ID: -7, TTL: lease.MaxTTL + 1}, journal.ErrLeaseTTLTooLarge)
 	g.do(&pb.LeaseGrantRequest{ID: -7, TTL: lease.MaxTTL}, nil)
-	expect(t, "the revision after grants", g.state.Revision, mvcc.FirstRevision)
+	expect.Equal(t, "the revision after grants", g.state.Revision, mvcc.FirstRevision)
 
 	for _, key := range []string{"a", "b", "detached", "moved", "deleted"} {
 		g.do(put(key, "", id), nil)
@@ -127,9 +128,9 @@ func TestALeaseTakesTheKeysItStillHasInOneRevision(t *testing.T) {
 	g.do(put("moved", "", -7), nil)
 	g.do(remove("deleted", ""), nil)
 	late, before := g.fetch(put("late", "", id)), g.state.Revision
-	expect(t, "the revocation changed keys", g.do(&pb.LeaseRevokeRequest{ID: id}, nil).Changed, true)
-	expect(t, "the revision", g.state.Revision, before+1)
-	expect(t, "versions", [4]int64{g.version("a"), g.version("b"), g.version("detached"), g.version("moved")}, [4]int64{0, 0, 2, 2})
+	expect.Equal(t, "the revocation changed keys", g.do(&pb.LeaseRevokeRequest{ID: id}, nil).Changed, true)
+	expect.Equal(t, "the revision", g.state.Revision, before+1)
+	expect.Equal(t, "versions", [4]int64{g.version("a"), g.version("b"), g.version("detached"), g.version("moved")}, [4]int64{0, 0, 2, 2})
 	g.finish(late, mvcc.ErrLeaseNotFound)
 	g.do(&pb.LeaseRevokeRequest{ID: id}, mvcc.ErrLeaseNotFound)
 }
@@ -137,12 +138,12 @@ func TestALeaseTakesTheKeysItStillHasInOneRevision(t *testing.T) {
 func TestALateRenewalDoesNotReviveALease(t *testing.T) {
 	g := newRig(t)
 	g.do(&pb.LeaseGrantRequest{ID: 1, TTL: 5}, nil)
-	expect(t, "the TTL of a renewal in time", g.do(&pb.LeaseKeepAliveRequest{ID: 1}, nil).TTL, 5)
+	expect.Equal(t, "the TTL of a renewal in time", g.do(&pb.LeaseKeepAliveRequest{ID: 1}, nil).TTL, 5)
 	g.do(put("k", "", 1), nil)
 	g.run(&task{own: func(s *journal.State) (journal.Record, bool) { return RevokeLease(s, 1), true }, lease: 1})
-	expect(t, "the key's version", g.version("k"), 0)
-	expect(t, "the TTL of a late renewal", g.do(&pb.LeaseKeepAliveRequest{ID: 1}, nil).TTL, 0)
-	expect(t, "a late renewal revives the lease", g.state.Leases.Exists(1), false)
+	expect.Equal(t, "the key's version", g.version("k"), 0)
+	expect.Equal(t, "the TTL of a late renewal", g.do(&pb.LeaseKeepAliveRequest{ID: 1}, nil).TTL, 0)
+	expect.Equal(t, "a late renewal revives the lease", g.state.Leases.Exists(1), false)
 }
 
 func TestCompactionStaysBetweenTheLastOneAndTheRevision(t *testing.T) {
@@ -152,9 +153,9 @@ func TestCompactionStaysBetweenTheLastOneAndTheRevision(t *testing.T) {
 	g.do(&pb.CompactionRequest{Revision: 0}, mvcc.ErrCompacted)
 	g.do(&pb.CompactionRequest{Revision: 2}, mvcc.ErrFutureRevision)
 	early := g.fetch(&pb.CompactionRequest{Revision: 2})
-	expect(t, "a future revision is fetched again", g.needsRefetch(early), false)
+	expect.Equal(t, "a future revision is fetched again", g.needsRefetch(early), false)
 	g.do(put("k", "", 0), nil)
-	expect(t, "a revision made since is fetched again", g.needsRefetch(early), true)
+	expect.Equal(t, "a revision made since is fetched again", g.needsRefetch(early), true)
 }
 
 // keptBytes adds up what a read at the compaction point or later could see, and the deletions after it.
@@ -191,9 +192,9 @@ func TestSizeIsTheUncompactedBytesHoweverStaleTheFetches(t *testing.T) {
 		waiting = append(waiting[:i], waiting[i+1:]...)
 		g.run(next)
 		o, _ := g.state.Dedup.Outcome(next.ID)
-		expect(t, "the outcome's revision", o.Revision, before)
-		expect(t, "the outcome says that it made a revision", o.Changed, g.state.Revision == before+1)
-		expect(t, "size", g.state.Size(), keptBytes(g.region, g.state.Compacted))
+		expect.Equal(t, "the outcome's revision", o.Revision, before)
+		expect.Equal(t, "the outcome says that it made a revision", o.Changed, g.state.Revision == before+1)
+		expect.Equal(t, "size", g.state.Size(), keptBytes(g.region, g.state.Compacted))
 
 		oldest := g.state.Revision
 		for _, task := range waiting {
@@ -201,5 +202,5 @@ func TestSizeIsTheUncompactedBytesHoweverStaleTheFetches(t *testing.T) {
 		}
 		g.dropRecent(oldest)
 	}
-	expect(t, "compactions happened", g.state.Compacted > 100, true)
+	expect.Equal(t, "compactions happened", g.state.Compacted > 100, true)
 }

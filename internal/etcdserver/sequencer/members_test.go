@@ -6,6 +6,7 @@ import (
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 
 	"github.com/hmetcd/hmetcd/internal/etcdserver/journal"
+	"github.com/hmetcd/hmetcd/internal/expect"
 	"github.com/hmetcd/hmetcd/internal/multiregion"
 	"github.com/hmetcd/hmetcd/internal/raftimpl"
 	"github.com/hmetcd/hmetcd/internal/wire"
@@ -34,7 +35,7 @@ func TestALearnerIsPromotedOnlyWithTheJournalAndItsRegions(t *testing.T) {
 	}
 	promote(true, journal.ErrLearnerNotReady)
 	g.publishAs(id)
-	expect(t, "the stage after the first start", g.stage(id), multiregion.Joining)
+	expect.Equal(t, "the stage after the first start", g.stage(id), multiregion.Joining)
 	promote(true, journal.ErrLearnerNotReady)
 
 	settled, _ := g.state.Member(id)
@@ -42,7 +43,7 @@ func TestALearnerIsPromotedOnlyWithTheJournalAndItsRegions(t *testing.T) {
 	g.run(&task{own: Always(settled)})
 	promote(false, journal.ErrLearnerNotReady)
 	promote(true, nil)
-	expect(t, "the stage after the promotion", g.stage(id), multiregion.Joining)
+	expect.Equal(t, "the stage after the promotion", g.stage(id), multiregion.Joining)
 }
 
 func TestTheLastMemberThatHoldsRegionsStays(t *testing.T) {
@@ -55,7 +56,7 @@ func TestTheLastMemberThatHoldsRegionsStays(t *testing.T) {
 	g.do(first, nil)
 	g.do(&pb.MemberRemoveRequest{ID: uint64(id)}, journal.ErrNotEnoughStarted)
 	g.publishAs(1)
-	expect(t, "the stage of a leaving member that has restarted", g.stage(1), multiregion.Leaving)
+	expect.Equal(t, "the stage of a leaving member that has restarted", g.stage(1), multiregion.Leaving)
 }
 
 func TestARemovedMembersResendIsNotAppliedAgain(t *testing.T) {
@@ -63,9 +64,9 @@ func TestARemovedMembersResendIsNotAppliedAgain(t *testing.T) {
 	write := g.fetch(put("key", "value", 0))
 	g.finish(write, nil)
 	var entry wire.Writer
-	expect(t, "whether a removal changes the group", g.decide(&task{own: Always(journal.RemoveMember{ID: 1})}, g.now, &entry), true)
-	expect(t, "whether the resend was logged", g.run(write), false)
-	expect(t, "the key's version", g.version("key"), 1)
+	expect.Equal(t, "whether a removal changes the group", g.decide(&task{own: Always(journal.RemoveMember{ID: 1})}, g.now, &entry), true)
+	expect.Equal(t, "whether the resend was logged", g.run(write), false)
+	expect.Equal(t, "the key's version", g.version("key"), 1)
 }
 
 func TestAMemberCannotTakeAStoresURL(t *testing.T) {

@@ -11,6 +11,7 @@ import (
 
 	"github.com/hmetcd/hmetcd/internal/etcdserver/forwarder"
 	"github.com/hmetcd/hmetcd/internal/etcdserver/journal"
+	"github.com/hmetcd/hmetcd/internal/expect"
 	"github.com/hmetcd/hmetcd/internal/mvcc"
 	"github.com/hmetcd/hmetcd/internal/wire"
 )
@@ -19,13 +20,6 @@ func check(t *testing.T, err error) {
 	t.Helper()
 	if err != nil {
 		t.Fatal(err)
-	}
-}
-
-func expect[T comparable](t *testing.T, what string, got, want T) {
-	t.Helper()
-	if got != want {
-		t.Fatalf("%s: got %v, want %v", what, got, want)
 	}
 }
 
@@ -93,7 +87,7 @@ func (g *rig) finish(t *task, want error) journal.Outcome {
 		g.t.Fatalf("%v: logged %v with the outcome %+v, want the error %v", t.Body, logged, o, want)
 	}
 	if want != nil {
-		expect(g.t, "the revision after a refusal", g.state.Revision, before)
+		expect.Equal(g.t, "the revision after a refusal", g.state.Revision, before)
 	}
 	return o
 }

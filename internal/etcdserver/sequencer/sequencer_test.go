@@ -14,6 +14,7 @@ import (
 	"github.com/hmetcd/hmetcd/internal/etcdserver/forwarder"
 	"github.com/hmetcd/hmetcd/internal/etcdserver/journal"
 	"github.com/hmetcd/hmetcd/internal/etcdserver/lease"
+	"github.com/hmetcd/hmetcd/internal/expect"
 	"github.com/hmetcd/hmetcd/internal/loop"
 	"github.com/hmetcd/hmetcd/internal/multiregion"
 	"github.com/hmetcd/hmetcd/internal/mvcc"
@@ -118,7 +119,7 @@ func (p *pipeline) expectOutcome(what string, req forwarder.Request, want string
 	} else if decided {
 		got = "ok"
 	}
-	expect(p.t, what, got, want)
+	expect.Equal(p.t, what, got, want)
 }
 
 func TestRequestsWaitForTheStartAndResendsAreDecidedOnce(t *testing.T) {
@@ -126,17 +127,17 @@ func TestRequestsWaitForTheStartAndResendsAreDecidedOnce(t *testing.T) {
 	write := p.send(put("k", "", 0))
 	p.Receive(write)
 	_, available := p.State()
-	expect(t, "the state is available before the start", available, false)
-	expect(t, "the request is known", p.Has(write.ID), true)
+	expect.Equal(t, "the state is available before the start", available, false)
+	expect.Equal(t, "the request is known", p.Has(write.ID), true)
 
 	p.start(journal.NewState()).settle()
 	p.expectOutcome("the write", write, "ok")
 	p.Receive(write)
 	p.settle()
 	state, _ := p.State()
-	expect(t, "the revision", state.Revision, mvcc.FirstRevision+1)
-	expect(t, "entries", p.entries, "e")
-	expect(t, "the request is still known", p.Has(write.ID), false)
+	expect.Equal(t, "the revision", state.Revision, mvcc.FirstRevision+1)
+	expect.Equal(t, "entries", p.entries, "e")
+	expect.Equal(t, "the request is still known", p.Has(write.ID), false)
 }
 
 func TestRecordsShareAnEntryWhileTwoAreUnderWay(t *testing.T) {
@@ -144,11 +145,11 @@ func TestRecordsShareAnEntryWhileTwoAreUnderWay(t *testing.T) {
 	for range 5 {
 		p.expectOutcome("a write", p.send(put("k", "", 0)), "ok")
 	}
-	expect(t, "entries before any commit", p.entries, "ee")
+	expect.Equal(t, "entries before any commit", p.entries, "ee")
 	p.commit()
-	expect(t, "entries after the commit", p.entries, "eee")
+	expect.Equal(t, "entries after the commit", p.entries, "eee")
 	p.commit()
-	expect(t, "entries after the next commit", p.entries, "eee")
+	expect.Equal(t, "entries after the next commit", p.entries, "eee")
 }
 
 func TestEntriesKeepTheirOrderWhileRaftTakesNone(t *testing.T) {
@@ -161,11 +162,11 @@ func TestEntriesKeepTheirOrderWhileRaftTakesNone(t *testing.T) {
 
 	p.logIsClosed = false
 	p.commit()
-	expect(t, "entries", p.entries, "em")
-	expect(t, "the callback ran before the commit", applied, false)
+	expect.Equal(t, "entries", p.entries, "em")
+	expect.Equal(t, "the callback ran before the commit", applied, false)
 	p.commit()
-	expect(t, "the callback ran after the commit", applied, true)
-	expect(t, "entries", p.entries, "eme")
+	expect.Equal(t, "the callback ran after the commit", applied, true)
+	expect.Equal(t, "entries", p.entries, "eme")
 }
 
 func TestAFullTailHoldsBackOnlyWritesToKeys(t *testing.T) {
@@ -179,7 +180,7 @@ func TestAFullTailHoldsBackOnlyWritesToKeys(t *testing.T) {
 		p.sim.Run(time.Second)
 	}
 	p.expectOutcome("a write after the timeout", resent, journal.ErrTooManyRequests.Error())
-	expect(t, "a write that was never resent is kept", p.Has(abandoned.ID), false)
+	expect.Equal(t, "a write that was never resent is kept", p.Has(abandoned.ID), false)
 
 	late := p.send(put("c", "", 0))
 	p.tailIsFull = false
@@ -229,11 +230,11 @@ func TestALargeRevocationIsDecidedInAJobAndLetsSmallWritesIntoAFullTail(t *testi
 		_, available := p.State()
 		return !available
 	})
-	expect(t, "a job took the decider", inJob, true)
+	expect.Equal(t, "a job took the decider", inJob, true)
 	p.expectOutcome("a small write", p.send(put("k", "", 0)), "ok")
 	p.expectOutcome("the revocation", revoke, "ok")
 	p.expectOutcome("a write beyond the allowance", p.send(put("k", strings.Repeat("v", 1<<20), 0)), "waiting")
-	expect(t, "the committed state still has the lease", committed.Leases.Exists(1), true)
+	expect.Equal(t, "the committed state still has the lease", committed.Leases.Exists(1), true)
 }
 
 func TestAStoppedSequencerProposesNothing(t *testing.T) {
@@ -242,5 +243,5 @@ func TestAStoppedSequencerProposesNothing(t *testing.T) {
 	p.Submit(Decision{Decide: Always(journal.Renew{Lease: 1, TTL: 5})})
 	p.Stop()
 	p.settle()
-	expect(t, "entries", p.entries, "")
+	expect.Equal(t, "entries", p.entries, "")
 }

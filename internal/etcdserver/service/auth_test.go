@@ -13,6 +13,7 @@ import (
 	"github.com/hmetcd/hmetcd/internal/etcdserver/auth"
 	"github.com/hmetcd/hmetcd/internal/etcdserver/request"
 	"github.com/hmetcd/hmetcd/internal/etcdserver/request/requesttest"
+	"github.com/hmetcd/hmetcd/internal/expect"
 )
 
 func TestAPasswordIsLoggedOnlyAsItsHashAndBuysAToken(t *testing.T) {
@@ -21,17 +22,17 @@ func TestAPasswordIsLoggedOnlyAsItsHashAndBuysAToken(t *testing.T) {
 		service := NewAuth(m.Path, headersOf(m), AuthConfig{Passwords: passwords, Tokens: m.Tokens, Wall: time.Now, Logger: discard})
 		change := func(req *pb.InternalRaftRequest) {
 			header, err := service.Change(t.Context(), req)
-			expectErr(t, err, nil)
+			expect.Error(t, err, nil)
 			expectHeader(t, header, 1)
 		}
 		login := func(password string, want error) context.Context {
 			t.Helper()
 			resp, err := service.Authenticate(m.Anonymous(), &pb.AuthenticateRequest{Name: "bob", Password: password})
-			expectErr(t, err, want)
+			expect.Error(t, err, want)
 			return request.WithCredentials(t.Context(), auth.Credentials{Token: resp.GetToken(), HasToken: true})
 		}
 		ownHash, err := passwords.Hash(t.Context(), "hashed by the client")
-		expectErr(t, err, nil)
+		expect.Error(t, err, nil)
 
 		change(&pb.InternalRaftRequest{AuthUserAdd: &pb.AuthUserAddRequest{Name: "bob", Password: "first secret", HashedPassword: ownHash}})
 		login("first secret", auth.ErrNotEnabled)
@@ -39,12 +40,12 @@ func TestAPasswordIsLoggedOnlyAsItsHashAndBuysAToken(t *testing.T) {
 		m.EnableAuth()
 		login("hashed by the client", auth.ErrLoginFailed)
 		bob := login("first secret", nil)
-		expectErr(t, service.Permit(bob, auth.Rights.Known), nil)
+		expect.Error(t, service.Permit(bob, auth.Rights.Known), nil)
 		_, _, err = service.Read(bob, auth.Rights.Root)
-		expectErr(t, err, auth.ErrPermissionDenied)
+		expect.Error(t, err, auth.ErrPermissionDenied)
 
 		change(&pb.InternalRaftRequest{AuthUserChangePassword: &pb.AuthUserChangePasswordRequest{Name: "bob", Password: "second secret"}})
-		expectErr(t, service.Permit(bob, auth.Rights.Known), auth.ErrInvalidToken)
+		expect.Error(t, service.Permit(bob, auth.Rights.Known), auth.ErrInvalidToken)
 		login("second secret", nil)
 
 		change(&pb.InternalRaftRequest{AuthUserChangePassword: &pb.AuthUserChangePasswordRequest{Name: "bob", HashedPassword: ownHash}})

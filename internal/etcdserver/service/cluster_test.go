@@ -13,6 +13,7 @@ import (
 	"github.com/hmetcd/hmetcd/internal/etcdserver/journal"
 	"github.com/hmetcd/hmetcd/internal/etcdserver/request"
 	"github.com/hmetcd/hmetcd/internal/etcdserver/request/requesttest"
+	"github.com/hmetcd/hmetcd/internal/expect"
 	"github.com/hmetcd/hmetcd/internal/multiregion/pause"
 )
 
@@ -45,15 +46,15 @@ func TestWhichAlarmsEachActionReturns(t *testing.T) {
 				m.Commit(journal.RaiseShortage{Node: 2}, journal.SetAlarm{Alarm: journal.Alarm{Member: 3, Type: corrupt}, Raised: true})
 				decideAs(m, journal.Record{Outcome: journal.Outcome{Changed: test.changed}})
 				resp, err := NewCluster(m.Path, headersOf(m), 0, context.Background).Alarm(t.Context(), &pb.AlarmRequest{Action: test.action, MemberID: 2, Alarm: test.alarm})
-				expectErr(t, err, nil)
+				expect.Error(t, err, nil)
 				expectHeader(t, resp.Header, 1)
 				var got []string
 				for _, a := range resp.Alarms {
 					got = append(got, fmt.Sprintf("%d:%v", a.MemberID, a.Alarm))
 				}
-				expect(t, "the alarms", strings.Join(got, " "), test.want)
+				expect.Equal(t, "the alarms", strings.Join(got, " "), test.want)
 				submitted, _ := m.Writes()
-				expect(t, "writes", len(submitted), test.writes)
+				expect.Equal(t, "writes", len(submitted), test.writes)
 			})
 		})
 	}
@@ -63,11 +64,11 @@ func TestMembersNeedsAQuorumOnlyIfAskedToBeLinearizable(t *testing.T) {
 	requesttest.Run(t, func(t *testing.T, m *requesttest.Member) {
 		m.LoseQuorum()
 		cluster := NewCluster(m.Path, headersOf(m), 0, context.Background)
-		expectErr(t, errOf(cluster.Members(t.Context(), &pb.MemberListRequest{Linearizable: true})), request.ErrTimeout)
+		expect.Error(t, errOf(cluster.Members(t.Context(), &pb.MemberListRequest{Linearizable: true})), request.ErrTimeout)
 		resp, err := cluster.Members(t.Context(), &pb.MemberListRequest{})
-		expectErr(t, err, nil)
+		expect.Error(t, err, nil)
 		expectHeader(t, resp.Header, 0)
-		expect(t, "the members", idsOf(resp.Members), "[1 2 3]")
+		expect.Equal(t, "the members", idsOf(resp.Members), "[1 2 3]")
 	})
 }
 
@@ -75,7 +76,7 @@ func TestStatusListsWhatIsWrongWithoutAQuorum(t *testing.T) {
 	requesttest.Run(t, func(t *testing.T, m *requesttest.Member) {
 		m.Put("key", "value")
 		resp, err := NewCluster(m.Path, headersOf(m), -1, context.Background).Status(t.Context())
-		expectErr(t, err, nil)
+		expect.Error(t, err, nil)
 		want := &pb.StatusResponse{Header: headersOf(m).At(2), Leader: 1, RaftTerm: 7, RaftIndex: 4, RaftAppliedIndex: 4, DbSize: 8, DbSizeInUse: 8}
 		if !proto.Equal(resp, want) {
 			t.Errorf("got %v, want %v", resp, want)
@@ -85,7 +86,7 @@ func TestStatusListsWhatIsWrongWithoutAQuorum(t *testing.T) {
 		m.Leadership.Set(0, requesttest.Term)
 		m.LoseQuorum()
 		resp, err = NewCluster(m.Path, headersOf(m), 100, paused).Status(t.Context())
-		expectErr(t, err, nil)
+		expect.Error(t, err, nil)
 		alarm := &pb.AlarmMember{MemberID: 2, Alarm: pb.AlarmType_NOSPACE}
 		if want := []string{"etcdserver: no leader", pause.ErrPaused.Error(), alarm.String()}; !slices.Equal(resp.Errors, want) || !resp.IsLearner || resp.DbSizeQuota != 100 {
 			t.Errorf("got %v, want a learner with a quota of 100 and the errors %q", resp, want)

@@ -10,6 +10,7 @@ import (
 
 	"github.com/hmetcd/hmetcd/internal/channel"
 	"github.com/hmetcd/hmetcd/internal/etcdserver/request/requesttest"
+	"github.com/hmetcd/hmetcd/internal/expect"
 	"github.com/hmetcd/hmetcd/internal/mvcc"
 	"github.com/hmetcd/hmetcd/internal/raftimpl"
 	"github.com/hmetcd/hmetcd/internal/raftimpl/peer"
@@ -86,8 +87,8 @@ func TestTheInitialCheckFailsOnlyIfThisMemberStillDissentsAfterAScrub(t *testing
 				if err := check.Run(t.Context()); (err != nil) != test.fails {
 					t.Errorf("got the error %v", err)
 				}
-				expect(t, "scrubs", scrubs, test.scrubs)
-				expect(t, "the time that it took", time.Since(began), test.takes)
+				expect.Equal(t, "scrubs", scrubs, test.scrubs)
+				expect.Equal(t, "the time that it took", time.Since(began), test.takes)
 			})
 		})
 	}
@@ -103,9 +104,9 @@ func TestAMemberGivesItsHashOnceItHasAppliedTheRevision(t *testing.T) {
 			m.Put("k", "2")
 		})
 		answer, err := m.Peer(2).Call(t.Context(), requesttest.Self, channel.Hash, question)
-		expectErr(t, err, nil)
+		expect.Error(t, err, nil)
 		want, err := newHashes(m).HashKV(t.Context(), &pb.HashKVRequest{Revision: 2})
-		expectErr(t, err, nil)
-		expect(t, "the hash", wire.NewReader(answer).Uint(), uint64(want.Hash))
+		expect.Error(t, err, nil)
+		expect.Equal(t, "the hash", wire.NewReader(answer).Uint(), uint64(want.Hash))
 	})
 }

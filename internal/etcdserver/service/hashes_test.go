@@ -8,6 +8,7 @@ import (
 
 	"github.com/hmetcd/hmetcd/internal/etcdserver/journal"
 	"github.com/hmetcd/hmetcd/internal/etcdserver/request/requesttest"
+	"github.com/hmetcd/hmetcd/internal/expect"
 	"github.com/hmetcd/hmetcd/internal/mvcc"
 )
 
@@ -25,12 +26,12 @@ func TestAHashDependsOnTheLiveKeysAlone(t *testing.T) {
 				}
 			}
 			resp, err := newHashes(m).HashKV(t.Context(), &pb.HashKVRequest{})
-			expectErr(t, err, nil)
+			expect.Error(t, err, nil)
 			sum = resp.Hash
 		})
 		return sum
 	}
-	expect(t, "the hash after another history", hashAfter("a=1", "a=2", "b=1", "b"), hashAfter("a=9", "a=2"))
+	expect.Equal(t, "the hash after another history", hashAfter("a=1", "a=2", "b=1", "b"), hashAfter("a=9", "a=2"))
 
 	seen := map[uint32][]string{0: {"no hash at all"}}
 	for _, steps := range [][]string{{}, {"a=bc"}, {"a=bd"}, {"ab=c"}, {"a=bc", "a=bc"}, {"x=", "x", "a=bc"}, {"a=bc", "b="}} {
@@ -47,18 +48,18 @@ func TestHashKVReadsThePastWithoutAQuorumOrPermissionForTheKeys(t *testing.T) {
 		hashes := newHashes(m)
 		m.Put("k", "1")
 		then, err := hashes.HashKV(t.Context(), &pb.HashKVRequest{})
-		expectErr(t, err, nil)
+		expect.Error(t, err, nil)
 		m.Put("k", "2")
 		m.Commit(journal.Compact{Revision: 2})
 		m.EnableAuth()
 		m.LoseQuorum()
 
 		now, err := hashes.HashKV(m.Login("alice"), &pb.HashKVRequest{Revision: 2})
-		expectErr(t, err, nil)
+		expect.Error(t, err, nil)
 		expectHeader(t, now.Header, 3)
-		expect(t, "the hash", now.Hash, then.Hash)
-		expect(t, "the hash's and the compaction's revisions", [2]int64{now.HashRevision, now.CompactRevision}, [2]int64{2, 2})
-		expectErr(t, errOf(hashes.HashKV(t.Context(), &pb.HashKVRequest{Revision: 1})), mvcc.ErrCompacted)
-		expectErr(t, errOf(hashes.HashKV(t.Context(), &pb.HashKVRequest{Revision: 4})), mvcc.ErrFutureRevision)
+		expect.Equal(t, "the hash", now.Hash, then.Hash)
+		expect.Equal(t, "the hash's and the compaction's revisions", [2]int64{now.HashRevision, now.CompactRevision}, [2]int64{2, 2})
+		expect.Error(t, errOf(hashes.HashKV(t.Context(), &pb.HashKVRequest{Revision: 1})), mvcc.ErrCompacted)
+		expect.Error(t, errOf(hashes.HashKV(t.Context(), &pb.HashKVRequest{Revision: 4})), mvcc.ErrFutureRevision)
 	})
 }

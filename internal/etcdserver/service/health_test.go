@@ -7,6 +7,7 @@ import (
 
 	"github.com/hmetcd/hmetcd/internal/etcdserver/request"
 	"github.com/hmetcd/hmetcd/internal/etcdserver/request/requesttest"
+	"github.com/hmetcd/hmetcd/internal/expect"
 	"github.com/hmetcd/hmetcd/internal/multiregion"
 	"github.com/hmetcd/hmetcd/internal/multiregion/pause"
 )
@@ -37,8 +38,8 @@ func TestWhatFailsAHealthCheck(t *testing.T) {
 					test.fault(m)
 				}
 				health := NewHealth(NewCluster(m.Path, headersOf(m), 0, serving), m.Waiter, m.KeysOf)
-				expectErr(t, health.Read(t.Context(), true), test.serializable)
-				expectErr(t, health.Read(t.Context(), false), test.linearizable)
+				expect.Error(t, health.Read(t.Context(), true), test.serializable)
+				expect.Error(t, health.Read(t.Context(), false), test.linearizable)
 			})
 		})
 	}

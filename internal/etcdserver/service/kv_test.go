@@ -17,6 +17,7 @@ import (
 	"github.com/hmetcd/hmetcd/internal/etcdserver/journal"
 	"github.com/hmetcd/hmetcd/internal/etcdserver/request"
 	"github.com/hmetcd/hmetcd/internal/etcdserver/request/requesttest"
+	"github.com/hmetcd/hmetcd/internal/expect"
 	"github.com/hmetcd/hmetcd/internal/multiregion"
 	"github.com/hmetcd/hmetcd/internal/multiregion/ledger"
 	"github.com/hmetcd/hmetcd/internal/mvcc"
@@ -54,19 +55,19 @@ func TestAWritesHeaderHasTheRevisionAfterIt(t *testing.T) {
 	requesttest.Run(t, func(t *testing.T, m *requesttest.Member) {
 		kv, ctx, key := newKV(m), t.Context(), []byte("k")
 		first, err := kv.Put(ctx, &pb.PutRequest{Key: key, Value: []byte("1")})
-		expectErr(t, err, nil)
+		expect.Error(t, err, nil)
 		expectHeader(t, first.Header, 2)
 
 		second, err := kv.Put(ctx, &pb.PutRequest{Key: key, Value: []byte("2"), PrevKv: true})
-		expectErr(t, err, nil)
+		expect.Error(t, err, nil)
 		expectHeader(t, second.Header, 3)
-		expect(t, "prev_kv", describe(second.PrevKv), "k=1@2")
+		expect.Equal(t, "prev_kv", describe(second.PrevKv), "k=1@2")
 
 		for _, want := range []string{"k=2@3", ""} {
 			deleted, err := kv.DeleteRange(ctx, &pb.DeleteRangeRequest{Key: key, PrevKv: true})
-			expectErr(t, err, nil)
+			expect.Error(t, err, nil)
 			expectHeader(t, deleted.Header, 4)
-			expect(t, "prev_kvs", describe(deleted.PrevKvs...), want)
+			expect.Equal(t, "prev_kvs", describe(deleted.PrevKvs...), want)
 		}
 	})
 }
@@ -90,12 +91,12 @@ func TestOnlyATxnThatCouldWriteGoesThroughTheLog(t *testing.T) {
 				m.Put("a", "1")
 				var reads, writes callCount
 				resp, err := NewKV(m.Path, headersOf(m), &reads, &writes).Txn(t.Context(), &pb.TxnRequest{Success: test.success, Failure: test.failure})
-				expectErr(t, err, nil)
+				expect.Error(t, err, nil)
 				expectHeader(t, resp.Header, test.revision)
 				submitted, _ := m.Writes()
-				expect(t, "forwarded writes", len(submitted), test.writes)
-				expect(t, "ReadIndex rounds", m.Rounds(), test.rounds)
-				expect(t, "timed reads and writes", [2]int{int(reads), int(writes)}, [2]int{1 - test.writes, test.writes})
+				expect.Equal(t, "forwarded writes", len(submitted), test.writes)
+				expect.Equal(t, "ReadIndex rounds", m.Rounds(), test.rounds)
+				expect.Equal(t, "timed reads and writes", [2]int{int(reads), int(writes)}, [2]int{1 - test.writes, test.writes})
 			})
 		})
 	}
@@ -121,10 +122,10 @@ func TestRangeAnswersFromOneView(t *testing.T) {
 			{at: 5, err: mvcc.ErrFutureRevision},
 		} {
 			resp, err := newKV(m).Range(t.Context(), &pb.RangeRequest{Key: []byte("k"), Revision: test.at, Serializable: test.serializable})
-			expectErr(t, err, test.err)
+			expect.Error(t, err, test.err)
 			if err == nil {
 				expectHeader(t, resp.Header, test.header)
-				expect(t, "the keys", describe(resp.Kvs...), test.want)
+				expect.Equal(t, "the keys", describe(resp.Kvs...), test.want)
 			}
 		}
 	})
@@ -152,11 +153,11 @@ func TestEveryKVCallFailsForACallerWithoutPermissionAndWithoutAQuorum(t *testing
 			requesttest.Run(t, func(t *testing.T, m *requesttest.Member) {
 				m.EnableAuth()
 				kv, root := newKV(m), m.Login("root")
-				expectErr(t, call(root, kv), nil)
-				expectErr(t, call(m.Login("alice"), kv), auth.ErrPermissionDenied)
+				expect.Error(t, call(root, kv), nil)
+				expect.Error(t, call(m.Login("alice"), kv), auth.ErrPermissionDenied)
 				m.LoseQuorum()
-				expectErr(t, call(root, kv), request.ErrTimeout)
-				expect(t, "no request is left in flight", m.InFlight.IsZero(), true)
+				expect.Error(t, call(root, kv), request.ErrTimeout)
+				expect.Equal(t, "no request is left in flight", m.InFlight.IsZero(), true)
 			})
 		})
 	}
@@ -169,15 +170,15 @@ func TestAResponseThatIsBuiltLateShowsTheKeysAsTheWriteFoundThem(t *testing.T) {
 		m.Put("a", "old")
 		m.ReadFault = func() error {
 			m.ReadFault = nil
-			expect(t, "the write counts as in flight", m.InFlight.IsZero(), false)
+			expect.Equal(t, "the write counts as in flight", m.InFlight.IsZero(), false)
 			m.Put("a", "new")
 			m.Commit(journal.Compact{Revision: 4})
 			return multiregion.ErrUnavailable
 		}
 		resp, err := newKV(m).Txn(t.Context(), &pb.TxnRequest{Success: []*pb.RequestOp{put("b", "1"), get("a", false)}})
-		expectErr(t, err, nil)
+		expect.Error(t, err, nil)
 		expectHeader(t, resp.Header, 3)
-		expect(t, "the range", describe(resp.Responses[1].GetResponseRange().Kvs...), "a=old@2")
+		expect.Equal(t, "the range", describe(resp.Responses[1].GetResponseRange().Kvs...), "a=old@2")
 	})
 }
 
@@ -185,10 +186,10 @@ func TestAWriteThatTookEffectIsNeverReportedAsRefused(t *testing.T) {
 	requesttest.Run(t, func(t *testing.T, m *requesttest.Member) {
 		m.ReadFault = func() error { return admission.ErrBusy }
 		kv := newKV(m)
-		expectErr(t, errOf(kv.Range(t.Context(), allKeys())), admission.ErrBusy)
-		expectErr(t, errOf(kv.Put(t.Context(), &pb.PutRequest{Key: []byte("k"), PrevKv: true})), request.ErrTimeout)
+		expect.Error(t, errOf(kv.Range(t.Context(), allKeys())), admission.ErrBusy)
+		expect.Error(t, errOf(kv.Put(t.Context(), &pb.PutRequest{Key: []byte("k"), PrevKv: true})), request.ErrTimeout)
 		// Without prev_kv there is nothing to read.
-		expectErr(t, errOf(kv.Put(t.Context(), &pb.PutRequest{Key: []byte("k")})), nil)
+		expect.Error(t, errOf(kv.Put(t.Context(), &pb.PutRequest{Key: []byte("k")})), nil)
 	})
 }
 
@@ -198,7 +199,7 @@ func TestARangeStreamKeepsTheRevisionAndThePermissionOfItsFirstChunk(t *testing.
 			m.Put(key, strings.Repeat("v", 1<<20))
 		}
 		var chunks []*pb.RangeResponse
-		expectErr(t, newKV(m).RangeStream(m.Anonymous(), allKeys(), func(chunk *pb.RangeResponse) error {
+		expect.Error(t, newKV(m).RangeStream(m.Anonymous(), allKeys(), func(chunk *pb.RangeResponse) error {
 			if len(chunks) == 0 {
 				m.Put("c", "new")
 				m.EnableAuth()
@@ -206,17 +207,17 @@ func TestARangeStreamKeepsTheRevisionAndThePermissionOfItsFirstChunk(t *testing.
 			chunks = append(chunks, chunk)
 			return nil
 		}), nil)
-		expect(t, "chunks", len(chunks), 3)
-		expect(t, "an earlier chunk's header", chunks[1].Header, nil)
+		expect.Equal(t, "chunks", len(chunks), 3)
+		expect.Equal(t, "an earlier chunk's header", chunks[1].Header, nil)
 		expectHeader(t, chunks[2].Header, 4)
-		expect(t, "the last key's revision", chunks[2].Kvs[0].ModRevision, 4)
+		expect.Equal(t, "the last key's revision", chunks[2].Kvs[0].ModRevision, 4)
 
 		sends := 0
-		expectErr(t, newKV(m).RangeStream(t.Context(), allKeys(), func(*pb.RangeResponse) error {
+		expect.Error(t, newKV(m).RangeStream(t.Context(), allKeys(), func(*pb.RangeResponse) error {
 			sends++
 			return io.ErrClosedPipe
 		}), io.ErrClosedPipe)
-		expect(t, "sends to a client that has left", sends, 1)
+		expect.Equal(t, "sends to a client that has left", sends, 1)
 	})
 }
 
@@ -229,19 +230,19 @@ func TestOnlyAPhysicalCompactionWaitsForTheRegions(t *testing.T) {
 		}
 		kv := newKV(m)
 		resp, err := kv.Compact(t.Context(), &pb.CompactionRequest{Revision: 1})
-		expectErr(t, err, nil)
+		expect.Error(t, err, nil)
 		expectHeader(t, resp.Header, 3)
 
 		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
 		defer cancel()
-		expectErr(t, errOf(kv.Compact(ctx, &pb.CompactionRequest{Revision: 2, Physical: true})), context.DeadlineExceeded)
+		expect.Error(t, errOf(kv.Compact(ctx, &pb.CompactionRequest{Revision: 2, Physical: true})), context.DeadlineExceeded)
 
 		call := requesttest.Start(func() error {
 			return errOf(kv.Compact(t.Context(), &pb.CompactionRequest{Revision: 3, Physical: true}))
 		})
-		expect(t, "ended by the usual timeout", call.EndsWithin(20*time.Second), false)
+		expect.Equal(t, "ended by the usual timeout", call.EndsWithin(20*time.Second), false)
 		m.Commit(journal.UpdateRegions{Update: ledger.RaiseWatermark{Receipt: ledger.Receipt{Watermark: multiregion.Watermark{Through: 3, Compacted: 3}}}})
-		expect(t, "ended once the regions have followed", call.EndsWithin(time.Second), true)
-		expectErr(t, call.Wait(), nil)
+		expect.Equal(t, "ended once the regions have followed", call.EndsWithin(time.Second), true)
+		expect.Error(t, call.Wait(), nil)
 	})
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/hmetcd/hmetcd/internal/etcdserver/request"
 	"github.com/hmetcd/hmetcd/internal/etcdserver/request/requesttest"
 	"github.com/hmetcd/hmetcd/internal/etcdserver/sequencer"
+	"github.com/hmetcd/hmetcd/internal/expect"
 	"github.com/hmetcd/hmetcd/internal/mvcc"
 )
 
@@ -40,14 +41,14 @@ func TestGrantAndRenewAnswerWithWhatTheLeaderDecided(t *testing.T) {
 		leases := newLeases(m)
 		decideAs(m, journal.Record{Outcome: journal.Outcome{Lease: 9, TTL: 2}})
 		granted, err := leases.Grant(t.Context(), &pb.LeaseGrantRequest{TTL: 1})
-		expectErr(t, err, nil)
+		expect.Error(t, err, nil)
 		expectHeader(t, granted.Header, 1)
-		expect(t, "the ID and TTL", [2]int64{granted.ID, granted.TTL}, [2]int64{9, 2})
+		expect.Equal(t, "the ID and TTL", [2]int64{granted.ID, granted.TTL}, [2]int64{9, 2})
 
 		decideAs(m, journal.Record{})
 		renewed, err := leases.Renew(t.Context(), &pb.LeaseKeepAliveRequest{ID: 5})
-		expectErr(t, err, nil)
-		expect(t, "the ID and TTL of a lease that has ended", [2]int64{renewed.ID, renewed.TTL}, [2]int64{5, 0})
+		expect.Error(t, err, nil)
+		expect.Equal(t, "the ID and TTL of a lease that has ended", [2]int64{renewed.ID, renewed.TTL}, [2]int64{5, 0})
 	})
 }
 
@@ -61,10 +62,10 @@ func TestARevocationHasANewRevisionOnlyIfItDeletesKeys(t *testing.T) {
 		leases := newLeases(m)
 		for _, test := range []struct{ id, revision int64 }{{1, 2}, {2, 3}} {
 			resp, err := leases.Revoke(t.Context(), &pb.LeaseRevokeRequest{ID: test.id})
-			expectErr(t, err, nil)
+			expect.Error(t, err, nil)
 			expectHeader(t, resp.Header, test.revision)
 		}
-		expectErr(t, errOf(leases.Revoke(t.Context(), &pb.LeaseRevokeRequest{ID: 1})), mvcc.ErrLeaseNotFound)
+		expect.Error(t, errOf(leases.Revoke(t.Context(), &pb.LeaseRevokeRequest{ID: 1})), mvcc.ErrLeaseNotFound)
 	})
 }
 
@@ -79,12 +80,12 @@ func TestTimeToLiveGoesByTheLeadersTimer(t *testing.T) {
 		leases := newLeases(m)
 		ask := func(id int64, keys bool) string {
 			resp, err := leases.TimeToLive(t.Context(), &pb.LeaseTimeToLiveRequest{ID: id, Keys: keys})
-			expectErr(t, err, nil)
+			expect.Error(t, err, nil)
 			expectHeader(t, resp.Header, 3)
 			return fmt.Sprintf("%d of %d %s", resp.TTL, resp.GrantedTTL, resp.Keys)
 		}
-		expect(t, "while this member leads", ask(1, false), "60 of 60 []")
-		expect(t, "a lease that does not exist", ask(2, true), "-1 of 0 []")
+		expect.Equal(t, "while this member leads", ask(1, false), "60 of 60 []")
+		expect.Equal(t, "a lease that does not exist", ask(2, true), "-1 of 0 []")
 
 		// Member 3 never answers, and member 2 takes over from it.
 		m.Peer(3).Serve(channel.TimeToLive, func(ctx context.Context, _ []byte) ([]byte, error) {
@@ -93,7 +94,7 @@ func TestTimeToLiveGoesByTheLeadersTimer(t *testing.T) {
 			return nil, ctx.Err()
 		})
 		m.Leadership.Set(3, requesttest.Term)
-		expect(t, "one election timeout later", ask(1, true), "38 of 60 [a b]")
+		expect.Equal(t, "one election timeout later", ask(1, true), "38 of 60 [a b]")
 	})
 }
 
@@ -103,10 +104,10 @@ func TestALeasesKeysAreShownOnlyToThoseWhoMayReadThem(t *testing.T) {
 		attach(m, "k", 1)
 		m.EnableAuth()
 		leases, alice := newLeases(m), m.Login("alice")
-		expectErr(t, errOf(leases.TimeToLive(m.Anonymous(), &pb.LeaseTimeToLiveRequest{ID: 1})), auth.ErrNoUser)
-		expectErr(t, errOf(leases.TimeToLive(alice, &pb.LeaseTimeToLiveRequest{ID: 1})), nil)
-		expectErr(t, errOf(leases.TimeToLive(alice, &pb.LeaseTimeToLiveRequest{ID: 1, Keys: true})), auth.ErrPermissionDenied)
-		expectErr(t, errOf(leases.List(alice, nil)), auth.ErrPermissionDenied)
+		expect.Error(t, errOf(leases.TimeToLive(m.Anonymous(), &pb.LeaseTimeToLiveRequest{ID: 1})), auth.ErrNoUser)
+		expect.Error(t, errOf(leases.TimeToLive(alice, &pb.LeaseTimeToLiveRequest{ID: 1})), nil)
+		expect.Error(t, errOf(leases.TimeToLive(alice, &pb.LeaseTimeToLiveRequest{ID: 1, Keys: true})), auth.ErrPermissionDenied)
+		expect.Error(t, errOf(leases.List(alice, nil)), auth.ErrPermissionDenied)
 	})
 }
 
@@ -114,11 +115,11 @@ func TestLeasesAreListedByDeadline(t *testing.T) {
 	requesttest.Run(t, func(t *testing.T, m *requesttest.Member) {
 		m.Commit(journal.Renew{Lease: 1, TTL: 30}, journal.Renew{Lease: 3, TTL: 10}, journal.Renew{Lease: 2, TTL: 10}, journal.Renew{Lease: 4, TTL: 20})
 		resp, err := newLeases(m).List(t.Context(), nil)
-		expectErr(t, err, nil)
+		expect.Error(t, err, nil)
 		var ids []int64
 		for _, l := range resp.Leases {
 			ids = append(ids, l.ID)
 		}
-		expect(t, "the leases", fmt.Sprint(ids), "[2 3 4 1]")
+		expect.Equal(t, "the leases", fmt.Sprint(ids), "[2 3 4 1]")
 	})
 }

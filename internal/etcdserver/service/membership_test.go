@@ -12,6 +12,7 @@ import (
 	"github.com/hmetcd/hmetcd/internal/etcdserver/journal"
 	"github.com/hmetcd/hmetcd/internal/etcdserver/request"
 	"github.com/hmetcd/hmetcd/internal/etcdserver/request/requesttest"
+	"github.com/hmetcd/hmetcd/internal/expect"
 	"github.com/hmetcd/hmetcd/internal/multiregion"
 	"github.com/hmetcd/hmetcd/internal/raftimpl"
 )
@@ -47,17 +48,17 @@ func TestOnlyAStrictCheckRefusesToAddWhileAMemberHasJustReturned(t *testing.T) {
 		decideAs(m, journal.Record{Outcome: journal.Outcome{Member: 4}, Effect: journal.Member{ID: 4, Learner: true}})
 		nodes := uptimes{1: time.Hour, 2: time.Hour, 3: healthyFor - 1}
 		strict := newMembership(m, MembershipConfig{Strict: true, Liveness: nodes})
-		expectErr(t, errOf(strict.Add(t.Context(), req)), ErrUnhealthy)
-		expect(t, "members after the refusal", len(m.Views.Latest().Members), 3)
+		expect.Error(t, errOf(strict.Add(t.Context(), req)), ErrUnhealthy)
+		expect.Equal(t, "members after the refusal", len(m.Views.Latest().Members), 3)
 
 		resp, err := newMembership(m, MembershipConfig{Liveness: nodes}).Add(t.Context(), req)
-		expectErr(t, err, nil)
+		expect.Error(t, err, nil)
 		expectHeader(t, resp.Header, 0)
-		expect(t, "the new member", proto.Equal(resp.Member, &pb.Member{ID: 4, PeerURLs: req.PeerURLs, IsLearner: true}), true)
-		expect(t, "the members", idsOf(resp.Members), "[1 2 3 4]")
+		expect.Equal(t, "the new member", proto.Equal(resp.Member, &pb.Member{ID: 4, PeerURLs: req.PeerURLs, IsLearner: true}), true)
+		expect.Equal(t, "the members", idsOf(resp.Members), "[1 2 3 4]")
 
 		nodes[3] = healthyFor
-		expectErr(t, errOf(strict.Add(t.Context(), req)), nil)
+		expect.Error(t, errOf(strict.Add(t.Context(), req)), nil)
 	})
 }
 
@@ -69,10 +70,10 @@ func TestRemoveWaitsUntilTheMemberIsGone(t *testing.T) {
 			resp, err = newMembership(m, MembershipConfig{}).Remove(t.Context(), &pb.MemberRemoveRequest{ID: 3})
 			return err
 		})
-		expect(t, "ended while the member was leaving", call.EndsWithin(time.Second), false)
+		expect.Equal(t, "ended while the member was leaving", call.EndsWithin(time.Second), false)
 		m.Commit(journal.RemoveMember{ID: 3})
-		expectErr(t, call.Wait(), nil)
-		expect(t, "the members", idsOf(resp.Members), "[1 2]")
+		expect.Error(t, call.Wait(), nil)
+		expect.Equal(t, "the members", idsOf(resp.Members), "[1 2]")
 	})
 }
 
@@ -87,9 +88,9 @@ func TestStoppingIsSuccessOnlyForAMemberThatRemovedItself(t *testing.T) {
 			membership := newMembership(m, MembershipConfig{Removed: func() bool { return test.toldByAPeer }})
 			time.AfterFunc(time.Second, m.Stop)
 			resp, err := membership.Remove(t.Context(), &pb.MemberRemoveRequest{ID: uint64(test.id)})
-			expectErr(t, err, test.want)
+			expect.Error(t, err, test.want)
 			if err == nil {
-				expect(t, "the members", idsOf(resp.Members), "[2 3]")
+				expect.Equal(t, "the members", idsOf(resp.Members), "[2 3]")
 			}
 		})
 	}
@@ -102,9 +103,9 @@ func TestPromoteWaitsUntilTheRegionsHaveFollowed(t *testing.T) {
 		call := requesttest.Start(func() error {
 			return errOf(newMembership(m, MembershipConfig{}).Promote(t.Context(), &pb.MemberPromoteRequest{ID: 4}))
 		})
-		expect(t, "ended while the member was joining", call.EndsWithin(time.Second), false)
+		expect.Equal(t, "ended while the member was joining", call.EndsWithin(time.Second), false)
 		m.Commit(journal.Member{ID: 4})
-		expectErr(t, call.Wait(), nil)
+		expect.Error(t, call.Wait(), nil)
 	})
 }
 
@@ -132,9 +133,9 @@ func TestMoveLeader(t *testing.T) {
 						m.Leadership.Set(to, requesttest.Term+1)
 					}
 				}})
-				expectErr(t, errOf(membership.MoveLeader(t.Context(), &pb.MoveLeaderRequest{TargetID: uint64(test.target)})), test.want)
+				expect.Error(t, errOf(membership.MoveLeader(t.Context(), &pb.MoveLeaderRequest{TargetID: uint64(test.target)})), test.want)
 				synctest.Wait()
-				expect(t, "transfers", transfers, test.transfers)
+				expect.Equal(t, "transfers", transfers, test.transfers)
 			})
 		})
 	}

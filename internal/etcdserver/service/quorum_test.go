@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	"github.com/hmetcd/hmetcd/internal/etcdserver/journal"
+	"github.com/hmetcd/hmetcd/internal/expect"
 	"github.com/hmetcd/hmetcd/internal/multiregion"
 	"github.com/hmetcd/hmetcd/internal/raftimpl"
 )
@@ -49,8 +50,8 @@ func TestWhenAMemberMayBeAdded(t *testing.T) {
 		"uuudd": {ErrUnhealthy, ErrUnhealthy},
 	} {
 		t.Run(members, func(t *testing.T) {
-			expectErr(t, quorumOf(members).mayAdd(false), want.voter)
-			expectErr(t, quorumOf(members).mayAdd(true), want.learner)
+			expect.Error(t, quorumOf(members).mayAdd(false), want.voter)
+			expect.Error(t, quorumOf(members).mayAdd(true), want.learner)
 		})
 	}
 }
@@ -75,7 +76,7 @@ func TestWhenTheFirstMemberMayBeRemoved(t *testing.T) {
 		"uuuud": nil,
 		"uuudd": ErrUnhealthy,
 	} {
-		t.Run(members, func(t *testing.T) { expectErr(t, quorumOf(members).mayRemove(1), want) })
+		t.Run(members, func(t *testing.T) { expect.Error(t, quorumOf(members).mayRemove(1), want) })
 	}
 }
 
@@ -90,6 +91,6 @@ func TestWhenTheFirstMemberMayBePromoted(t *testing.T) {
 		"junn": nil,
 		"unnn": nil,
 	} {
-		t.Run(members, func(t *testing.T) { expectErr(t, quorumOf(members).mayPromote(1), want) })
+		t.Run(members, func(t *testing.T) { expect.Error(t, quorumOf(members).mayPromote(1), want) })
 	}
 }

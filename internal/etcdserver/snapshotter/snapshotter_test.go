@@ -18,6 +18,7 @@ import (
 	"github.com/hmetcd/hmetcd/internal/etcdserver/request"
 	"github.com/hmetcd/hmetcd/internal/etcdserver/request/requesttest"
 	"github.com/hmetcd/hmetcd/internal/etcdserver/retention"
+	"github.com/hmetcd/hmetcd/internal/expect"
 	"github.com/hmetcd/hmetcd/internal/multiregion"
 	"github.com/hmetcd/hmetcd/internal/mvcc"
 )
@@ -40,7 +41,7 @@ func newRig(t *testing.T, m *requesttest.Member) *rig {
 	r.room.Store(1 << 40)
 	dir := t.TempDir()
 	scratch, err := NewScratchSpace(filepath.Join(dir, "scratch"), dir, dir, func(string) (int64, error) { return r.room.Load(), nil })
-	expectErr(t, err, nil)
+	expect.Error(t, err, nil)
 	holds := retention.NewHolds(m.Loop, func(n leader.SafePointNotice) { r.held.Store(int64(n.Held)) })
 	r.Snapshotter = New(m.Path, Config{Scratch: scratch, Holds: holds, Pause: r, LocalKeysOf: m.KeysOf, Logger: slog.New(slog.DiscardHandler)})
 	return r
@@ -99,9 +100,9 @@ func TestASnapshotCatchesUpIfItCan(t *testing.T) {
 					m.Leadership.Set(0, requesttest.Term)
 				}
 				contents, err := newRig(t, m).contents(t.Context())
-				expectErr(t, err, nil)
-				expect(t, "the revision", contents.Revision, test.want)
-				expect(t, "ReadIndex rounds", m.Rounds(), test.rounds)
+				expect.Error(t, err, nil)
+				expect.Equal(t, "the revision", contents.Revision, test.want)
+				expect.Equal(t, "ReadIndex rounds", m.Rounds(), test.rounds)
 			})
 		})
 	}
@@ -114,14 +115,14 @@ func TestAPausedMemberCatchesUpOrGivesNoSnapshot(t *testing.T) {
 		expectSave := func(ctx context.Context, want error) backup.Contents {
 			t.Helper()
 			contents, err := r.contents(ctx)
-			expectErr(t, err, want)
+			expect.Error(t, err, want)
 			synctest.Wait()
-			expect(t, "the member still takes the journal", r.catchingUp.Load(), false)
+			expect.Equal(t, "the member still takes the journal", r.catchingUp.Load(), false)
 			return contents
 		}
 		m.Lag()
 		m.Put("k", "v")
-		expect(t, "the revision", expectSave(m.Anonymous(), nil).Revision, 2)
+		expect.Equal(t, "the revision", expectSave(m.Anonymous(), nil).Revision, 2)
 
 		m.Lag()
 		m.EnableAuth()
@@ -133,8 +134,8 @@ func TestAPausedMemberCatchesUpOrGivesNoSnapshot(t *testing.T) {
 
 		m.LoseQuorum()
 		call := requesttest.Start(func() error { return r.save(t.Context(), nil) })
-		expect(t, "the member takes the journal while it waits", r.catchingUp.Load(), true)
-		expectErr(t, call.Wait(), request.ErrTimeout)
+		expect.Equal(t, "the member takes the journal while it waits", r.catchingUp.Load(), true)
+		expect.Error(t, call.Wait(), request.ErrTimeout)
 	})
 }
 
@@ -143,7 +144,7 @@ func TestASnapshotHasLeasesAndUsersButNoAlarmForAShortage(t *testing.T) {
 		m.EnableAuth()
 		m.Commit(journal.Renew{Lease: 4, TTL: 60}, journal.RaiseShortage{Node: 2}, journal.SetAlarm{Alarm: journal.NoSpace(3), Raised: true})
 		c, err := newRig(t, m).contents(t.Context())
-		expectErr(t, err, nil)
+		expect.Error(t, err, nil)
 		if !slices.Equal(c.Alarms, []journal.Alarm{journal.NoSpace(3)}) || !slices.Equal(c.Leases, []backup.Lease{{ID: 4, TTL: 60}}) ||
 			len(c.Members) != 3 || !c.Auth.Enabled || len(c.Auth.Users) != 2 {
 			t.Errorf("got %+v", c)
@@ -158,10 +159,10 @@ func TestTheSafePointIsHeldWhileTheFileIsBuiltAndNotWhileItIsSent(t *testing.T) 
 			r := newRig(t, m)
 			expectHeld := func(want mvcc.Revision) {
 				synctest.Wait()
-				expect(t, "the hold", mvcc.Revision(r.held.Load()), want)
-				expect(t, "no request is in flight", m.InFlight.IsZero(), want == leader.Unheld)
+				expect.Equal(t, "the hold", mvcc.Revision(r.held.Load()), want)
+				expect.Equal(t, "no request is in flight", m.InFlight.IsZero(), want == leader.Unheld)
 			}
-			expectErr(t, r.Save(t.Context(), func(context.Context, backup.Source, *backup.Scratch) error {
+			expect.Error(t, r.Save(t.Context(), func(context.Context, backup.Source, *backup.Scratch) error {
 				expectHeld(hold)
 				return nil
 			}, func(context.Context) error {
@@ -186,9 +187,9 @@ func TestSnapshotsAreBuiltOneAtATime(t *testing.T) {
 		impatient, cancel := context.WithTimeout(t.Context(), time.Second)
 		defer cancel()
 		first, second, third := start(t.Context(), 3*time.Second), start(impatient, 0), start(t.Context(), 0)
-		expectErr(t, second.Wait(), context.DeadlineExceeded)
-		expect(t, "the third overtook the first", third.EndsWithin(time.Second), false)
-		expectErr(t, first.Wait(), nil)
-		expectErr(t, third.Wait(), nil)
+		expect.Error(t, second.Wait(), context.DeadlineExceeded)
+		expect.Equal(t, "the third overtook the first", third.EndsWithin(time.Second), false)
+		expect.Error(t, first.Wait(), nil)
+		expect.Error(t, third.Wait(), nil)
 	})
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/hmetcd/hmetcd/internal/etcdserver/backup"
 	"github.com/hmetcd/hmetcd/internal/etcdserver/journal"
 	"github.com/hmetcd/hmetcd/internal/etcdserver/request/requesttest"
+	"github.com/hmetcd/hmetcd/internal/expect"
 	"github.com/hmetcd/hmetcd/internal/multiregion"
 	"github.com/hmetcd/hmetcd/internal/mvcc"
 )
@@ -97,8 +98,8 @@ func TestNoVersionIsLostBetweenPagesWhileReplicasComeAndGo(t *testing.T) {
 			return nil
 		}
 		got, err := newRig(t, m).versions(func() {})
-		expectErr(t, err, nil)
-		expect(t, "all versions are there", slices.Equal(got, want), true)
+		expect.Error(t, err, nil)
+		expect.Equal(t, "all versions are there", slices.Equal(got, want), true)
 	})
 }
 
@@ -109,7 +110,7 @@ func TestASnapshotChecksItsRoomAsItWrites(t *testing.T) {
 		m.Put("b", "v")
 		r := newRig(t, m)
 		got, err := r.versions(func() { r.room.Store(scratchMargin - 1) })
-		expectErr(t, err, ErrNoRoom)
-		expect(t, "versions written", len(got), 1)
+		expect.Error(t, err, ErrNoRoom)
+		expect.Equal(t, "versions written", len(got), 1)
 	})
 }
