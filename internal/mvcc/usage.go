@@ -29,6 +29,11 @@ func (u *Usage) Add(other Usage) {
 	}
 }
 
+// Less returns the usage without a part of it. Garbage stays, and so may be lower than it need be.
+func (u Usage) Less(part Usage) Usage {
+	return Usage{u.Bytes - part.Bytes, u.Keys - part.Keys, u.Dead - part.Dead, u.Garbage}
+}
+
 // Note includes a write.
 func (u *Usage) Note(w *Write) {
 	added := Usage{Bytes: w.Size(), Keys: w.keyDelta(), Dead: w.Garbage()}
@@ -60,6 +65,21 @@ func (s *Store) Measure(x StoredSpan, compacted, through Revision) (total Usage,
 	})
 	return total, err
 }
+
+// MeasureCompaction is Measure for an earlier and a later compaction point, in one scan.
+func (s *Store) MeasureCompaction(x StoredSpan, earlier, later, through Revision) (before, after Usage, err error) {
+	err = s.keptVersions(x, earlier, through, func(_ *KeyValue, version Usage) bool {
+		before.Add(version)
+		if version.survives(later) {
+			after.Add(version)
+		}
+		return true
+	})
+	return before, after, err
+}
+
+// survives reports whether a compaction leaves the one version that u describes.
+func (u Usage) survives(compacted Revision) bool { return u.Garbage == 0 || u.Garbage > compacted }
 
 // MeasureKeys is Measure for each key that has any such version, until visit returns false. A
 // key's bytes are valid only during its visit.
@@ -140,5 +160,5 @@ func (g *UsageScan) Take(kv *KeyValue) (version Usage, kept bool) {
 	} else {
 		version.Dead = version.Bytes
 	}
-	return version, version.Garbage == 0 || version.Garbage > g.Compacted
+	return version, version.survives(g.Compacted)
 }

@@ -182,6 +182,35 @@ func TestCompactionThatMissesAKeyMarksDamageAndGoesOn(t *testing.T) {
 	}
 }
 
+// A mark of corruption lasts only until a restart. After that, only the totals can show the loss again.
+func TestTotalsGoOnShowingALostVersionAfterAScan(t *testing.T) {
+	scans := map[string]func(*local.Data, local.Subranges) (local.Subranges, error){
+		"compaction": func(data *local.Data, all local.Subranges) (local.Subranges, error) {
+			return local.Write(data, all, nil, multiregion.Watermark{Through: 6, Compacted: 3})
+		},
+		"split": func(data *local.Data, all local.Subranges) (local.Subranges, error) {
+			left, right, err := local.Divide(data, all, []byte("m"))
+			return slices.Concat(left, right), err
+		},
+	}
+	for name, scan := range scans {
+		data := regiontest.NewData(t)
+		s := regiontest.Hold(t, data, regiontest.NewHistory("a=2 a=3 a=4 x=5 x=6"), allKeys, through(6))
+		s.ResetCaches(data.Store())
+		s.Usage.Add(mvcc.Usage{Bytes: 2, Dead: 2, Garbage: 5})
+		next, err := scan(data, local.Subranges{s})
+		if err != nil || !data.AnyCorrupt(next) {
+			t.Fatalf("the %s did not notice: %v", name, err)
+		}
+		for _, s := range next {
+			found, err := data.Store().Measure(s.StoredSpan, s.Compacted, s.Through)
+			if err != nil || s.CheckUsage(found) == nil {
+				t.Errorf("after the %s, %q passes for whole: %v", name, s.Span, err)
+			}
+		}
+	}
+}
+
 func TestDivide(t *testing.T) {
 	data, h := regiontest.NewData(t), regiontest.NewHistory("a=2 c=3 c=4 f=5 -a x=7")
 	all := local.Subranges{regiontest.Hold(t, data, h, span("", "m"), through(7)), regiontest.Hold(t, data, h, span("m", ""), through(7))}

@@ -3,7 +3,6 @@ package local
 import (
 	"bytes"
 	"errors"
-	"fmt"
 	"slices"
 
 	"github.com/hmetcd/hmetcd/internal/multiregion"
@@ -24,7 +23,7 @@ func Write(d *Data, old Subranges, writes []mvcc.Write, to multiregion.Watermark
 		if err := advance(d.store, next[i], writes[:n], to); err != nil {
 			return nil, err
 		}
-		if err := compact(d, next[i]); err != nil {
+		if err := compact(d, next[i], s.Compacted); err != nil {
 			return nil, err
 		}
 		writes = writes[n:]
@@ -56,9 +55,10 @@ func advance(store *mvcc.Store, s *Subrange, writes []mvcc.Write, to multiregion
 	return nil
 }
 
-// compact takes the versions that s.Compacted has made obsolete out of s.Usage.
-// The store discards them later, by the safe point. s must not be shared.
-func compact(d *Data, s *Subrange) error {
+// compact takes the versions that s.Compacted has made obsolete out of s.Usage,
+// which reflects the compaction at before. The store discards them later, by the
+// safe point. s must not be shared.
+func compact(d *Data, s *Subrange, before mvcc.Revision) error {
 	if s.Usage.Garbage == 0 || s.Usage.Garbage > s.Compacted || d.Health(s) == Corrupt {
 		return nil
 	}
@@ -66,9 +66,11 @@ func compact(d *Data, s *Subrange) error {
 		s.Usage = usage
 		return nil
 	}
-	usage, err := d.store.Measure(s.StoredSpan, s.Compacted, s.Through)
-	if err == nil && usage.Keys != s.Usage.Keys {
-		err = fmt.Errorf("found %d keys where the log put %d: %w", usage.Keys, s.Usage.Keys, mvcc.ErrDamaged)
+	// A scan's result may replace the log's totals only if the same scan confirms them.
+	// Otherwise a version that has gone missing would be missing from the totals too.
+	old, usage, err := d.store.MeasureCompaction(s.StoredSpan, before, s.Compacted, s.Through)
+	if err == nil {
+		err = s.CheckUsage(old)
 	}
 	if errors.Is(err, mvcc.ErrDamaged) {
 		// Damage must not stop the log. The replica goes on with its old size until it is replaced.
@@ -92,14 +94,26 @@ func Divide(d *Data, all Subranges, key []byte) (left, right Subranges, err erro
 	low.Span.End, high.Span.Start = key, key
 	low.ResetCaches(d.store)
 	high.ResetCaches(d.store)
-	if low.Usage, err = d.store.Measure(low.StoredSpan, low.Compacted, low.Through); errors.Is(err, mvcc.ErrDamaged) {
-		d.MarkCorrupt(cut.StoredSpan, err)
-		err = nil
-	}
-	// The upper half keeps the whole's Usage.Garbage, which at worst costs one needless measuring.
-	high.Usage.Bytes -= low.Usage.Bytes
-	high.Usage.Keys -= low.Usage.Keys
-	high.Usage.Dead -= low.Usage.Dead
+	low.Usage, high.Usage, err = divideUsage(d, cut, low.StoredSpan, high.StoredSpan)
 	right[0] = &high
 	return append(left, &low), right, err
+}
+
+// divideUsage measures both halves of a subrange. If they do not add up to its
+// totals, nothing says which half has lost something. Each then gets the whole
+// less what was found in the other, so that both go on failing CheckUsage, after
+// a restart too.
+func divideUsage(d *Data, whole *Subrange, low, high mvcc.StoredSpan) (lowUsage, highUsage mvcc.Usage, err error) {
+	lowUsage, lowErr := d.store.Measure(low, whole.Compacted, whole.Through)
+	highUsage, highErr := d.store.Measure(high, whole.Compacted, whole.Through)
+	if err = errors.Join(lowErr, highErr); err == nil {
+		found := lowUsage
+		found.Add(highUsage)
+		err = whole.CheckUsage(found)
+	}
+	if errors.Is(err, mvcc.ErrDamaged) {
+		d.MarkCorrupt(whole.StoredSpan, err)
+		return whole.Usage.Less(highUsage), whole.Usage.Less(lowUsage), nil
+	}
+	return lowUsage, highUsage, err
 }

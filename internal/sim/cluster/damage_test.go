@@ -13,6 +13,7 @@ import (
 	"github.com/hmetcd/hmetcd/internal/etcdserver/journal"
 	"github.com/hmetcd/hmetcd/internal/multiregion"
 	"github.com/hmetcd/hmetcd/internal/mvcc"
+	"github.com/hmetcd/hmetcd/internal/mvcc/engine"
 	"github.com/hmetcd/hmetcd/internal/raftimpl"
 	"github.com/hmetcd/hmetcd/internal/raftimpl/host"
 	"github.com/hmetcd/hmetcd/internal/trace"
@@ -350,6 +351,35 @@ func TestTotalsFromASplitOverDamageAreNotTrustedAfterARestart(t *testing.T) {
 	err := n.checkRange(keys, &pb.RangeRequest{Key: simKey(boundary + 10), RangeEnd: []byte{0}, CountOnly: true})
 	s.expect(err == nil, "counting: %v", err)
 	s.settle()
+}
+
+func TestALostVersionIsStillFoundAfterACompactionOrASplit(t *testing.T) {
+	for _, splits := range []bool{false, true} {
+		s := newScript(t, 1, members(1))
+		s.mayBeCorrupt = true
+		n := s.nodes[0]
+		s.put(boundary + 1)
+		compactAt, firstVersion := s.model.revision, engine.Version(s.model.revision)
+		s.put(boundary + 1)
+		s.put(boundary)
+		s.pass(flushWait)
+		// A restart forgets the list of replaced versions, so the compaction has to scan.
+		n.restart()
+		s.settle()
+		s.awaitPasses()
+		n.damage(rotHidesSilently, simKey(boundary+1))
+		n.rot.through = firstVersion
+		if splits {
+			s.split(boundary + 10)
+		} else {
+			s.leader().submit(&write{body: &pb.CompactionRequest{Revision: int64(compactAt)}})
+		}
+		s.pass(flushWait)
+		n.restart()
+		s.await("a leader", func() bool { return s.leader() != nil })
+		s.awaitPasses()
+		s.expect(n.report(s.right).Damaged, "splits %v: the replica that lost a version passes for whole", splits)
+	}
 }
 
 func TestADamagedLeaderHandsOverToTheReplicaThatKeptUp(t *testing.T) {
