@@ -118,11 +118,14 @@ func (p *process) open(c Config, greet greeter) error {
 			p.fail(err)
 		}
 	})
+	p.background.Go(func() {
+		p.engine.Patrol(p.stopping, func(err error) { c.Logger.Warn("could not check one of the store's files", "cause", err) })
+	})
 	return p.platform.OpenMVCC(p.meters.Engine(p.engine))
 }
 
 func (p *process) disk(regions *regionnode.Node) nodedisk.Disk {
-	return nodedisk.Disk{Dir: p.dir, Engine: p.engine, Loop: p.loop, Host: p.platform.Host, Regions: regions}
+	return nodedisk.Disk{Dir: p.dir, Engine: p.engine, Loop: p.loop, Host: p.platform.Host, Regions: regions, Flushes: p.platform.FlushTracker}
 }
 
 // startSpaceManager is called before the loop runs, and the manager starts when that does.

@@ -23,28 +23,35 @@ func (s Span) Encode(w *wire.Writer) {
 // DecodeSpan reads what Span.Encode wrote.
 func DecodeSpan(r *wire.Reader) Span { return Span{Start: r.Bytes(), End: r.Bytes()} }
 
-// Encode appends the version to w.
+// Encode appends the version to w, with its value in the form that it has. A node of format 1 cannot read a compressed one.
 func (kv *KeyValue) Encode(w *wire.Writer) {
 	w.Bytes(kv.Key)
-	w.Bytes(kv.Value)
+	w.Bytes(kv.Value.stored)
 	kv.Created.Encode(w)
 	kv.Modified.Encode(w)
 	w.Int(kv.Version)
 	w.Int(int64(kv.Lease))
-	w.Int(kv.omitted)
+	w.Int(kv.Value.size - int64(len(kv.Value.stored)))
 }
 
 // DecodeKeyValue reads what KeyValue.Encode wrote.
 func DecodeKeyValue(r *wire.Reader) KeyValue {
-	return KeyValue{
-		Key:      r.Bytes(),
-		Value:    r.Bytes(),
-		Created:  DecodeRevision(r),
-		Modified: DecodeRevision(r),
-		Version:  r.Int(),
-		Lease:    LeaseID(r.Int()),
-		omitted:  r.Int(),
+	key, stored := r.Bytes(), r.Bytes()
+	kv := KeyValue{Key: key, Created: DecodeRevision(r), Modified: DecodeRevision(r), Version: r.Int(), Lease: LeaseID(r.Int())}
+	if value, ok := newValue(stored, int64(len(stored))+r.Int()); ok {
+		kv.Value = value
+	} else {
+		r.Fail()
 	}
+	return kv
+}
+
+// EncodePlain is Encode with the value expanded, for a checksum that must not depend on how the value is stored.
+func (kv KeyValue) EncodePlain(w *wire.Writer) error {
+	plain, err := kv.Value.Bytes()
+	kv.Value = PlainValue(plain)
+	kv.Encode(w)
+	return err
 }
 
 // Encode appends the write to w.
@@ -64,7 +71,7 @@ func EncodeWrites(w *wire.Writer, writes []Write) {
 	const usualNumbersBytes = 24
 	size := 0
 	for i := range writes {
-		size += len(writes[i].Key) + len(writes[i].Value) + usualNumbersBytes
+		size += int(writes[i].StoredSize()) + usualNumbersBytes
 	}
 	*w = slices.Grow(*w, size)
 	w.Count(len(writes))

@@ -8,15 +8,15 @@ import (
 	"github.com/hmetcd/hmetcd/internal/mvcc/engine"
 )
 
-// ErrDamaged is in every error about stored bytes that are missing or fail a check of their integrity.
+// ErrDamaged is in every error about stored bytes that are missing or fail a check of their integrity, except a DamagedValue.
 var ErrDamaged = engine.ErrDamaged
 
-// Damage returns the first damage that any caller has met in the store, or nil. It never blocks.
+// Damage returns the first damage that the engine or any caller has met in the store, or nil. It never blocks.
 func (s *Store) Damage() error {
 	if first := s.engine.damage.Load(); first != nil {
 		return *first
 	}
-	return nil
+	return s.engine.note(s.engine.Damage())
 }
 
 // NoteDamage tells the store of damage that its engine cannot see, such as a missing record.
@@ -56,12 +56,6 @@ type damageNotingEngine struct {
 	damage atomic.Pointer[error]
 }
 
-func noteDamageOf(e engine.Engine) *damageNotingEngine {
-	w := &damageNotingEngine{Engine: e}
-	_ = w.note(e.Damage())
-	return w
-}
-
 func (w *damageNotingEngine) note(err error) error {
 	if errors.Is(err, ErrDamaged) {
 		w.damage.CompareAndSwap(nil, new(err))
@@ -80,6 +74,11 @@ func (w *damageNotingEngine) Scan(r engine.Range, at engine.Version, visit func(
 
 func (w *damageNotingEngine) History(r engine.Range, at engine.Version, visit func(engine.Entry) bool) error {
 	return w.note(w.Engine.History(r, at, visit))
+}
+
+func (w *damageNotingEngine) Load(e engine.Entry) ([]byte, error) {
+	value, err := w.Engine.Load(e)
+	return value, w.note(err)
 }
 
 func (w *damageNotingEngine) Erase(r engine.Range, limit int) ([]byte, error) {

@@ -10,8 +10,8 @@ import (
 //
 // The caller must have checked that no put in a branch overlaps another put or a delete. Then
 // no write depends on an earlier one, except that a key is deleted only once.
-func (s Snapshot) Evaluate(txn *pb.TxnRequest, leaseExists func(LeaseID) bool) (Branches, []Write, error) {
-	e := evaluation{Snapshot: s, leaseExists: leaseExists}
+func (s Snapshot) Evaluate(txn *pb.TxnRequest, compressed CompressedPuts, leaseExists func(LeaseID) bool) (Branches, []Write, error) {
+	e := evaluation{Snapshot: s, compressed: compressed, leaseExists: leaseExists}
 	if err := e.txn(txn); err != nil {
 		return nil, nil, err
 	}
@@ -21,6 +21,7 @@ func (s Snapshot) Evaluate(txn *pb.TxnRequest, leaseExists func(LeaseID) bool) (
 // evaluation is a Txn that is being evaluated. All its reads see the Snapshot, and none sees its writes.
 type evaluation struct {
 	Snapshot
+	compressed  CompressedPuts
 	leaseExists func(LeaseID) bool
 
 	branches Branches
@@ -57,10 +58,10 @@ func (e *evaluation) txn(txn *pb.TxnRequest) error {
 func (e *evaluation) holds(compares []*pb.Compare) (bool, error) {
 	for _, c := range compares {
 		// A missing key has zero for its numbers, but no value at all.
-		ok := c.Target != pb.Compare_VALUE && satisfies(&KeyValue{}, c)
-		err := e.visit(SpanOf(c.Key, c.RangeEnd), e.Revision, detailFor(c), func(kv KeyValue) (int64, bool) {
-			ok = satisfies(&kv, c)
-			return 0, ok
+		ok := c.Target != pb.Compare_VALUE && isResult(compareNumber(&KeyValue{}, c), c)
+		err := e.visit(SpanOf(c.Key, c.RangeEnd), e.Revision, detailFor(c), func(kv KeyValue) (_ int64, _ bool, err error) {
+			ok, err = satisfies(&kv, c)
+			return 0, ok, err
 		})
 		if err != nil || !ok {
 			return false, err
@@ -82,14 +83,14 @@ func (e *evaluation) put(req *pb.PutRequest) error {
 	if req.Lease != 0 && !e.leaseExists(LeaseID(req.Lease)) {
 		return ErrLeaseNotFound
 	}
-	prev, found, err := e.Reader.Get(req.Key, e.Revision)
+	prev, found, err := e.Reader.Get(req.Key, e.Revision, Detail(req.IgnoreValue))
 	if err != nil {
 		return err
 	}
 	if !found && (req.IgnoreValue || req.IgnoreLease) {
 		return ErrKeyNotFound
 	}
-	e.writes = append(e.writes, put(req, &prev, e.Revision+1))
+	e.writes = append(e.writes, put(req, e.compressed.Value(req), &prev, e.Revision+1))
 	return nil
 }
 

@@ -63,7 +63,7 @@ func FillEvent(keys Reader, event *KeyValue) error {
 	if event.Deleted() {
 		return nil
 	}
-	kv, found, err := keys.Get(event.Key, event.Modified)
+	kv, found, err := keys.Get(event.Key, event.Modified, WithValues)
 	if err != nil {
 		return err
 	}

@@ -50,21 +50,24 @@ func (x *Export) scan(w *wire.Writer, limit int, part StoredSpan, at Revision) (
 	// settled is the last key whose version at the safe point has been seen. Its older versions are skipped.
 	var settled []byte
 	finished = true
-	err = versions(x.store.engine.History, part, at, func(kv KeyValue) bool {
+	err = versions(x.store.engine.History, part, at, func(kv *storedVersion) (bool, error) {
 		if bytes.Equal(kv.Key, settled) {
-			return true
+			return true, nil
 		}
 		if kv.Modified <= x.safePoint {
 			settled = append(settled[:0], kv.Key...)
 		}
 		if kv.Modified > x.safePoint || !kv.Deleted() {
+			if err := x.store.load(kv); err != nil {
+				return false, err
+			}
 			kv.Encode(w)
 		}
 		finished = len(*w) < limit
 		if !finished {
 			x.rest.Span.Start, x.below = bytes.Clone(kv.Key), kv.Modified
 		}
-		return finished
+		return finished, nil
 	})
 	return finished, err
 }

@@ -17,6 +17,13 @@ const (
 	flushTimeout = 3 * time.Second
 	// urgentFlushTimeout takes the place of flushTimeout after FlushSoon.
 	urgentFlushTimeout = 500 * time.Millisecond
+	// Each flush costs a memtable of padding. So with less than quietBytes to flush, a waiter
+	// that only wants to cut a log lets QuietFlushTimeout pass.
+	quietBytes               = 4 << 20
+	defaultQuietFlushTimeout = 10 * time.Minute
+	// maxUnflushedBytes forces a flush at once. Large values do not fill the memtable, and
+	// the Raft logs that hold them stay in memory until it is flushed.
+	maxUnflushedBytes = 48 << 20
 	// erasedPerJob is how many versions one job erases.
 	erasedPerJob = 4096
 )
@@ -27,12 +34,17 @@ const (
 // discard the versions below every GC safe point that is held, and it erases dropped data. All
 // its methods are called on the loop.
 type FlushTracker struct {
+	// QuietFlushTimeout is for AfterRoutineFlush. It may be changed before the loop runs.
+	QuietFlushTimeout time.Duration
+
 	store *Store
 	loop  loop.Loop
 	fail  func(error)
 
 	// waiting is oldest first. A poll is scheduled or running whenever it is not empty.
 	waiting []flushWaiter
+	// flushedBytes is how many of the bytes that the store has written are known to be flushed.
+	flushedBytes int64
 	// urgent is set by FlushSoon, until the next forced flush.
 	urgent bool
 	// erasing is a queue, whose first erasure is under way.
@@ -49,7 +61,10 @@ type FlushTracker struct {
 type flushWaiter struct {
 	ticket engine.Ticket
 	since  time.Time
-	step   func()
+	// written is the store's count of bytes at that time.
+	written int64
+	routine bool
+	step    func()
 }
 
 type erasure struct {
@@ -60,7 +75,7 @@ type erasure struct {
 
 // NewFlushTracker returns a tracker that calls fail, on the loop, if the engine or a job fails.
 func NewFlushTracker(s *Store, l loop.Loop, fail func(error)) *FlushTracker {
-	t := &FlushTracker{store: s, loop: l, fail: fail, safePoints: map[Revision]int{}}
+	t := &FlushTracker{QuietFlushTimeout: defaultQuietFlushTimeout, store: s, loop: l, fail: fail, safePoints: map[Revision]int{}}
 	t.discardSoon = loop.Coalesce(l, t.setDiscard)
 	return t
 }
@@ -80,8 +95,15 @@ func (t *FlushTracker) Run(what string, work func() error, done func()) {
 }
 
 // AfterFlush runs step once the write with this ticket would survive a power cut.
-func (t *FlushTracker) AfterFlush(ticket engine.Ticket, step func()) {
-	t.waiting = append(t.waiting, flushWaiter{ticket, t.loop.Now(), step})
+func (t *FlushTracker) AfterFlush(ticket engine.Ticket, step func()) { t.await(ticket, false, step) }
+
+// AfterRoutineFlush is AfterFlush for a step that nothing waits for. On a node with few writes it may take minutes.
+func (t *FlushTracker) AfterRoutineFlush(ticket engine.Ticket, step func()) {
+	t.await(ticket, true, step)
+}
+
+func (t *FlushTracker) await(ticket engine.Ticket, routine bool, step func()) {
+	t.waiting = append(t.waiting, flushWaiter{ticket, t.loop.Now(), t.store.written.Load(), routine, step})
 	if len(t.waiting) == 1 {
 		t.loop.After(flushPoll, t.poll)
 	}
@@ -91,9 +113,22 @@ func (t *FlushTracker) AfterFlush(ticket engine.Ticket, step func()) {
 // AfterFlush runs a step.
 func (t *FlushTracker) FlushSoon() { t.urgent = true }
 
+func (t *FlushTracker) mustForce() bool {
+	now, unflushed := t.loop.Now(), t.store.written.Load()-t.flushedBytes
+	switch waited := now.Sub(t.waiting[0].since); {
+	case unflushed >= maxUnflushedBytes, waited >= t.QuietFlushTimeout:
+		return true
+	case t.urgent:
+		return waited >= urgentFlushTimeout
+	case unflushed >= quietBytes:
+		return waited >= flushTimeout
+	default:
+		return slices.ContainsFunc(t.waiting, func(w flushWaiter) bool { return !w.routine && now.Sub(w.since) >= flushTimeout })
+	}
+}
+
 func (t *FlushTracker) poll() {
-	waited := t.loop.Now().Sub(t.waiting[0].since)
-	force := waited >= flushTimeout || (t.urgent && waited >= urgentFlushTimeout)
+	force := t.mustForce()
 	t.urgent = t.urgent && !force
 	var flushed engine.Ticket
 	t.Run("flushing the store", func() (err error) {
@@ -109,6 +144,7 @@ func (t *FlushTracker) poll() {
 		t.waiting = slices.DeleteFunc(t.waiting, func(w flushWaiter) bool {
 			if w.ticket <= flushed {
 				due = append(due, w.step)
+				t.flushedBytes = max(t.flushedBytes, w.written)
 			}
 			return w.ticket <= flushed
 		})

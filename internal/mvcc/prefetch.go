@@ -94,8 +94,8 @@ func (set ReadSet) Fetch(r Reader, at Revision, limit int64) (*Fetched, error) {
 	f := &Fetched{}
 	for _, s := range set {
 		err := each(r, s.Span, at, s.detail, func(kv KeyValue) bool {
-			if !s.detail && len(kv.Value) > 0 {
-				kv.omitted, kv.Value = int64(len(kv.Value)), nil
+			if !s.detail && kv.Value.StoredSize() > 0 {
+				kv.Value = kv.Value.LeftOut()
 				// The key shares an allocation with the value, and would keep it in memory.
 				if s.Single() {
 					kv.Key = s.Start
@@ -103,8 +103,7 @@ func (set ReadSet) Fetch(r Reader, at Revision, limit int64) (*Fetched, error) {
 					kv.Key = bytes.Clone(kv.Key)
 				}
 			}
-			f.kvs = append(f.kvs, kv)
-			f.memory += memory(kv.Key, kv.Value)
+			f.add(kv)
 			return f.memory <= limit
 		})
 		if err != nil {
@@ -122,6 +121,12 @@ func (set ReadSet) Fetch(r Reader, at Revision, limit int64) (*Fetched, error) {
 type Fetched struct {
 	kvs    []KeyValue
 	memory int64
+}
+
+// add counts a value at its plain size, because that is also the work of comparing it.
+func (f *Fetched) add(kv KeyValue) {
+	f.kvs = append(f.kvs, kv)
+	f.memory += kv.responseMemory()
 }
 
 // Len is the number of keys found.
@@ -157,7 +162,7 @@ func (f *Fetched) find(key []byte) (int, bool) {
 }
 
 // Get implements Reader.
-func (f *Fetched) Get(key []byte, _ Revision) (KeyValue, bool, error) {
+func (f *Fetched) Get(key []byte, _ Revision, _ Detail) (KeyValue, bool, error) {
 	if i, found := f.find(key); found {
 		return f.kvs[i], true, nil
 	}

@@ -30,13 +30,17 @@ func (s Snapshot) Range(req *pb.RangeRequest) (*pb.RangeResponse, error) {
 	// If the limit stops the scan early, rest is the part of the span that is still to be counted.
 	var rest *Span
 	sortsByValue := req.SortTarget == pb.RangeRequest_VALUE
-	err = s.visit(span, at, Detail(!req.KeysOnly || sortsByValue), func(kv KeyValue) (int64, bool) {
+	err = s.visit(span, at, Detail(!req.KeysOnly || sortsByValue), func(kv KeyValue) (int64, bool, error) {
 		resp.Count++
+		if !passesFilters(req, &kv) {
+			return 0, true, nil
+		}
 		before := picked.bytes
-		if passesFilters(req, &kv) && !picked.offer(kv.Proto()) {
+		out, err := kv.Proto()
+		if !picked.offer(out) {
 			rest = new(span.After(kv.Key))
 		}
-		return picked.bytes - before, rest == nil
+		return picked.bytes - before, rest == nil, err
 	})
 	if err == nil && rest != nil {
 		var unseen int64

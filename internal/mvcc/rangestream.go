@@ -49,13 +49,13 @@ func (rs *RangeStream) Next(s Snapshot) (*pb.RangeResponse, error) {
 	sent := rs.sent
 	var size int64
 	var unsent *Span
-	err := s.visit(rs.rest, rs.at, Detail(!rs.req.KeysOnly), func(kv KeyValue) (int64, bool) {
+	err := s.visit(rs.rest, rs.at, Detail(!rs.req.KeysOnly), func(kv KeyValue) (int64, bool, error) {
 		chunk.More = rs.req.Limit > 0 && sent == rs.req.Limit
 		if chunk.More || size >= chunkBytes {
 			unsent = &Span{kv.Key, rs.rest.End}
-			return 0, false
+			return 0, false, nil
 		}
-		out := kv.Proto()
+		out, err := kv.Proto()
 		if rs.req.KeysOnly {
 			omitValue(out, false)
 		}
@@ -63,7 +63,7 @@ func (rs *RangeStream) Next(s Snapshot) (*pb.RangeResponse, error) {
 		sent++
 		held := memory(out.Key, out.Value)
 		size += held
-		return held, true
+		return held, true, err
 	})
 	if err == nil && chunk.More {
 		chunk.Count, err = count(s.Reader, *unsent, rs.at)

@@ -2,7 +2,7 @@ package mvcc
 
 import "bytes"
 
-// Detail says whether a scan needs the values.
+// Detail says whether a read needs the values.
 type Detail bool
 
 // A version that is read without its value still knows its Size. A Reader may return the value anyway.
@@ -15,7 +15,7 @@ const (
 // and the caller may keep what it gets.
 type Reader interface {
 	// Get returns key as it was at a revision, and whether it existed then.
-	Get(key []byte, at Revision) (KeyValue, bool, error)
+	Get(key []byte, at Revision, detail Detail) (KeyValue, bool, error)
 	// Scan visits the keys of span in ascending order until visit returns false.
 	Scan(span Span, at Revision, detail Detail, visit func(KeyValue) bool) error
 	// Count returns counts whose spans together are exactly span.
@@ -43,14 +43,14 @@ type Overlay struct {
 }
 
 // Get implements Reader.
-func (o *Overlay) Get(key []byte, at Revision) (KeyValue, bool, error) {
+func (o *Overlay) Get(key []byte, at Revision, detail Detail) (KeyValue, bool, error) {
 	if w := o.Tail.get(key, at); w != nil {
 		if w.Deleted() {
 			return KeyValue{}, false, nil
 		}
 		return w.KeyValue, true, nil
 	}
-	return o.Base.Get(key, min(at, o.BaseAt))
+	return o.Base.Get(key, min(at, o.BaseAt), detail)
 }
 
 // Scan implements Reader. It merges the tail's keys into the scan of the base.

@@ -106,18 +106,20 @@ func (r *response) put(req *pb.PutRequest) (*pb.PutResponse, error) {
 	if req.PrevKv || r.own != nil {
 		// Read below next, because the Reader may already hold this very put there.
 		// That misses nothing, since no earlier operation may have written this key.
-		prev, found, err := r.Reader.Get(req.Key, r.next-1)
+		prev, found, err := r.Reader.Get(req.Key, r.next-1, Detail(req.PrevKv || req.IgnoreValue))
 		if err != nil {
 			return nil, err
 		}
 		if found && req.PrevKv {
-			resp.PrevKv = prev.Proto()
 			if err := r.use(prev.Size(), prev.Size()); err != nil {
+				return nil, err
+			}
+			if resp.PrevKv, err = prev.Proto(); err != nil {
 				return nil, err
 			}
 		}
 		if r.own != nil {
-			r.own.Add(new(put(req, &prev, r.next)))
+			r.own.Add(new(put(req, PlainValue(req.Value), &prev, r.next)))
 		}
 	}
 	r.Revision = r.next
@@ -134,17 +136,18 @@ func (r *response) deleteRange(req *pb.DeleteRangeRequest) (resp *pb.DeleteRange
 	span := SpanOf(req.Key, req.RangeEnd)
 	var deleted [][]byte
 	if req.PrevKv || r.own != nil {
-		err = r.visit(span, r.Revision, Detail(req.PrevKv), func(kv KeyValue) (held int64, _ bool) {
+		err = r.visit(span, r.Revision, Detail(req.PrevKv), func(kv KeyValue) (held int64, _ bool, _ error) {
 			resp.Deleted++
 			if r.own != nil {
 				deleted = append(deleted, kv.Key)
 				held = DeletionMemory(kv.Key)
 			}
-			if req.PrevKv {
-				resp.PrevKvs = append(resp.PrevKvs, kv.Proto())
-				held += memory(kv.Key, kv.Value)
+			if !req.PrevKv {
+				return held, true, nil
 			}
-			return held, true
+			prev, err := kv.Proto()
+			resp.PrevKvs = append(resp.PrevKvs, prev)
+			return held + kv.responseMemory(), true, err
 		})
 		if err != nil {
 			return nil, err

@@ -48,17 +48,25 @@ func (s Snapshot) use(scanned, held int64) error {
 // memory estimates what a version takes in a response. It also stands for the work of reading it.
 func memory(key, value []byte) int64 { return int64(len(key)+len(value)) + writeOverhead }
 
+// responseMemory is memory once the value has been expanded.
+func (kv *KeyValue) responseMemory() int64 { return memory(kv.Key, nil) + kv.Value.expandedSize() }
+
 // visit scans span and charges the Meter for each key. take returns the change in the bytes
 // that the response holds, and whether to go on.
-func (s Snapshot) visit(span Span, at Revision, detail Detail, take func(KeyValue) (held int64, more bool)) error {
-	var refusal error
+func (s Snapshot) visit(span Span, at Revision, detail Detail, take func(KeyValue) (held int64, more bool, err error)) error {
+	var failure error
 	err := each(s.Reader, span, at, detail, func(kv KeyValue) bool {
-		held, more := take(kv)
-		refusal = s.use(memory(kv.Key, kv.Value), held)
-		return more && refusal == nil
+		if detail == WithoutValues {
+			kv.Value = kv.Value.LeftOut()
+		}
+		held, more, err := take(kv)
+		if failure = err; err == nil {
+			failure = s.use(kv.responseMemory(), held)
+		}
+		return more && failure == nil
 	})
-	if refusal != nil {
-		return refusal
+	if failure != nil {
+		return failure
 	}
 	return err
 }
@@ -71,7 +79,7 @@ func each(r Reader, span Span, at Revision, detail Detail, visit func(KeyValue) 
 	if !span.Single() {
 		return r.Scan(span, at, detail, visit)
 	}
-	kv, found, err := r.Get(span.Start, at)
+	kv, found, err := r.Get(span.Start, at, detail)
 	if found && err == nil {
 		visit(kv)
 	}

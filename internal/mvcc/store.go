@@ -60,6 +60,9 @@ type Store struct {
 	engine *damageNotingEngine
 	// damageRecorded says that the damage record has been written, and so precedes every later record.
 	damageRecorded atomic.Bool
+	damagedValues  damagedValues
+	// written counts the bytes of the versions that were written since the open.
+	written atomic.Int64
 
 	// mu guards lastGeneration, and is held while its record is written, so that the record only rises.
 	mu             sync.Mutex
@@ -68,7 +71,7 @@ type Store struct {
 
 // OpenStore returns the store in an engine. It finishes any SetRecords that a crash interrupted.
 func OpenStore(e engine.Engine) (*Store, error) {
-	s := &Store{engine: noteDamageOf(e), lastGeneration: FirstGeneration}
+	s := &Store{engine: &damageNotingEngine{Engine: e}, lastGeneration: FirstGeneration}
 	if err := s.recallDamage(); err != nil {
 		return nil, err
 	}

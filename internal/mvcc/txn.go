@@ -58,12 +58,12 @@ func walk(txn *pb.TxnRequest, yield func(*pb.RequestOp) bool) bool {
 	return true
 }
 
-// put returns the write that req makes at rev. prev is the key's version before, or zero if
+// put returns the write that req makes at rev, with its value in some form. prev is the key's version before, or zero if
 // the key does not exist.
-func put(req *pb.PutRequest, prev *KeyValue, rev Revision) Write {
+func put(req *pb.PutRequest, value Value, prev *KeyValue, rev Revision) Write {
 	kv := KeyValue{
 		Key:      req.Key,
-		Value:    req.Value,
+		Value:    value,
 		Created:  prev.Created,
 		Modified: rev,
 		Version:  prev.Version + 1,

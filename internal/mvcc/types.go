@@ -29,7 +29,8 @@ var (
 
 // KeyValue is one version of a key. Its bytes are shared and never change.
 type KeyValue struct {
-	Key, Value []byte
+	Key   []byte
+	Value Value
 	// Created is the revision that created the key, and Modified is the one that wrote this version.
 	Created  Revision
 	Modified Revision
@@ -37,34 +38,35 @@ type KeyValue struct {
 	// deletion, which has only Key and Modified.
 	Version int64
 	Lease   LeaseID
-
-	// omitted is the length of the value, if the reader did not ask for it and Value is nil.
-	omitted int64
 }
 
 // Deleted reports whether this version ends the key.
 func (kv *KeyValue) Deleted() bool { return kv.Version == 0 }
 
 // Size is the version's logical bytes, which is what quotas and regions count.
-func (kv *KeyValue) Size() int64 { return int64(len(kv.Key)+len(kv.Value)) + kv.omitted }
+func (kv *KeyValue) Size() int64 { return int64(len(kv.Key)) + kv.Value.size }
 
-// own replaces the key and value with copies, in one allocation.
-func (kv *KeyValue) own() {
+// StoredSize is the bytes of the key, and of the value in its present form.
+func (kv *KeyValue) StoredSize() int64 { return int64(len(kv.Key) + len(kv.Value.stored)) }
+
+// Own replaces the key and value with copies, in one allocation, so that they keep no larger buffer in memory.
+func (kv *KeyValue) Own() {
 	n := len(kv.Key)
-	owned := append(append(make([]byte, 0, n+len(kv.Value)), kv.Key...), kv.Value...)
-	kv.Key, kv.Value = owned[:n:n], owned[n:]
+	owned := append(append(make([]byte, 0, kv.StoredSize()), kv.Key...), kv.Value.stored...)
+	kv.Key, kv.Value.stored = owned[:n:n], owned[n:]
 }
 
-// Proto returns the version in etcd's API type, which shares its bytes.
-func (kv *KeyValue) Proto() *mvccpb.KeyValue {
+// Proto returns the version in etcd's API type. That shares its bytes, unless the value had to be expanded.
+func (kv *KeyValue) Proto() (*mvccpb.KeyValue, error) {
+	value, err := kv.Value.Bytes()
 	return &mvccpb.KeyValue{
 		Key:            kv.Key,
-		Value:          kv.Value,
+		Value:          value,
 		CreateRevision: int64(kv.Created),
 		ModRevision:    int64(kv.Modified),
 		Version:        kv.Version,
 		Lease:          int64(kv.Lease),
-	}
+	}, err
 }
 
 // writeOverhead is the memory that a write takes besides its key and value.
@@ -82,7 +84,7 @@ type Write struct {
 // Clone copies the write and its bytes, so that it keeps no larger buffer in memory.
 func (w *Write) Clone() *Write {
 	c := *w
-	c.own()
+	c.Own()
 	return &c
 }
 
@@ -98,7 +100,7 @@ func (w *Write) keyDelta() int64 {
 }
 
 // Memory estimates the bytes that the write takes in a tail.
-func (w *Write) Memory() int64 { return w.Size() + writeOverhead }
+func (w *Write) Memory() int64 { return w.StoredSize() + writeOverhead }
 
 // DeletionMemory is the Memory of a write that deletes key.
 func DeletionMemory(key []byte) int64 { return int64(len(key)) + writeOverhead }

@@ -2,6 +2,8 @@ package mvcc
 
 import (
 	"bytes"
+	"cmp"
+	"errors"
 	"hash/crc32"
 
 	"github.com/hmetcd/hmetcd/internal/wire"
@@ -57,7 +59,7 @@ func DecodeUsage(r *wire.Reader) Usage {
 }
 
 // Measure returns the usage of x's versions up to through, as a compaction at compacted leaves
-// them. It reads them all.
+// them. It reads them all, without their values.
 func (s *Store) Measure(x StoredSpan, compacted, through Revision) (total Usage, err error) {
 	err = s.MeasureKeys(x, compacted, through, func(_ []byte, u Usage) bool {
 		total.Add(u)
@@ -68,12 +70,12 @@ func (s *Store) Measure(x StoredSpan, compacted, through Revision) (total Usage,
 
 // MeasureCompaction is Measure for an earlier and a later compaction point, in one scan.
 func (s *Store) MeasureCompaction(x StoredSpan, earlier, later, through Revision) (before, after Usage, err error) {
-	err = s.keptVersions(x, earlier, through, func(_ *KeyValue, version Usage) bool {
+	err = s.keptVersions(x, earlier, through, func(_ *storedVersion, version Usage) (bool, error) {
 		before.Add(version)
 		if version.survives(later) {
 			after.Add(version)
 		}
-		return true
+		return true, nil
 	})
 	return before, after, err
 }
@@ -89,13 +91,13 @@ func (s *Store) MeasureKeys(x StoredSpan, compacted, through Revision, visit fun
 		usage  Usage
 		wanted = true
 	)
-	err := s.keptVersions(x, compacted, through, func(kv *KeyValue, version Usage) bool {
+	err := s.keptVersions(x, compacted, through, func(kv *storedVersion, version Usage) (bool, error) {
 		if !bytes.Equal(kv.Key, key) {
 			wanted = len(key) == 0 || visit(key, usage)
 			key, usage = append(key[:0], kv.Key...), Usage{}
 		}
 		usage.Add(version)
-		return wanted
+		return wanted, nil
 	})
 	if err == nil && wanted && len(key) > 0 {
 		visit(key, usage)
@@ -109,28 +111,36 @@ type Checksum uint64
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
-// Digest is Measure with a checksum of the same versions.
+// Digest is Measure with a checksum of the same versions, and so reads their values too.
+// It goes on past a DamagedValue, so that one call finds them all, and then returns the last.
 func (s *Store) Digest(x StoredSpan, compacted, through Revision) (total Usage, sum Checksum, err error) {
 	var w wire.Writer
-	err = s.keptVersions(x, compacted, through, func(kv *KeyValue, version Usage) bool {
-		w = w[:0]
-		kv.Encode(&w)
-		sum += Checksum(crc32.Checksum(w, castagnoli))
+	var damage error
+	err = s.keptVersions(x, compacted, through, func(kv *storedVersion, version Usage) (bool, error) {
 		total.Add(version)
-		return true
+		err := s.load(kv)
+		if _, isDamage := errors.AsType[*DamagedValue](err); isDamage {
+			damage = err
+			return true, nil
+		}
+		if w = w[:0]; err == nil {
+			err = kv.EncodePlain(&w)
+		}
+		sum += Checksum(crc32.Checksum(w, castagnoli))
+		return true, err
 	})
-	return total, sum, err
+	return total, sum, cmp.Or(err, damage)
 }
 
 // keptVersions visits the versions that a compaction leaves. The result is the same however
 // many of the others the engine has discarded so far.
-func (s *Store) keptVersions(x StoredSpan, compacted, through Revision, visit func(*KeyValue, Usage) bool) error {
-	var kv KeyValue
+func (s *Store) keptVersions(x StoredSpan, compacted, through Revision, visit func(*storedVersion, Usage) (more bool, err error)) error {
 	scan := UsageScan{Compacted: compacted}
-	return versions(s.engine.History, x, through, func(next KeyValue) bool {
-		kv = next
-		version, kept := scan.Take(&kv)
-		return !kept || visit(&kv, version)
+	return versions(s.engine.History, x, through, func(kv *storedVersion) (bool, error) {
+		if version, kept := scan.Take(&kv.KeyValue); kept {
+			return visit(kv, version)
+		}
+		return true, nil
 	})
 }
 

@@ -46,6 +46,7 @@ const (
 	// Damage.
 	ReplicaDamaged
 	DamagedSnapshotSent
+	ValueMended
 	StoreScrubbed
 
 	// Leadership and disk space.
@@ -83,6 +84,7 @@ var descriptions = [...]string{
 	JournalCheckpointed:      "wrote a checkpoint of the journal",
 	ReplicaDamaged:           "a replica is damaged",
 	DamagedSnapshotSent:      "sent a snapshot from a damaged store",
+	ValueMended:              "mended a value",
 	StoreScrubbed:            "scrubbed the store",
 	LeaderChanged:            "the journal's leader changed",
 	NodePausing:              "a node is pausing for lack of space",

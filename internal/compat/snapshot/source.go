@@ -117,7 +117,7 @@ func parseVersion(key, value []byte) (kv mvcc.KeyValue, deleted bool, err error)
 	kv.Key = stored.Key
 	sound := err == nil && len(kv.Key) > 0 && kv.Modified > mvcc.FirstRevision
 	if !deleted {
-		kv.Value = stored.Value
+		kv.Value = mvcc.PlainValue(stored.Value)
 		kv.Created = mvcc.Revision(stored.CreateRevision)
 		kv.Version = stored.Version
 		kv.Lease = mvcc.LeaseID(stored.Lease)

@@ -151,7 +151,10 @@ func (w *writer) putVersions(ctx context.Context, source backup.Source) {
 			last = kv.Modified
 			subRevision = 0
 		}
-		stored := kv.Proto()
+		stored, err := kv.Proto()
+		if err != nil {
+			return err
+		}
 		if kv.Deleted() {
 			stored.ModRevision = 0
 		}

@@ -56,11 +56,14 @@ func appendMessages[M proto.Message](w *wire.Writer, messages []M) error {
 	return nil
 }
 
-func (d *digest) add(c mvcc.Change) {
+func (d *digest) add(c mvcc.Change) error {
 	for i := range c.Writes {
-		c.Writes[i].KeyValue.Encode(&d.next)
+		if err := c.Writes[i].EncodePlain(&d.next); err != nil {
+			return err
+		}
 		d.flush()
 	}
+	return nil
 }
 
 func (d *digest) flush() {

@@ -35,7 +35,7 @@ type replaced struct {
 }
 
 func newLoader(store *mvcc.Store, emit func(mvcc.Change) error) *loader {
-	return &loader{store: store, emit: emit, batch: mvcc.NewBatch(0, batchBytes), unstored: map[string]replaced{}}
+	return &loader{store: store, emit: emit, batch: mvcc.NewBatch(0), unstored: map[string]replaced{}}
 }
 
 // add takes the next version. Some of etcd's transactions leave two versions of a key in one
@@ -74,7 +74,7 @@ func (l *loader) endChange() error {
 func (l *loader) write(w *mvcc.Write) error {
 	old, found := l.unstored[string(w.Key)]
 	if !found {
-		kv, _, err := l.store.Get(mvcc.FirstGeneration, w.Key, w.Modified)
+		kv, _, err := l.store.Get(mvcc.FirstGeneration, w.Key, w.Modified, mvcc.WithoutValues)
 		if err != nil {
 			return err
 		}
@@ -86,7 +86,13 @@ func (l *loader) write(w *mvcc.Write) error {
 	if !w.Deleted() {
 		l.unstored[string(w.Key)] = replaced{w.Size(), w.Lease}
 	}
-	l.batch.Add(mvcc.FirstGeneration, &w.KeyValue)
+	plain, err := w.Value.Bytes()
+	if err != nil {
+		return err
+	}
+	stored := w.KeyValue
+	stored.Value = mvcc.Compress(plain)
+	l.batch.Add(mvcc.FirstGeneration, &stored)
 	l.memory += w.Memory()
 	if l.memory < batchBytes {
 		return nil

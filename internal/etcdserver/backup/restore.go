@@ -98,8 +98,7 @@ func writeFounder(ctx context.Context, source Source, id datadir.Identity, store
 	}
 
 	l := newLoader(store, func(change mvcc.Change) error {
-		sum.add(change)
-		return seed.Add(change)
+		return cmp.Or(sum.add(change), seed.Add(change))
 	})
 	if err := source.Versions(ctx, l.add); err != nil {
 		return 0, err

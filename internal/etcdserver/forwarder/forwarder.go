@@ -15,6 +15,7 @@ import (
 	"github.com/hmetcd/hmetcd/internal/etcdserver/auth"
 	"github.com/hmetcd/hmetcd/internal/etcdserver/journal"
 	"github.com/hmetcd/hmetcd/internal/loop"
+	"github.com/hmetcd/hmetcd/internal/mvcc"
 	"github.com/hmetcd/hmetcd/internal/raftimpl"
 	"github.com/hmetcd/hmetcd/internal/raftimpl/peer"
 	"github.com/hmetcd/hmetcd/internal/wire"
@@ -46,6 +47,8 @@ var ErrTimeout = errors.New("the request timed out")
 type Write struct {
 	// Body has one of the types in bodyKinds. It must not change after Submit.
 	Body proto.Message
+	// Compressed goes with a body that is a Txn. It must be nil until the cluster has recorded wire.Format2.
+	Compressed mvcc.CompressedPuts
 	// Size is proto.Size(Body).
 	Size int
 	// Retry is the application's own ID for the write, or nil if it gave none.
@@ -58,7 +61,9 @@ type Write struct {
 	Done func(journal.Outcome, *journal.View)
 
 	sequence journal.Sequence
-	resendAt time.Time
+	// plainSize is Size with the values as the client sent them, which stay in memory too.
+	plainSize int
+	resendAt  time.Time
 	// resends counts the resends to the present leader, which back off.
 	resends int
 }
@@ -125,7 +130,8 @@ func (f *Forwarder) Submit(w *Write) {
 	w.sequence = f.oldestPending + journal.Sequence(len(f.window))
 	f.window = append(f.window, w)
 	f.waiting++
-	f.waitingBytes += w.Size
+	w.plainSize = w.Size + int(w.Compressed.Saved())
+	f.waitingBytes += w.plainSize
 	f.send(w, f.config.Loop.Now())
 }
 
@@ -145,7 +151,7 @@ func LongestResendPause(electionTimeout time.Duration) time.Duration { return 2 
 func (f *Forwarder) send(w *Write, now time.Time) {
 	backoff := (f.config.ElectionTimeout / 2) << min(w.resends, 8)
 	w.resendAt = now.Add(min(backoff, LongestResendPause(f.config.ElectionTimeout)))
-	req := Request{ID: f.idOf(w), OldestPending: f.oldestPending, Retry: w.Retry, Caller: w.Caller, Body: w.Body}
+	req := Request{ID: f.idOf(w), OldestPending: f.oldestPending, Retry: w.Retry, Caller: w.Caller, Body: w.Body, Compressed: w.Compressed}
 	switch f.leader {
 	case 0:
 		// SetLeader will send it.
@@ -253,7 +259,7 @@ func (f *Forwarder) finish(n journal.Sequence, o journal.Outcome, v *journal.Vie
 	w := f.window[i]
 	f.window[i] = nil
 	f.waiting--
-	f.waitingBytes -= w.Size
+	f.waitingBytes -= w.plainSize
 	for len(f.window) > 0 && f.window[0] == nil {
 		f.window = f.window[1:]
 		f.oldestPending++

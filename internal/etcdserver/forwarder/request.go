@@ -11,6 +11,7 @@ import (
 
 	"github.com/hmetcd/hmetcd/internal/etcdserver/auth"
 	"github.com/hmetcd/hmetcd/internal/etcdserver/journal"
+	"github.com/hmetcd/hmetcd/internal/mvcc"
 	"github.com/hmetcd/hmetcd/internal/raftimpl"
 	"github.com/hmetcd/hmetcd/internal/wire"
 )
@@ -29,7 +30,12 @@ type Request struct {
 	Caller auth.Caller
 	// Body has one of the types in bodyKinds.
 	Body proto.Message
+	// Compressed goes with a body that is a Txn.
+	Compressed mvcc.CompressedPuts
 }
+
+// kindCompressedTxn is the kind of a Txn that is followed by its CompressedPuts. It needs wire.Format2.
+const kindCompressedTxn = 0x80
 
 // bodyKinds lists the types that a body may have. A type's position in the list
 // is sent as its kind, so new types go at the end. Put and DeleteRange travel as
@@ -79,9 +85,18 @@ func (req *Request) encode(w *wire.Writer, size int) (err error) {
 		req.Retry.Encode(w)
 	}
 	req.Caller.Encode(w)
-	w.Byte(kindOf(req.Body))
+	if req.Compressed != nil {
+		w.Byte(kindCompressedTxn)
+	} else {
+		w.Byte(kindOf(req.Body))
+	}
 	w.Count(size)
 	*w, err = proto.MarshalOptions{UseCachedSize: true}.MarshalAppend(*w, req.Body)
+	if req.Compressed != nil {
+		var sizes wire.Writer
+		req.Compressed.Encode(&sizes, req.Body.(*pb.TxnRequest))
+		w.Bytes(sizes)
+	}
 	return err
 }
 
@@ -99,12 +114,26 @@ func DecodeRequest(r *wire.Reader, known func(journal.RequestID) bool) (req Requ
 		req.Retry = journal.DecodeRetry(r)
 	}
 	req.Caller = auth.DecodeCaller(r)
-	req.Body = newBody(r.Byte())
-	data := r.Bytes()
-	if r.Failed() || req.Body == nil {
-		return req, false
+	kind, data := r.Byte(), r.Bytes()
+	var sizes []byte
+	if kind == kindCompressedTxn {
+		req.Body, sizes = new(pb.TxnRequest), r.Bytes()
+	} else {
+		req.Body = newBody(kind)
 	}
-	return req, known(req.ID) || proto.Unmarshal(data, req.Body) == nil
+	switch {
+	case r.Failed() || req.Body == nil:
+		return req, false
+	case known(req.ID):
+		return req, true
+	case proto.Unmarshal(data, req.Body) != nil:
+		return req, false
+	case kind != kindCompressedTxn:
+		return req, true
+	}
+	r = wire.NewReader(sizes)
+	req.Compressed = mvcc.DecodeCompressedPuts(r, req.Body.(*pb.TxnRequest))
+	return req, r.Finish() == nil
 }
 
 // Hint is the answer, on channel.Hint, of a member that was sent requests but does not lead.

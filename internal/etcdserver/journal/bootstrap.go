@@ -8,6 +8,7 @@ import (
 	"github.com/hmetcd/hmetcd/internal/multiregion"
 	"github.com/hmetcd/hmetcd/internal/multiregion/ledger"
 	"github.com/hmetcd/hmetcd/internal/mvcc"
+	"github.com/hmetcd/hmetcd/internal/wire"
 )
 
 // Bootstrap builds the journal's first checkpoint and change index for a cluster that
@@ -80,6 +81,8 @@ func (b *Bootstrap) Watermark() multiregion.Watermark {
 // that are at Watermark.
 func (b *Bootstrap) Save(dir disk.Dir, regions *ledger.Ledger) error {
 	b.contents.ledger = regions
+	// The store may hold compressed values, which no node of format 1 must be sent.
+	Upgrade{wire.LatestFormat}.apply(b.contents.state)
 	b.index.Seal()
 	if err := b.index.Store(); err != nil {
 		return err

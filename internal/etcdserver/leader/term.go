@@ -6,7 +6,6 @@ import (
 	"github.com/hmetcd/hmetcd/internal/loop"
 	"github.com/hmetcd/hmetcd/internal/multiregion/placement"
 	"github.com/hmetcd/hmetcd/internal/multiregion/shipper"
-	"github.com/hmetcd/hmetcd/internal/mvcc"
 	"github.com/hmetcd/hmetcd/internal/raftimpl"
 )
 
@@ -43,7 +42,6 @@ func newTerm(c *Config, number raftimpl.Term, safePoints *safePointTracker) *ter
 		Log:             c.Journal.Group(),
 		View:            c.Journal.View,
 		Readers:         c.Readers,
-		HasRoom:         t.tailHasRoom,
 		HasCaughtUp:     t.members.hasCaughtUp,
 		Fail:            c.Fail,
 	})
@@ -63,12 +61,11 @@ func (t *term) applied() {
 func (t *term) start() {
 	c := t.config
 	t.started = true
-	t.sequencer.Start(c.Journal.State(), c.Rand)
-
 	view, submit := c.Journal.View, t.sequencer.Submit
 	// The shipper and the driver read the committed view, and submit their decisions to the sequencer.
 	log := &ledgerLog{view: view, submit: submit}
 	t.shipper = shipper.Start(c.Loop, c.Router, log)
+	t.sequencer.Start(c.Journal.State(), t.shipper, c.Rand)
 	t.driver = c.Placement.StartDriver(t.number, placement.Journal{
 		Log:        log,
 		Members:    t.members,
@@ -111,13 +108,4 @@ func (t *term) submitDueDecisions(state *journal.State) {
 	if safePoint := t.safePoints.highest(now, state); safePoint > state.SafePoint {
 		t.sequencer.Submit(sequencer.Decision{Decide: sequencer.Always(journal.AdvanceSafePoint{SafePoint: safePoint})})
 	}
-}
-
-// tailHasRoom asks the shipper, which knows how far behind each region is.
-func (t *term) tailHasRoom(keys mvcc.ReadSet, heavy bool) bool {
-	weight := shipper.Light
-	if heavy {
-		weight = shipper.Heavy
-	}
-	return t.shipper.HasRoom(weight, keys.Overlaps)
 }

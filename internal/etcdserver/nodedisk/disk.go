@@ -5,12 +5,14 @@ package nodedisk
 
 import (
 	"context"
+	"fmt"
 
 	"github.com/hmetcd/hmetcd/internal/etcdserver/datadir"
 	"github.com/hmetcd/hmetcd/internal/etcdserver/space"
 	"github.com/hmetcd/hmetcd/internal/loop"
 	"github.com/hmetcd/hmetcd/internal/multiregion"
 	"github.com/hmetcd/hmetcd/internal/multiregion/regionnode"
+	"github.com/hmetcd/hmetcd/internal/mvcc"
 	"github.com/hmetcd/hmetcd/internal/mvcc/engine"
 	"github.com/hmetcd/hmetcd/internal/raftimpl/host"
 )
@@ -22,6 +24,7 @@ type Disk struct {
 	Loop    loop.Loop
 	Host    *host.Host
 	Regions *regionnode.Node
+	Flushes *mvcc.FlushTracker
 }
 
 // MeasureUsage implements space.Node.
@@ -50,6 +53,14 @@ func (d Disk) Report(verdict multiregion.Disk) {
 	d.Loop.Post(func() { d.Regions.Pause.Measured(verdict) })
 }
 
+// Collect implements space.Node. Where records may be hidden by damage, nothing shows which values are still needed.
+func (d Disk) Collect(ctx context.Context, thorough bool) (neededTables int64, err error) {
+	if damage := d.Regions.Data.Store().Damage(); damage != nil {
+		return 0, fmt.Errorf("values are not collected in a damaged store: %w", damage)
+	}
+	return d.Engine.Collect(ctx, thorough)
+}
+
 // Reclaim implements space.Node.
 func (d Disk) Reclaim(ctx context.Context) error { return d.Engine.Reclaim(ctx) }
 
@@ -59,5 +70,8 @@ func (d Disk) ShrinkLog() {
 		room, _ := engine.Room(d.Dir.WAL()) // A disk that cannot be measured has no room.
 		return room - engine.MinRoom
 	}
-	d.Loop.Post(func() { d.Host.ShrinkLogs(measureRoom) })
+	d.Loop.Post(func() {
+		d.Flushes.FlushSoon()
+		d.Host.ShrinkLogs(measureRoom)
+	})
 }

@@ -47,6 +47,6 @@ func (m *Maintenance) Limit() int64 {
 	if m.quota > 0 {
 		return m.quota
 	}
-	// Each byte needs room for the copy that Badger makes of it too.
+	// At worst, each byte needs room for the copy that Badger makes of it too.
 	return m.member.Path.Views.Latest().Size() + max(m.manager.Headroom(), 0)/2
 }

@@ -4,11 +4,14 @@ import (
 	"context"
 	"errors"
 
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/hmetcd/hmetcd/internal/etcdserver/auth"
 	"github.com/hmetcd/hmetcd/internal/etcdserver/forwarder"
 	"github.com/hmetcd/hmetcd/internal/etcdserver/journal"
+	"github.com/hmetcd/hmetcd/internal/mvcc"
+	"github.com/hmetcd/hmetcd/internal/wire"
 )
 
 // Forwarder takes a write to the journal's leader. Its methods run on the loop.
@@ -42,7 +45,12 @@ func (w *Writer) Write(ctx context.Context, body proto.Message) (journal.Outcome
 		if err != nil {
 			return journal.Outcome{}, nil, err
 		}
-		outcome, view, err := w.submit(ctx, forwarder.Write{Body: body, Caller: caller, Retry: retry})
+		write := forwarder.Write{Body: body, Caller: caller, Retry: retry}
+		// Values are compressed here and nowhere else: on the client's goroutine, and before any copy is made.
+		if txn, ok := body.(*pb.TxnRequest); ok && w.authorizer.views.Latest().Format >= wire.Format2 {
+			write.Body, write.Compressed = mvcc.CompressPuts(txn)
+		}
+		outcome, view, err := w.submit(ctx, write)
 		// A member that lagged may have known neither the token nor that auth is on.
 		// By applying the leader's refusal it has caught up, so it identifies the caller again.
 		if !errors.Is(err, auth.ErrInvalidToken) {

@@ -39,6 +39,8 @@ type decider struct {
 	// that were fetched at that revision or a later one, it brings them up to date.
 	recent  *mvcc.Tail
 	dropped mvcc.Revision
+	// latest remembers keys beyond that, without their values, and spares most writes to them a fetch.
+	latest mvcc.RecentKeys
 
 	// rand draws the IDs of leases and members.
 	rand        *rand.Rand
@@ -95,6 +97,7 @@ func (d *decider) decide(t *task, wall time.Time, entry *wire.Writer) (changesGr
 	d.state.Apply(&rec)
 	for i := range rec.Writes {
 		d.recent.Add(&rec.Writes[i])
+		d.latest.Note(&rec.Writes[i])
 	}
 	rec.Encode(entry)
 	return !journal.SameGroup(members, d.state.Members)
@@ -217,7 +220,7 @@ func (d *decider) evaluate(t *task) journal.Record {
 }
 
 func (d *decider) txn(t *task, req *pb.TxnRequest) journal.Record {
-	if size := putBytes(req); size > 0 {
+	if size := putBytes(req, t.Compressed); size > 0 {
 		if refusal, lacks := d.lacksSpace(t, size); lacks {
 			return refusal
 		}
@@ -227,7 +230,7 @@ func (d *decider) txn(t *task, req *pb.TxnRequest) journal.Record {
 		Revision:  d.state.Revision,
 		Compacted: d.state.Compacted,
 	}
-	branches, writes, err := keys.Evaluate(req, d.state.Leases.Exists)
+	branches, writes, err := keys.Evaluate(req, t.Compressed, d.state.Leases.Exists)
 	return journal.Record{Outcome: journal.Outcome{Err: err, Branches: branches}, Writes: writes}
 }
 

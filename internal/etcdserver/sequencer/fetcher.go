@@ -40,7 +40,7 @@ const (
 
 // fetched is what the fetcher found out for a task, so that the serial step need not read anything.
 type fetched struct {
-	// readAt is the committed revision at which a Txn or a compaction was fetched.
+	// readAt is the revision at which a Txn or a compaction was fetched. It is a committed one, unless the keys were recalled.
 	readAt mvcc.Revision
 
 	// reads are the keys and ranges that a Txn may touch, and keys is what they held at readAt.
@@ -97,6 +97,8 @@ type fetcher struct {
 	readers     Readers
 	hasCaughtUp func(learner raftimpl.NodeID) bool
 	fail        func(error)
+	// recall reports whether it could fill in a task's fetched without a read.
+	recall func(*task) bool
 	// A task leaves the fetcher for the ready queue, or through park if it cannot be read for now.
 	ready *readyQueue
 	park  func(*task)
@@ -115,10 +117,13 @@ type fetcher struct {
 	stopped   bool
 }
 
-// add takes a request. Only a Txn and a compaction need a job; any other is ready at once.
+// add takes a request. Only a Txn and a compaction can need a job; any other is ready at once.
 func (f *fetcher) add(t *task) {
 	switch body := t.Body.(type) {
 	case *pb.TxnRequest, *pb.CompactionRequest:
+		if f.recall(t) {
+			break
+		}
 		f.batch = append(f.batch, t)
 		f.startSoon()
 		return
@@ -210,7 +215,9 @@ func (t *task) read(view *journal.View, reader mvcc.Reader, mode fetchMode, limi
 			t.reads = nil
 			return nil
 		}
-		t.reads = mvcc.ReadSetOf(body)
+		if t.reads == nil {
+			t.reads = mvcc.ReadSetOf(body)
+		}
 		if mode == inBatch && (len(t.reads) > maxBatchReads || !t.reads.Points()) {
 			return errNeedsOwnJob
 		}

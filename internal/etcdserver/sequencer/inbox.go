@@ -1,6 +1,7 @@
 package sequencer
 
 import (
+	"slices"
 	"time"
 
 	"github.com/hmetcd/hmetcd/internal/etcdserver/forwarder"
@@ -16,6 +17,8 @@ type task struct {
 	// arrived is when the request was first received, and lastReceived when its latest resend was.
 	arrived, lastReceived time.Time
 	fetched
+	// demand is set while the task is parked for lack of credit.
+	demand *demand
 
 	// own is the Decide of the leader's own decision. It is nil for a request.
 	own func(*journal.State) (journal.Record, bool)
@@ -60,25 +63,30 @@ func (in *inbox) receive(req forwarder.Request) {
 	}
 }
 
-// park keeps a task that could not be read or admitted for the next tick, and
-// drops what it had fetched. A task whose sender has stopped resending it is
-// dropped altogether, so the forwarders' bounds also bound the parked tasks.
+// park keeps a task that could not be read or admitted for a later tick, and drops what it had fetched.
 func (in *inbox) park(t *task) {
 	in.fetcher.endLargeFetch(t)
-	if in.loop.Now().Sub(t.lastReceived) > in.abandonAfter {
-		in.remove(t)
-		return
-	}
 	t.fetched = fetched{}
 	in.parked = append(in.parked, t)
 }
 
-func (in *inbox) refetchParked() {
-	parked := in.parked
-	in.parked = nil
-	for _, t := range parked {
-		in.fetcher.add(t)
-	}
+// refetchParked offers the parked tasks to isDue, oldest first. A task whose sender has stopped
+// resending it is dropped instead, so the forwarders' bounds also bound the parked tasks.
+func (in *inbox) refetchParked(isDue func(*task) bool) {
+	now := in.loop.Now()
+	slices.SortStableFunc(in.parked, func(a, b *task) int { return a.arrived.Compare(b.arrived) })
+	in.parked = slices.DeleteFunc(in.parked, func(t *task) bool {
+		switch {
+		case now.Sub(t.lastReceived) > in.abandonAfter:
+			in.remove(t)
+		case isDue(t):
+			t.demand = nil
+			in.fetcher.add(t)
+		default:
+			return false
+		}
+		return true
+	})
 }
 
 func (in *inbox) remove(t *task) { delete(in.undecided, t.ID) }

@@ -3,10 +3,10 @@
 // these files, in this order:
 //
 //   - inbox.go receives it as a task, and recognizes resends.
-//   - fetcher.go reads the keys that it may touch, in a job.
+//   - fetcher.go reads the keys that it may touch, in a job, unless the decider remembers them.
 //   - queue.go holds it until its turn.
 //   - serial.go takes one task at a time through the remaining three.
-//   - admission.go holds it back while the tail or the log has no room for it.
+//   - admission.go holds it back until the log and the tail have credit for it.
 //   - decider.go evaluates it, and makes its record.
 //   - proposer.go gathers records into entries, and proposes them to Raft.
 //
@@ -57,9 +57,6 @@ type Config struct {
 	// View returns the journal's latest view.
 	View    func() *journal.View
 	Readers Readers
-	// HasRoom reports whether the tail can take a write to some keys. A heavy
-	// write, which puts many bytes, is the first to find no room.
-	HasRoom func(keys mvcc.ReadSet, heavy bool) bool
 	// HasCaughtUp reports whether a learner has enough of the log to be promoted.
 	HasCaughtUp func(learner raftimpl.NodeID) bool
 	// Fail stops the member, after an error that a read cannot recover from.
@@ -91,9 +88,10 @@ func New(c Config) *Sequencer {
 	}
 	serial := &serialStep{
 		loop: c.Loop, view: c.View, inbox: in, fetcher: fetcher, ready: ready,
-		admission: admission{hasRoom: c.HasRoom}, proposer: proposer{log: c.Log},
+		proposer: proposer{log: c.Log},
 	}
 	in.fetcher = fetcher
+	fetcher.recall = serial.recall
 	fetcher.startSoon = loop.Coalesce(c.Loop, fetcher.start)
 	ready.wake = loop.Coalesce(c.Loop, serial.run)
 	return &Sequencer{config: c, inbox: in, fetcher: fetcher, ready: ready, serial: serial}
@@ -102,7 +100,7 @@ func New(c Config) *Sequencer {
 // Start lets the sequencer decide. committed is the journal's state, which must have
 // applied an entry of this term, and with it all entries of earlier terms. seeds
 // supplies the seed from which the IDs of leases and members are drawn.
-func (s *Sequencer) Start(committed *journal.State, seeds *rand.Rand) {
+func (s *Sequencer) Start(committed *journal.State, tail Tail, seeds *rand.Rand) {
 	// As in etcd, a lease lasts at least one and a half election timeouts, in whole seconds.
 	minTTL := (s.config.ElectionTimeout*3/2 + time.Second - 1) / time.Second
 	s.serial.decider = &decider{
@@ -113,6 +111,7 @@ func (s *Sequencer) Start(committed *journal.State, seeds *rand.Rand) {
 		minTTL:      int64(minTTL),
 		maxLearners: s.config.MaxLearners,
 	}
+	s.serial.admission.tail = tail
 	s.inbox.open = true
 }
 
@@ -137,7 +136,7 @@ func (s *Sequencer) Submit(d Decision) {
 
 // Tick tries again the requests that had to wait. It must be called at short
 // intervals, from Start until Stop.
-func (s *Sequencer) Tick() { s.inbox.refetchParked() }
+func (s *Sequencer) Tick() { s.serial.retryParked() }
 
 // Applied must be called after Start whenever the journal has a new view.
 func (s *Sequencer) Applied() {

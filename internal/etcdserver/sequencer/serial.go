@@ -3,8 +3,11 @@ package sequencer
 import (
 	"time"
 
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+
 	"github.com/hmetcd/hmetcd/internal/etcdserver/journal"
 	"github.com/hmetcd/hmetcd/internal/loop"
+	"github.com/hmetcd/hmetcd/internal/mvcc"
 	"github.com/hmetcd/hmetcd/internal/wire"
 )
 
@@ -50,7 +53,7 @@ func (s *serialStep) run() {
 		keys := s.decider.keysOf(t)
 		work += keys
 		switch {
-		case !s.mayDecide(t):
+		case !s.mayDecide(t, now):
 			s.holdBack(t, now)
 		case keys <= maxKeysPerStep:
 			changesGroup := s.decider.decide(t, wall, &s.proposer.entry)
@@ -67,20 +70,62 @@ func (s *serialStep) run() {
 	s.fetcher.resume()
 }
 
-func (s *serialStep) mayDecide(t *task) bool {
+func (s *serialStep) mayDecide(t *task, now time.Time) bool {
 	if t.refusal != nil {
 		return true
 	}
-	return !s.decider.needsRefetch(t) && s.admission.admit(t, s.proposer.unappliedBytes)
+	return !s.decider.needsRefetch(t) && s.admission.admit(t, now, int64(s.proposer.unappliedBytes))
 }
 
-// holdBack has a task that cannot be decided now fetched again, or refuses it if it has waited too long.
+// holdBack parks a task that cannot be decided now, or refuses it if waiting has not helped.
 func (s *serialStep) holdBack(t *task, now time.Time) {
-	if now.Sub(t.arrived) < admissionTimeout {
-		s.inbox.park(t)
-	} else {
+	if t.demand == nil && now.Sub(t.arrived) >= admissionTimeout || t.demand != nil && s.admission.isStalled(t, now) {
 		s.ready.pushRefused(t, journal.ErrTooManyRequests)
+	} else {
+		s.inbox.park(t)
 	}
+}
+
+// retryParked has the parked tasks fetched again, oldest first. One that waits for credit
+// stays parked until it would get that, or until it is to be refused.
+func (s *serialStep) retryParked() {
+	now, unapplied := s.loop.Now(), int64(s.proposer.unappliedBytes)
+	s.inbox.refetchParked(func(t *task) bool {
+		if t.demand == nil || s.admission.isStalled(t, now) {
+			return true
+		}
+		if s.admission.find(*t.demand, now.Sub(t.arrived), unapplied) == noCredit {
+			return false
+		}
+		unapplied += t.demand.bytes
+		return true
+	})
+}
+
+// recall gives a task its keys from the decider's memory, if that has all that the task needs.
+func (s *serialStep) recall(t *task) bool {
+	txn, isTxn := t.Body.(*pb.TxnRequest)
+	if !isTxn || s.inJob || !isShort(txn) {
+		return false
+	}
+	t.reads = mvcc.ReadSetOf(txn)
+	keys, known := s.decider.latest.Fetch(t.reads)
+	if known {
+		t.readAt, t.keys, t.steps = s.decider.state.Revision, keys, keys.Steps(txn)
+	}
+	return known
+}
+
+// isShort reports whether a Txn has so few operations that the loop may look through them.
+func isShort(txn *pb.TxnRequest) bool {
+	const maxOperations = 8
+	left := maxOperations - len(txn.Compare)
+	for op := range mvcc.Operations(txn) {
+		if left--; left < 0 || op.GetRequestTxn() != nil {
+			return false
+		}
+	}
+	return left >= 0
 }
 
 // decideInJob decides a task that touches many keys. Its record starts a new

@@ -53,7 +53,7 @@ func (h *Health) Read(ctx context.Context, serializable bool) error {
 	if err != nil {
 		return err
 	}
-	_, _, err = h.localKeysOf(view).Get([]byte("health"), view.Revision)
+	_, _, err = h.localKeysOf(view).Get([]byte("health"), view.Revision, mvcc.WithoutValues)
 	if errors.Is(err, multiregion.ErrUnavailable) {
 		return nil
 	}

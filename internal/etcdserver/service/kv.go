@@ -132,7 +132,7 @@ func (kv *KV) Txn(ctx context.Context, req *pb.TxnRequest) (resp *pb.TxnResponse
 		return nil, err
 	}
 	err = kv.reader.Read(ctx, view, func(r auth.Rights) error { return r.Request(req) }, func(keys mvcc.Snapshot) error {
-		branches, _, err := keys.Evaluate(req, nil)
+		branches, _, err := keys.Evaluate(req, nil, nil)
 		if err == nil {
 			resp, err = keys.Respond(req, branches)
 		}

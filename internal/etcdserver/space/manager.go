@@ -8,7 +8,6 @@ package space
 
 import (
 	"context"
-	"errors"
 	"log/slog"
 	"sync"
 	"sync/atomic"
@@ -33,7 +32,10 @@ type Node interface {
 	// MeasureUsage measures the node's disks. Unless thorough is set, it may leave out
 	// DiskUsage.Unfinished, which is slow to measure, and so overstate a shortage.
 	MeasureUsage(thorough bool) (DiskUsage, error)
-	// Reclaim rewrites the store's tables, which frees all that may be discarded.
+	// Collect frees the values that may be discarded, and returns the bytes of the tables that are still needed.
+	// Unless thorough is set, it leaves the values that would cost too much copying.
+	Collect(ctx context.Context, thorough bool) (neededTables int64, err error)
+	// Reclaim rewrites the store's tables, without the records that may be discarded.
 	Reclaim(context.Context) error
 	// ShrinkLog starts to free what the WAL does not need. The Raft host goes on
 	// with that by itself when logs are cut later.
@@ -52,15 +54,16 @@ type Node interface {
 }
 
 // Manager looks after one node's disk, with two goroutines. One checks the disk again and again,
-// reports whether the node is short, and decides when to free space. The other rewrites the store,
+// reports whether the node is short, and decides when to free space. The other frees it,
 // which can take minutes.
 type Manager struct {
 	node     Node
 	log      *slog.Logger
 	headroom atomic.Int64
-	// reclaimRequests asks the rewriting goroutine to free space. Each request is a channel for its outcome.
-	reclaimRequests chan chan error
-	lastRewrite     atomic.Pointer[rewrite]
+	// due and requests wake the goroutine that frees space. Each request is an operator's, and is a channel for its outcome.
+	due      chan struct{}
+	requests chan chan error
+	schedule atomic.Pointer[schedule]
 	// shrinks counts the times that the WAL was shrunk, and checkpointed how many of
 	// those a checkpoint of the journal has followed.
 	shrinks, checkpointed atomic.Int64
@@ -76,12 +79,13 @@ type Manager struct {
 
 // NewManager checks the disk once, so that a node which starts short is reported as such at once.
 func NewManager(node Node, log *slog.Logger) (*Manager, error) {
-	m := &Manager{node: node, log: log, reclaimRequests: make(chan chan error)}
-	m.lastRewrite.Store(&rewrite{ended: time.Now(), first: true})
-	usage, err := m.measure()
+	m := &Manager{node: node, log: log, due: make(chan struct{}), requests: make(chan chan error)}
+	started := &schedule{rewrite: run{ended: time.Now()}}
+	m.schedule.Store(started)
+	usage, err := m.measure(started)
 	if err == nil {
 		m.judge.graceFrom = usage.Bytes + usage.Pending
-		m.report(usage, m.judge.decide(usage, m.lastRewrite.Load(), time.Now()))
+		m.report(usage, m.judge.decide(usage, started, time.Now()))
 	}
 	return m, err
 }
@@ -93,7 +97,7 @@ func (m *Manager) Headroom() int64 { return m.headroom.Load() }
 func (m *Manager) Run(ctx context.Context) {
 	var reclaiming sync.WaitGroup
 	defer reclaiming.Wait()
-	reclaiming.Go(func() { m.serveReclaimRequests(ctx) })
+	reclaiming.Go(func() { m.freeSpace(ctx) })
 	for {
 		pause, err := m.check(ctx)
 		if err != nil && ctx.Err() == nil {
@@ -107,12 +111,13 @@ func (m *Manager) Run(ctx context.Context) {
 }
 
 // measure does the thorough measurement only if the quick one shows a shortage.
-func (m *Manager) measure() (DiskUsage, error) {
+func (m *Manager) measure(s *schedule) (DiskUsage, error) {
 	usage, err := m.node.MeasureUsage(false)
 	if err == nil && usage.headroom() < 0 {
 		usage, err = m.node.MeasureUsage(true)
 	}
 	if err == nil {
+		usage.TableWaste = s.waste(usage.Tables)
 		m.headroom.Store(usage.headroom())
 	}
 	return usage, err
@@ -120,8 +125,8 @@ func (m *Manager) measure() (DiskUsage, error) {
 
 // check measures the disk once and acts on the result. It returns how long to wait until the next check.
 func (m *Manager) check(ctx context.Context) (pause time.Duration, err error) {
-	began, last := time.Now(), m.lastRewrite.Load()
-	usage, err := m.measure()
+	began, last := time.Now(), m.schedule.Load()
+	usage, err := m.measure(last)
 	if err != nil {
 		return 0, err
 	}
@@ -131,14 +136,14 @@ func (m *Manager) check(ctx context.Context) (pause time.Duration, err error) {
 	pause = max(pause, min(10*time.Since(began), longestPause))
 
 	m.shrinkLogAfterStore(usage)
-	// A rewrite waits until the erasure of a replica has ended, so that one rewrite frees all of it.
+	// Nothing is freed until the erasure of a replica has ended, so that one run frees all of it.
 	erasing := usage.Reclaimable.Erasures != m.seen.Erasures
 	m.seen = usage.Reclaimable
-	rewriteIsDue := !erasing && usage.canReclaim() && last.isDue(usage, began)
+	isDue := !erasing && (last.collectionIsDue(usage, began) || last.rewriteIsDue(usage, began))
 	mustHurry := headroom < 0 && !usage.settled()
-	if rewriteIsDue || mustHurry {
+	if isDue || mustHurry {
 		select {
-		case m.reclaimRequests <- make(chan error, 1):
+		case m.due <- struct{}{}:
 		default:
 		}
 	}
@@ -197,71 +202,10 @@ func (m *Manager) report(usage DiskUsage, verdict multiregion.Disk) {
 	case verdict.Space.IsShort() && !was.Space.IsShort():
 		m.shrinkLog()
 		m.log.Warn(usage.shortage(), "lacking-bytes", margin-usage.headroom(),
-			"store-bytes", usage.Tables, "free-bytes", usage.Room, "free-bytes-for-wal", usage.LogRoom, "bytes-within-open-file-limit", usage.Openable)
+			"store-bytes", usage.stored(), "free-bytes", usage.Room, "free-bytes-for-wal", usage.LogRoom, "bytes-within-open-file-limit", usage.Openable)
 		m.warned = true
 	case verdict == ample && m.warned:
 		m.log.Info("the disk has room again", "spare-bytes", usage.headroom())
 		m.warned = false
 	}
-}
-
-// Reclaim frees what can be freed now, and waits for that. The work goes on if ctx ends.
-func (m *Manager) Reclaim(ctx context.Context) error {
-	outcome := make(chan error, 1)
-	select {
-	case m.reclaimRequests <- outcome:
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-	select {
-	case err := <-outcome:
-		return err
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-}
-
-func (m *Manager) serveReclaimRequests(ctx context.Context) {
-	for {
-		select {
-		case outcome := <-m.reclaimRequests:
-			err := m.reclaim(ctx)
-			outcome <- err
-			if err != nil && ctx.Err() == nil && !errors.Is(err, engine.ErrNoRoom) {
-				m.log.Warn("cannot reclaim space", "cause", err)
-			}
-		case <-ctx.Done():
-			return
-		}
-	}
-}
-
-// reclaim hurries the safe point if the node is short. Then, if anything new may be discarded, it
-// shrinks the WAL and rewrites the store.
-func (m *Manager) reclaim(ctx context.Context) error {
-	usage, err := m.measure()
-	if err == nil && usage.headroom() < 0 && !usage.settled() {
-		if err = m.node.Hurry(ctx); err == nil {
-			usage, err = m.measure()
-		}
-	}
-	if err != nil || !m.lastRewrite.Load().leftWork(usage) {
-		return err
-	}
-	m.shrinkLog()
-	if !usage.canReclaim() {
-		return engine.ErrNoRoom
-	}
-	began := time.Now()
-	err = m.node.Reclaim(ctx)
-	done := &rewrite{covered: usage.Reclaimable, ended: time.Now(), took: time.Since(began)}
-	m.lastRewrite.Store(done)
-	if err != nil {
-		return err
-	}
-	after, err := m.measure()
-	if err == nil {
-		m.log.Info("reclaimed space", "bytes-before", usage.Tables, "bytes-after", after.Tables, "took", done.took)
-	}
-	return err
 }

@@ -1,8 +1,6 @@
 package space
 
 import (
-	"time"
-
 	"github.com/hmetcd/hmetcd/internal/multiregion"
 	"github.com/hmetcd/hmetcd/internal/mvcc"
 	"github.com/hmetcd/hmetcd/internal/mvcc/engine"
@@ -13,23 +11,15 @@ const (
 	reserve = 128 << 20
 	// logReserve is the WAL's part of the reserve. It matters if the WAL is on a disk of its own.
 	logReserve = 64 << 20
-
-	// minWaste is the least waste that is worth a rewrite of the store.
-	minWaste = 1 << 20
-	// idleBytesPerSecond bounds the average rate of rewriting, while less than a quarter of the store is waste.
-	idleBytesPerSecond = 2 << 20
-	// recordBytes is more than a stored version takes besides its key and value.
-	recordBytes = 64
-	// walLag is how long after a rewrite of the store the WAL may still free space.
-	// Logs are cut only after the next flush.
-	walLag = 4 * time.Second
 )
 
 // DiskUsage is one measurement of a node's disks, with what is needed to judge it: the size of its
-// tables, the logical size of its replicas, the free space, and the state of the cluster.
+// tables and value files, the logical size of its replicas, the free space, and the state of the cluster.
 type DiskUsage struct {
 	engine.Footprint
 	multiregion.Holdings
+	// TableWaste is the bytes that a rewrite of the tables would free, as far as the last collection has seen.
+	TableWaste int64
 	// Room and LogRoom are what is free for the store and for the WAL, which may be the same bytes.
 	Room, LogRoom int64
 	// Unfinished is the bytes that Badger's running compactions have written so far. It counts as
@@ -46,8 +36,8 @@ type DiskUsage struct {
 // store's disk, the WAL's disk and the limit on open files allow.
 //
 // It keeps room for a copy of the tables, since one of Badger's own compactions can rewrite them
-// all, and a full disk can stop the node. Pending changes count three times: they will be in a log,
-// in a table and in that copy.
+// all, and a full disk can stop the node. Value files are rewritten one at a time, within the reserve.
+// Pending changes count three times: they will be in a log, and may be in a table and in that copy.
 func (u DiskUsage) headroom() int64 {
 	return min(
 		u.Room+u.Unfinished-u.Tables-3*u.Pending-reserve,
@@ -59,12 +49,26 @@ func (u DiskUsage) headroom() int64 {
 // openHeadroom is how much the tables may grow within the limit on open files.
 func (u DiskUsage) openHeadroom() int64 { return u.Openable - u.Tables }
 
-// withTables returns the usage as it would be if the tables took that many bytes.
-func (u DiskUsage) withTables(bytes int64) DiskUsage {
-	growth := bytes - u.Tables
-	u.Tables = bytes
-	u.Room = u.Room - growth
-	u.Openable = u.Openable - growth
+// stored is the bytes of all the store's files.
+func (u DiskUsage) stored() int64 { return u.Tables + u.Values }
+
+// storedFor estimates the files that some logical bytes take, if they compress as the node's own do.
+func (u DiskUsage) storedFor(logical int64) int64 {
+	if u.stored() >= u.Bytes {
+		return logical
+	}
+	return int64(float64(logical) * float64(u.stored()) / float64(u.Bytes))
+}
+
+// overhead is what the files take beyond the data that they hold.
+func (u DiskUsage) overhead() int64 { return u.stored() - u.storedFor(u.Bytes) }
+
+// withStored returns the usage as it would be if the files took that many bytes, divided between tables and values as they are now.
+func (u DiskUsage) withStored(bytes int64) DiskUsage {
+	values := int64(float64(bytes) * float64(u.Values) / float64(max(u.stored(), 1)))
+	u.Room -= bytes - u.stored()
+	u.Openable -= bytes - values - u.Tables
+	u.Tables, u.Values = bytes-values, values
 	return u
 }
 
@@ -82,62 +86,11 @@ func (u DiskUsage) settled() bool {
 	return !u.Any || mvcc.Revision(u.Reclaimable.Discard) >= u.Discardable
 }
 
-// waste estimates the bytes that a rewrite would free. It is inexact, because tables have overhead
-// and share their keys' prefixes.
-func (u DiskUsage) waste() int64 { return u.Tables - u.Bytes }
-
 func (u DiskUsage) canReclaim() bool { return u.roomAfterReclaim() >= 0 }
 
 // roomAfterReclaim is the room that would be left at the fullest moment of a rewrite, when the old
-// tables and the new both exist. The new ones are estimated at twice the logical bytes, because the
-// change index holds each key a second time.
+// tables and the new both exist. The new ones get a quarter more, since the waste is an estimate.
 func (u DiskUsage) roomAfterReclaim() int64 {
-	kept := u.Tables
-	if u.settled() {
-		kept = min(kept, 2*u.Bytes+recordBytes*u.Keys)
-	}
+	kept := min(u.Tables, (u.Tables-u.TableWaste)*5/4)
 	return min(u.Room+u.Unfinished-engine.MinRoom, u.Openable) - kept
-}
-
-// rewrite records one finished rewrite of the store.
-type rewrite struct {
-	// first marks the record that stands in for the node's start. Nothing is known of what was freed before that.
-	first bool
-	// covered is what the store was allowed to free when the rewrite began.
-	covered engine.Reclaimable
-	ended   time.Time
-	took    time.Duration
-}
-
-// leftWork reports whether the store may hold anything to free that this rewrite did not cover.
-func (r *rewrite) leftWork(u DiskUsage) bool { return r.first || r.covered != u.Reclaimable }
-
-// promisesRoom reports whether space is about to come back: the safe point has yet to move, a
-// rewrite is due and fits, or one has only just ended.
-func (r *rewrite) promisesRoom(u DiskUsage, now time.Time) bool {
-	if u.Room+u.Unfinished < engine.MinRoom {
-		return false
-	}
-	return !u.settled() || r.isDue(u, now) && u.canReclaim() || !r.first && now.Sub(r.ended) < walLag
-}
-
-// isDue reports whether the rewrite after this one should start now.
-//
-// On a node that is short, any waste of minWaste or more is freed at once. Otherwise so is waste of
-// a quarter of the tables, but while the safe point is still moving, rewrites take at most about a
-// tenth of the time. Waste of a sixteenth waits for a time that grows with the tables' size.
-func (r *rewrite) isDue(u DiskUsage, now time.Time) bool {
-	since, waste := now.Sub(r.ended), u.waste()
-	switch {
-	case !r.leftWork(u), !u.settled() && u.Reclaimable == engine.Reclaimable{}:
-		return false
-	case u.headroom() < 0:
-		return waste >= minWaste
-	case waste < max(minWaste, u.Tables/16):
-		return false
-	case waste >= u.Tables/4 && (u.settled() || !r.first && since >= 10*r.took):
-		return true
-	default:
-		return since.Seconds() >= float64(u.Tables)/idleBytesPerSecond
-	}
 }

@@ -44,10 +44,10 @@ type judge struct {
 
 // shortage is what the judge remembers while the node is short.
 type shortage struct {
-	// overhead is the least by which the tables have exceeded the logical bytes, since the shortage
-	// began or since the rewrite in last. It estimates what no rewrite can free.
+	// overhead is the least by which the files have exceeded their data, since the shortage
+	// began or since the last run in last. It estimates what cannot be freed.
 	overhead int64
-	last     *rewrite
+	last     *schedule
 	// graceSpent says that the grace has run out. There is no more until a compaction goes beyond spentAt.
 	graceSpent bool
 	spentAt    mvcc.Revision
@@ -61,8 +61,8 @@ type shortage struct {
 	copying bool
 }
 
-// decide returns the verdict for a new measurement. last is the latest rewrite of the store.
-func (j *judge) decide(u DiskUsage, last *rewrite, now time.Time) multiregion.Disk {
+// decide returns the verdict for a new measurement. last says what has been done to free space.
+func (j *judge) decide(u DiskUsage, last *schedule, now time.Time) multiregion.Disk {
 	s, headroom, held := j.shortage, u.headroom(), u.Bytes+u.Pending
 	promised := headroom < margin && last.promisesRoom(u, now)
 	graced := promised && !u.Outlook.Dispensable && held < j.graceFrom+grace && (s == nil || !s.graceSpent || u.Discardable > s.spentAt)
@@ -82,9 +82,9 @@ func (j *judge) decide(u DiskUsage, last *rewrite, now time.Time) multiregion.Di
 		s.graceSpent = true
 		s.spentAt = u.Discardable
 	}
-	if s.last != last || u.waste() < s.overhead {
+	if s.last != last || u.overhead() < s.overhead {
 		s.last = last
-		s.overhead = u.waste()
+		s.overhead = u.overhead()
 	}
 
 	hasRoom, mayCopy := s.hasRoom(u, now), s.mayCopy(u)
@@ -112,9 +112,9 @@ func (u DiskUsage) allowance() int64 {
 }
 
 // caughtUp returns the usage as it would be once the node held its present share of the regions, and
-// had rewritten its tables.
+// had freed all else.
 func (s *shortage) caughtUp(u DiskUsage) DiskUsage {
-	return u.withTables(u.Outlook.Bytes + max(s.overhead, 0))
+	return u.withStored(u.storedFor(u.Outlook.Bytes) + s.overhead)
 }
 
 // hasRoom reports whether the node has a margin now, and would have headroom after catching up.
@@ -150,10 +150,8 @@ func (s *shortage) mayCopy(u DiskUsage) bool {
 	// The new copies of the regions arrive beside the old ones, and a rewrite must still fit then.
 	// Until the safe point has followed the compaction, they would also bring all the versions that
 	// it freed.
-	copied := u.withTables(u.Tables + o.Bytes)
-	copied.Bytes = o.Bytes
-	copied.Keys = o.Keys
-	copied.Any = false
+	copied := u.withStored(u.stored() + u.storedFor(o.Bytes))
+	copied.TableWaste = u.Tables
 	s.copying = s.copying || o.SafePoint >= s.fitsAt-1 && copied.canReclaim()
 	return s.copying
 }

@@ -2,7 +2,6 @@ package watch
 
 import (
 	"context"
-	"slices"
 	"sync"
 
 	"go.etcd.io/etcd/api/v3/mvccpb"
@@ -12,8 +11,12 @@ import (
 
 // event is one write, shared by all the synced watchers that want it.
 type event struct {
-	// plain is the event without its previous value.
-	plain mvccpb.Event
+	// plain is the event without its previous value. It lacks its own value too, until the
+	// first watcher that is sent it has expanded value, which the member's loop has no time for.
+	plain     mvccpb.Event
+	value     mvcc.Value
+	expand    sync.Once
+	expandErr error
 
 	// The first watcher that wants the previous value reads it for all, holding mu.
 	// withPrevious or err is then the result.
@@ -23,7 +26,9 @@ type event struct {
 }
 
 func newEvent(kv mvcc.KeyValue) *event {
-	e := &event{plain: mvccpb.Event{Kv: kv.Proto()}}
+	e := &event{value: kv.Value}
+	kv.Value = mvcc.Value{}
+	e.plain.Kv, _ = kv.Proto() // Only a value can fail to expand.
 	if kv.Deleted() {
 		e.plain.Type = mvccpb.Event_DELETE
 	}
@@ -33,8 +38,7 @@ func newEvent(kv mvcc.KeyValue) *event {
 // detachedEvent is newEvent with a copy of the key and value. The originals would
 // keep their whole log entry in memory for as long as the slowest queue held them.
 func detachedEvent(kv mvcc.KeyValue) *event {
-	both := slices.Concat(kv.Key, kv.Value)
-	kv.Key, kv.Value = both[:len(kv.Key):len(kv.Key)], both[len(kv.Key):]
+	kv.Own()
 	return newEvent(kv)
 }
 
@@ -43,6 +47,10 @@ func (e *event) revision() mvcc.Revision { return mvcc.Revision(e.plain.Kv.ModRe
 // proto returns the event as w asked for it, which may take a read of the previous
 // value. The result is shared, so nobody may change it.
 func (e *event) proto(ctx context.Context, history History, w *watcher) (*mvccpb.Event, error) {
+	e.expand.Do(func() { e.plain.Kv.Value, e.expandErr = e.value.Bytes() })
+	if e.expandErr != nil {
+		return nil, e.expandErr
+	}
 	if creates := e.plain.Kv.Version == 1; creates || !w.prevKV || e.revision() <= w.compactedAtStart {
 		return &e.plain, nil
 	}
@@ -62,7 +70,8 @@ func (e *event) proto(ctx context.Context, history History, w *watcher) (*mvccpb
 		// The write did not create the key, so there was a previous version, and it has been discarded.
 		e.err = mvcc.ErrCompacted
 	default:
-		e.withPrevious = &mvccpb.Event{Type: e.plain.Type, Kv: e.plain.Kv, PrevKv: previous.Proto()}
+		e.withPrevious = &mvccpb.Event{Type: e.plain.Type, Kv: e.plain.Kv}
+		e.withPrevious.PrevKv, e.err = previous.Proto()
 	}
 	return e.withPrevious, e.err
 }

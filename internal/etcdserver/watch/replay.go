@@ -55,7 +55,7 @@ func fillBatch(keys mvcc.Reader, events []mvcc.KeyValue, through mvcc.Revision, 
 			if err := mvcc.FillEvent(keys, &events[i]); err != nil {
 				return nil, 0, err
 			}
-			if err := meter.Use(events[i].Size(), int64(len(events[i].Value))); err != nil {
+			if err := meter.Use(events[i].Size(), events[i].Value.Size()); err != nil {
 				return nil, 0, err
 			}
 		}
@@ -67,5 +67,5 @@ func fillBatch(keys mvcc.Reader, events []mvcc.KeyValue, through mvcc.Revision, 
 // Previous implements History.
 func (r Replay) Previous(ctx context.Context, key []byte, rev mvcc.Revision) (mvcc.KeyValue, bool, error) {
 	keys, _ := r.Latest(ctx)
-	return keys.Reader.Get(key, rev-1)
+	return keys.Reader.Get(key, rev-1, mvcc.WithValues)
 }

@@ -5,6 +5,7 @@
 package local
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"math"
@@ -22,6 +23,8 @@ var (
 	ErrDiscarded = fmt.Errorf("%w: %w", multiregion.ErrUnavailable, mvcc.ErrCompacted)
 	// ErrUnhealthy says that the replica's Health is worse than the read accepts.
 	ErrUnhealthy = fmt.Errorf("%w: its store is damaged", multiregion.ErrUnavailable)
+	// ErrDamagedValue says that the replica is sound, but a value that the read needs is waiting to be mended.
+	ErrDamagedValue = fmt.Errorf("%w: a value cannot be read", ErrUnhealthy)
 )
 
 // Data is the regions' data on one node. The node's replicas publish their
@@ -94,13 +97,13 @@ func (d *Data) Find(rd Read) (*Subrange, error) {
 }
 
 // Get reads the key at which the read's span starts. It ignores the span's end.
-func (d *Data) Get(rd Read) (mvcc.KeyValue, bool, error) {
+func (d *Data) Get(rd Read, detail mvcc.Detail) (mvcc.KeyValue, bool, error) {
 	s, err := d.Find(rd)
 	if err != nil {
 		return mvcc.KeyValue{}, false, err
 	}
 	key := rd.Span.Start
-	kv, found, err := d.store.Get(s.Generation, key, rd.At)
+	kv, found, err := d.store.Get(s.Generation, key, rd.At, detail)
 	// The usual read skips Validate, because making its span allocates.
 	if _, now := d.Published().At(key); now != s || err != nil {
 		err = d.Validate(s, mvcc.SpanOf(key, nil), rd.At, err)
@@ -109,10 +112,14 @@ func (d *Data) Get(rd Read) (mvcc.KeyValue, bool, error) {
 }
 
 // Scan reads as much of the span as s holds, and returns that part. s must come
-// from Find. If Scan returns an error, what it visited must be thrown away.
+// from Find. The part ends before any damaged value, so Scan returns ErrDamagedValue
+// only if it has visited nothing. After any other error, what it visited must be thrown away.
 func (d *Data) Scan(s *Subrange, rd Read, detail mvcc.Detail, visit func(mvcc.KeyValue) bool) (mvcc.Span, error) {
 	part := mvcc.StoredSpan{Span: rd.Span.Intersect(s.Span), Generation: s.Generation}
 	err := d.store.Scan(part, rd.At, detail, visit)
+	if damaged, ok := errors.AsType[*mvcc.DamagedValue](err); ok && !bytes.Equal(damaged.Key, part.Span.Start) {
+		part.Span.End, err = damaged.Key, nil
+	}
 	return part.Span, d.Validate(s, part.Span, rd.At, err)
 }
 
@@ -134,7 +141,7 @@ func (d *Data) Count(rd Read) (mvcc.KeyCount, error) {
 // Validate must follow each read of a span of s at a revision. It is given the
 // read's error, and returns the error to report. What was read is complete if
 // the span is still published in the same generation, and its safe point has not
-// passed the revision. If the read met damage, Validate marks s as corrupt.
+// passed the revision. If the read met damage beyond one value, Validate marks s as corrupt.
 func (d *Data) Validate(s *Subrange, span mvcc.Span, at mvcc.Revision, err error) error {
 	if _, now := d.Published().At(span.Start); now != s {
 		for _, now := range d.Published().Within(span) {
@@ -143,9 +150,15 @@ func (d *Data) Validate(s *Subrange, span mvcc.Span, at mvcc.Revision, err error
 			}
 		}
 	}
+	if errors.Is(err, mvcc.ErrDiscarded) {
+		err = fmt.Errorf("a value that is still needed is gone: %w", mvcc.ErrDamaged)
+	}
 	if errors.Is(err, mvcc.ErrDamaged) {
 		d.MarkCorrupt(s.StoredSpan, err)
 		return ErrUnhealthy
+	}
+	if _, ok := errors.AsType[*mvcc.DamagedValue](err); ok {
+		return ErrDamagedValue
 	}
 	return err
 }

@@ -36,11 +36,9 @@ func advance(store *mvcc.Store, s *Subrange, writes []mvcc.Write, to multiregion
 	writes = slices.DeleteFunc(writes, func(w mvcc.Write) bool { return w.Modified <= s.Through })
 	if len(writes) > 0 {
 		var added mvcc.Usage
+		versions := mvcc.NewBatch(len(writes))
 		for i := range writes {
 			added.Note(&writes[i])
-		}
-		versions := mvcc.NewBatch(len(writes), added.Bytes)
-		for i := range writes {
 			versions.Add(s.Generation, &writes[i].KeyValue)
 		}
 		if err := store.Write(versions); err != nil {

@@ -95,7 +95,7 @@ func (s *Salvage) CopyTo(ctx context.Context, to *mvcc.Store) error {
 
 // writeChunk writes encoded versions into a store's first generation.
 func writeChunk(ctx context.Context, to *mvcc.Store, chunk []byte) error {
-	versions := mvcc.NewBatch(0, int64(len(chunk)))
+	versions := mvcc.NewBatch(0)
 	r := wire.NewReader(chunk)
 	for r.More() {
 		versions.Add(mvcc.FirstGeneration, new(mvcc.DecodeKeyValue(r)))

@@ -120,7 +120,7 @@ func readPage(data *local.Data, req pageRequest) (p page, err error) {
 		return p, err
 	}
 	if req.Span.Single() {
-		kv, found, err := data.Get(req.Read)
+		kv, found, err := data.Get(req.Read, req.detail)
 		p.count.Span = req.Span
 		if found {
 			p.kvs = append(p.kvs, kv)
@@ -139,7 +139,7 @@ func readPage(data *local.Data, req pageRequest) (p page, err error) {
 			return false
 		}
 		p.kvs = append(p.kvs, kv)
-		size += len(kv.Key) + len(kv.Value)
+		size += int(kv.StoredSize())
 		return true
 	})
 	if firstUnread != nil {

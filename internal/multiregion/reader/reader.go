@@ -55,6 +55,16 @@ func (s *Source) LocalReader(l *ledger.Ledger, upTo mvcc.Revision) mvcc.Reader {
 	return &mvcc.Overlay{Tail: l.Tail, Base: &regionReader{source: s, ledger: l}, BaseAt: upTo}
 }
 
+// IntactCopy returns a key from any replica of its region that can read it, as the region alone has it. It
+// blocks. The error is mvcc.ErrDamaged if every replica has answered that it cannot.
+func (s *Source) IntactCopy(ctx context.Context, region *multiregion.Descriptor, rd local.Read) (mvcc.KeyValue, error) {
+	p, err := s.remote.read(ctx, region, pageRequest{Read: rd, detail: mvcc.WithValues, limit: 1})
+	if err != nil || len(p.kvs) == 0 {
+		return mvcc.KeyValue{}, err
+	}
+	return p.kvs[0], nil
+}
+
 // regionReader reads the regions alone, as the base beneath a tail.
 type regionReader struct {
 	source *Source
@@ -65,14 +75,14 @@ type regionReader struct {
 	overlay mvcc.Overlay
 }
 
-func (r *regionReader) Get(key []byte, at mvcc.Revision) (mvcc.KeyValue, bool, error) {
+func (r *regionReader) Get(key []byte, at mvcc.Revision, detail mvcc.Detail) (mvcc.KeyValue, bool, error) {
 	_, need := r.ledger.Dropped().At(key)
-	kv, found, err := r.source.data.Get(local.Read{Span: mvcc.Span{Start: key}, At: at, Need: need})
+	kv, found, err := r.source.data.Get(local.Read{Span: mvcc.Span{Start: key}, At: at, Need: need}, detail)
 	if !worthAskingOthers(err) {
 		return kv, found, err
 	}
 	rd := local.Read{Span: mvcc.SpanOf(key, nil), At: at, Need: need}
-	p, err := r.askReplicas(pageRequest{Read: rd, detail: mvcc.WithValues, limit: 1})
+	p, err := r.askReplicas(pageRequest{Read: rd, detail: detail, limit: 1})
 	if err != nil || len(p.kvs) == 0 {
 		return mvcc.KeyValue{}, false, err
 	}
@@ -88,9 +98,10 @@ func (r *regionReader) Scan(span mvcc.Span, at mvcc.Revision, detail mvcc.Detail
 				wantsMore = visit(kv)
 				return wantsMore
 			})
-			return covered, wantsMore, err
-		}
-		if !worthAskingOthers(err) {
+			if !errors.Is(err, local.ErrDamagedValue) {
+				return covered, wantsMore, err
+			}
+		} else if !worthAskingOthers(err) {
 			return mvcc.Span{}, false, err
 		}
 		p, err := r.askReplicas(pageRequest{Read: rd, detail: detail, limit: limit})

@@ -85,7 +85,7 @@ func Open(c Config) (*Node, error) {
 	}
 	n.Reads = reader.NewSource(c.Self, n.Data, c.Network, 2*c.ElectionTimeout)
 	n.Scrubber = scrub.New(scrub.Config{
-		Self: c.Self, Loop: c.Loop, Network: c.Network, Data: n.Data, Replicas: n.Replicas,
+		Self: c.Self, Loop: c.Loop, Network: c.Network, Data: n.Data, Replicas: n.Replicas, Copies: n.Reads,
 		Logger: c.Logger, Trace: c.Trace, ElectionTimeout: c.ElectionTimeout, Reseeded: c.Reseeded,
 	})
 	n.agent = &agent{

@@ -26,7 +26,9 @@ func applyBatch(r *replica, b *multiregion.Batch, at raftimpl.Position) {
 		return
 	}
 	data := r.config.Data
-	r.persist(transition{next: next}, func() (_ engine.Ticket, err error) {
+	// A safe point frees space only once it is flushed, and a replica that is not durable can neither merge nor move.
+	routine := r.isDurable() && b.To.SafePoint <= r.state.subranges.SafePoint()
+	r.persist(transition{next: next, routine: routine}, func() (_ engine.Ticket, err error) {
 		if next.subranges, err = local.Write(data, next.subranges, b.Writes, b.To); err != nil {
 			return 0, fmt.Errorf("region %d: %w", next.ID, err)
 		}

@@ -158,6 +158,8 @@ type transition struct {
 	merge multiregion.MergeID
 	// child is the region that a split has made.
 	child *multiregion.Descriptor
+	// routine says that nothing waits for next to be flushed, except the cutting of the log.
+	routine bool
 	// stored runs just before next is published, and flushed once a restart would find next. Either may be nil.
 	stored, flushed func()
 }
@@ -183,7 +185,11 @@ func (r *replica) persist(t transition, write func() (engine.Ticket, error)) {
 		// These are copied out of t, so that the wait for the flush does not keep each past state in memory.
 		index, flushed := t.next.applied.Index, t.flushed
 		release := flushTracker.Hold(t.next.subranges.SafePoint())
-		flushTracker.AfterFlush(ticket, func() {
+		afterFlush := flushTracker.AfterFlush
+		if t.routine {
+			afterFlush = flushTracker.AfterRoutineFlush
+		}
+		afterFlush(ticket, func() {
 			r.markDurable(index, release)
 			if flushed != nil {
 				flushed()

@@ -75,7 +75,7 @@ func (s *snapshotSink) Write(chunk []byte) error {
 	if err := s.allocateGeneration(); err != nil {
 		return err
 	}
-	versions := mvcc.NewBatch(0, int64(len(chunk)))
+	versions := mvcc.NewBatch(0)
 	r := wire.NewReader(chunk)
 	for r.More() {
 		kv := mvcc.DecodeKeyValue(r)

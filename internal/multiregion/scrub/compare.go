@@ -1,6 +1,7 @@
 package scrub
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -75,8 +76,9 @@ func (c comparer) compare(ctx context.Context, s *local.Subrange, others []rafti
 // s as corrupt if it meets damage.
 func (c comparer) digest(s *local.Subrange, span mvcc.Span, set versionSet) (mvcc.Checksum, error) {
 	usage, sum, err := c.data.Store().Digest(mvcc.StoredSpan{Span: span, Generation: s.Generation}, set.compacted, set.through)
-	if err == nil && span.Equal(s.Span) && set.compacted == s.Compacted && set.through == s.Through {
-		err = s.CheckUsage(usage)
+	_, onlyValues := errors.AsType[*mvcc.DamagedValue](err)
+	if (err == nil || onlyValues) && span.Equal(s.Span) && set.compacted == s.Compacted && set.through == s.Through {
+		err = cmp.Or(s.CheckUsage(usage), err)
 	}
 	return sum, c.data.Validate(s, span, set.lowest(), err)
 }

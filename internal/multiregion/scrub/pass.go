@@ -19,6 +19,8 @@ type pass struct {
 	bytesPerSecond int64
 	// disputed says that some subrange differed from its other copies, with no majority to say which is right.
 	disputed bool
+	// metDamagedValues says that some subrange could not be compared until its values are mended.
+	metDamagedValues bool
 }
 
 func (p *pass) isCurrent() bool { return p.scrubber.pass == p }
@@ -89,6 +91,8 @@ func (p *pass) checkSubranges(from []byte) {
 			config.Logger.Error(err.Error(), "region", region.ID, "revision", subrange.Through)
 			p.disputed = true
 			s.condition.Disputed = true
+		case errors.Is(err, local.ErrDamagedValue):
+			p.metDamagedValues = true
 		case errors.Is(err, multiregion.ErrUnavailable):
 			// The subrange was replaced, compacted or found corrupt while it was read, so look at these keys again.
 			p.checkSubranges(from)
@@ -107,5 +111,5 @@ func (p *pass) checkJournalIndex() {
 			s.config.Data.Store().NoteDamage(err)
 		}
 		return 0
-	}, func() { s.finish(p.disputed, errors.Is(err, mvcc.ErrDamaged)) })
+	}, func() { s.finish(p, errors.Is(err, mvcc.ErrDamaged)) })
 }

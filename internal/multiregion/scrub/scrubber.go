@@ -1,7 +1,7 @@
 // Package scrub looks for damage in a node's store, and keeps the node's repair
 // state. It reads the store's files, compares each replica with its copies on
-// other nodes, and answers their comparisons. It repairs nothing: the placement
-// driver decides that, from the Condition that the node reports.
+// other nodes, and answers their comparisons. It mends single values from those copies.
+// Any other repair is for the placement driver to decide, from the Condition that the node reports.
 package scrub
 
 import (
@@ -61,6 +61,7 @@ type Config struct {
 	Network         Network
 	Data            *local.Data
 	Replicas        Replicas
+	Copies          Copies
 	Logger          *slog.Logger
 	Trace           trace.Tracer
 	ElectionTimeout time.Duration
@@ -73,6 +74,7 @@ type Config struct {
 type Scrubber struct {
 	config   Config
 	comparer comparer
+	mender   mender
 
 	// Start sets these three. stopping ends the calls to other nodes, and journal is nil on a store.
 	stopping context.Context
@@ -94,6 +96,7 @@ func New(config Config) *Scrubber {
 		comparer:  comparer{data: config.Data, network: config.Network},
 		condition: multiregion.Condition{Reseeded: config.Reseeded},
 	}
+	s.mender.config = &s.config
 	config.Network.Serve(channel.Digest, s.comparer.serveDigest)
 	config.Network.Serve(channel.VerifySpan, s.comparer.serveVerify)
 	return s
@@ -109,6 +112,7 @@ func (s *Scrubber) Start(stopping context.Context, interval time.Duration, journ
 	s.due = s.soon()
 	loop.Every(s.config.Loop, s.config.ElectionTimeout/2, func() {
 		s.noticeDamage()
+		s.mender.start(stopping)
 		if s.pass == nil && s.config.Loop.Now().After(s.due) {
 			s.begin(routineBytesPerSecond)
 		}
@@ -164,8 +168,8 @@ func (s *Scrubber) begin(bytesPerSecond int64) {
 }
 
 // finish takes the findings of a pass that has reached its end.
-func (s *Scrubber) finish(disputed, journalIndexDamaged bool) {
-	s.condition.Disputed = disputed
+func (s *Scrubber) finish(p *pass, journalIndexDamaged bool) {
+	s.condition.Disputed = p.disputed
 	s.condition.JournalIndexDamaged = journalIndexDamaged
 	if s.condition.Repair == multiregion.RepairAssessing {
 		s.condition.Repair = multiregion.RepairAssessed
@@ -174,8 +178,9 @@ func (s *Scrubber) finish(disputed, journalIndexDamaged bool) {
 	s.config.Trace.Emit(trace.Event{Kind: trace.StoreScrubbed})
 	s.pass = nil
 	s.due = s.config.Loop.Now().Add(s.interval)
-	if disputed {
+	if p.disputed || p.metDamagedValues {
 		// Only another pass can end a dispute, and until then the CORRUPT alarm cannot be disarmed.
+		// And a subrange that had damaged values has yet to be compared, and may have more.
 		s.due = s.soon()
 	}
 	waiting := s.waiting

@@ -1,5 +1,5 @@
 // Package shipper sends the journal's committed changes from its tail to the
-// regions, and tells the sequencer when the tail is too full for more. Its Router
+// regions, and gives the sequencer credit for as much as they can take. Its Router
 // takes any command to a region's leader, and serves the placement driver too.
 // It knows neither how the journal logs an update nor how a region applies a batch.
 package shipper
@@ -70,7 +70,7 @@ type Shipper struct {
 	// shipping has each region from when it is queued until its watermark is
 	// logged or its retryDelay is over. So a region has one batch at a time.
 	shipping map[multiregion.RegionID]bool
-	backlogs largeBacklogs
+	accounts accounts
 }
 
 // Start ships until Stop.
@@ -78,6 +78,7 @@ func Start(l loop.Loop, sender Sender, journal Journal) *Shipper {
 	s := &Shipper{
 		loop: l, sender: sender, journal: journal,
 		lastGoal: multiregion.FirstWatermark, reached: multiregion.FirstWatermark,
+		accounts: accounts{renewed: l.Now()},
 		shipping: map[multiregion.RegionID]bool{},
 	}
 	s.scheduleTick()
@@ -87,11 +88,14 @@ func Start(l loop.Loop, sender Sender, journal Journal) *Shipper {
 // Stop ends the shipper with its term.
 func (s *Shipper) Stop() { s.stopped = true }
 
-// HasRoom reports whether the tail can take a write. touches reports whether the write has keys in a span.
-func (s *Shipper) HasRoom(w Weight, touches func(mvcc.Span) bool) bool {
+// Credit says how much the tail can take of a write. touches reports whether the write has keys in a span.
+func (s *Shipper) Credit(touches func(mvcc.Span) bool) multiregion.Credit {
 	l, _ := s.journal.Ledger()
-	return s.backlogs.hasRoom(l.Tail.Memory(), w, touches)
+	return s.accounts.credit(l.Tail.Memory(), touches)
 }
+
+// Spend takes a write's bytes from the credit of each region that it touches, until that is next measured.
+func (s *Shipper) Spend(bytes int64, touches func(mvcc.Span) bool) { s.accounts.spend(bytes, touches) }
 
 // ShipNow sends a region a batch without waiting for the next round, unless one is on its way.
 func (s *Shipper) ShipNow(region *multiregion.Descriptor) {
@@ -112,7 +116,7 @@ func (s *Shipper) tick() {
 	l, goal := s.journal.Ledger()
 	now := s.loop.Now()
 	compacting := goal.Compacted > s.reached.Compacted || goal.SafePoint > s.reached.SafePoint
-	idle := !compacting && l.Tail.Memory() == 0 && len(s.backlogs) == 0
+	idle := !compacting && l.Tail.Memory() == 0 && len(s.accounts.debts) == 0
 	if idle || len(s.queue) > 0 || now.Sub(s.lastRound) < s.roundInterval(l.Tail, goal) {
 		s.scheduleTick()
 		return
@@ -150,9 +154,8 @@ func (s *Shipper) roundInterval(tail *mvcc.Tail, goal multiregion.Watermark) tim
 }
 
 func (s *Shipper) startRound(written []backlog, uncompacted []*multiregion.Descriptor) {
-	s.backlogs = nil
+	s.accounts.noteAll(written, s.loop.Now())
 	for _, b := range written {
-		s.backlogs.note(b)
 		s.enqueue(b.region)
 	}
 	for _, region := range uncompacted {
@@ -196,7 +199,7 @@ func (s *Shipper) ship(region *multiregion.Descriptor) {
 		if s.stopped {
 			return
 		}
-		s.backlogs.note(backlog{region, waiting})
+		s.accounts.note(backlog{region, waiting}, s.loop.Now())
 		s.sender.Send(region, command, func(res multiregion.Result) { s.shipped(region, watermark, watermark != goal, res) })
 	})
 }
@@ -210,6 +213,7 @@ func (s *Shipper) shipped(region *multiregion.Descriptor, watermark multiregion.
 	release := func() { delete(s.shipping, region.ID) }
 	switch l, _ := s.journal.Ledger(); {
 	case res.Code == multiregion.ResultDone:
+		s.accounts.renew(region.ID, s.loop.Now())
 		receipt := ledger.Receipt{Watermark: watermark, Region: region.ID, Entry: res.Entry}
 		s.journal.Log(ledger.RaiseWatermark{Span: region.Span, Receipt: receipt}, func() {
 			release()

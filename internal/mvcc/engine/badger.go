@@ -1,12 +1,12 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"log/slog"
 	"math"
-	"path/filepath"
 	"sync"
 	"sync/atomic"
 
@@ -14,25 +14,32 @@ import (
 	"github.com/dgraph-io/badger/v4/options"
 
 	"github.com/hmetcd/hmetcd/internal/disk"
+	"github.com/hmetcd/hmetcd/internal/mvcc/engine/badgerhook"
+	"github.com/hmetcd/hmetcd/internal/mvcc/engine/valuefile"
 )
 
 const (
-	memtableBytes  = 16 << 20
+	memtableBytes = 16 << 20
+	// tableBytes is the size of the tables in the first level below level 0. It doubles with each deeper level.
 	tableBytes     = 4 << 20
 	tableExtension = ".sst"
+	// blockBytes is large because a builder sets aside a whole block even for one record, and copies a record that outgrows it.
+	blockBytes = 64 << 10
 	// levelZeroTables is how many call for a merge into the next level. Each spans
 	// all keys, so every merge rewrites that level, and had better bring much to it.
 	levelZeroTables = 10
+	valueFileBytes  = 32 << 20
 )
 
-// Badger is the Engine on disk. docs/internals/storage.md explains the hazards that shape it.
+// Badger is the Engine on disk. It keeps an index of all versions in Badger, and the larger
+// values in value files. docs/internals/storage.md explains the hazards that shape it.
 type Badger struct {
-	db     *badger.DB
-	files  disk.Dir
+	reader
+	writer writer
 	dir    string
-	logger *badgerLogger
+	hooks  *badgerhook.Hooks
+	guard  *tableGuard
 	health *health
-	damage error
 	pardon func()
 
 	// Every call holds inUse for reading, and Close takes it for good: Badger
@@ -43,9 +50,9 @@ type Badger struct {
 	closing context.Context
 	close   context.CancelFunc
 
-	writer  writer
-	durable durability
-
+	// flushing lets the Flush calls that wait for it find their work done.
+	flushing sync.Mutex
+	// reclaiming is held by Collect and by Reclaim.
 	reclaiming        sync.Mutex
 	discard, erasures atomic.Uint64
 }
@@ -65,60 +72,61 @@ func OpenBadger(dir string, logger *slog.Logger) (b *Badger, err error) {
 	return b, nil
 }
 
-// openBadger keeps the table list through files. Badger goes to the same directory by its path.
+// openBadger keeps the table list and the value files through files. Badger goes to the same directory by its path.
 func openBadger(files disk.Dir, logger *slog.Logger, adjust func(*badger.Options)) (_ *Badger, err error) {
-	b := &Badger{files: files, dir: files.Path("")}
+	b := &Badger{dir: files.Path("")}
 	b.closing, b.close = context.WithCancel(context.Background())
 	b.health = newHealth(b.closing, b.dir)
-	w := &compactionGuard{dir: files, health: b.health, begun: map[compactor]*compaction{}}
-	if _, inUse := compactionGuards.LoadOrStore(b.manifestPath(), w); inUse {
-		return nil, errors.New("this process has it open, or could not close it")
-	}
-	defer func() {
-		if b.db == nil {
-			compactionGuards.Delete(b.manifestPath())
-		}
-	}()
-	check, crashing := tableCheck{budget: quickCheckBytes}, strikes{b.dir}.count() == maxStrikes
-	if crashing {
-		check.budget = math.MaxInt64
-	}
-	if w.tables, err = prepareDirectory(files, &check); err != nil {
+	b.guard = newTableGuard(files, b.health)
+	if b.hooks, err = badgerhook.Claim(b.dir, b.guard, logger); err != nil {
 		return nil, err
 	}
-	if w.manifest, err = writeManifest(b.manifestPath(), w.tables); err != nil {
+	if err := b.openFiles(files, adjust); err != nil {
+		b.hooks.Release()
 		return nil, err
 	}
-	b.logger = &badgerLogger{logger: logger, guard: w}
-	o := badgerOptions(b.dir, b.logger)
-	adjust(&o)
-	if b.damage = check.badBlock; b.damage != nil && crashing {
-		neverCompact(&o)
-	}
-	db, err := badger.OpenManaged(o)
-	if err != nil {
-		return nil, oneLine(err)
-	}
-	b.db, b.pardon = db, strikes{b.dir}.add()
-	b.logger.opened.Store(true)
+	b.pardon = strikes{b.dir}.add()
 	b.Discard(0)
-	flushed := newestMarker(db)
-	b.durable.flushed.Store(uint64(flushed))
-	b.writer = writer{request: request{db: db, health: b.health, committed: max(flushed, Ticket(touchStamp))}, blobs: map[string]ownedBlob{}}
-	if err := b.writer.loadBlobs(); err != nil {
+	flushed := newestMarker(b.db)
+	b.guard.flushes.Store(&flushes{ticket: flushed, next: make(chan struct{})})
+	b.writer = writer{
+		discard:  &b.discard,
+		request:  request{db: b.db, values: b.values, health: b.health, committed: max(flushed, Ticket(touchStamp))},
+		spreader: spreader{spread: map[string]segment{}},
+	}
+	if err := b.writer.findSegments(); err != nil {
 		return nil, errors.Join(err, b.Close())
 	}
 	return b, nil
 }
 
-func (b *Badger) manifestPath() string { return filepath.Join(b.dir, badger.ManifestFilename) }
+func (b *Badger) openFiles(files disk.Dir, adjust func(*badger.Options)) error {
+	check, crashing := tableCheck{budget: quickCheckBytes}, strikes{b.dir}.count() == maxStrikes
+	if crashing {
+		check.budget = math.MaxInt64
+	}
+	tables, err := prepareDirectory(files, &check)
+	if err != nil {
+		return err
+	}
+	b.health.noteDamage(cmp.Or(check.badBlock, check.compacted))
+	if b.values, err = valuefile.Open(files, valueFileBytes); err != nil {
+		return valueFileError(err)
+	}
+	b.guard.values = b.values
+	b.guard.list(tables)
+	o := badgerOptions(b.hooks.Options())
+	adjust(&o)
+	if check.badBlock != nil && crashing {
+		neverCompact(&o)
+	}
+	b.db, err = b.hooks.Open(o, badgerhook.Levels(tables))
+	return err
+}
 
 func neverCompact(o *badger.Options) { o.NumCompactors, o.NumLevelZeroTablesStall = 0, math.MaxInt32 }
 
-func badgerOptions(dir string, logger badger.Logger) badger.Options {
-	o := badger.DefaultOptions(dir)
-	o.Logger = logger
-	o.ExternalMagicVersion = scratchVersion
+func badgerOptions(o badger.Options) badger.Options {
 	o.BypassLockGuard = true
 	o.MetricsEnabled = false
 	o.DetectConflicts = false
@@ -132,15 +140,15 @@ func badgerOptions(dir string, logger badger.Logger) badger.Options {
 	// own would only hold a second copy.
 	o.Compression = options.None
 	o.BlockCacheSize = 0
-	// A builder sets aside a whole block even for one record, and copies a record that outgrows it.
-	o.BlockSize = 64 << 10
+	o.BlockSize = blockBytes
 
 	o.MemTableSize = memtableBytes
 	o.NumMemtables = 2
 	o.NumCompactors = 2
-	// A table is built on the heap, in twice its size, and many at once.
+	// A table is built on the heap, in twice its size, and many at once. Each also
+	// holds a descriptor and a mapping for good, so a large store needs larger ones.
 	o.BaseTableSize = tableBytes
-	o.TableSizeMultiplier = 1
+	o.TableSizeMultiplier = 2
 	o.BaseLevelSize = 64 << 20
 	// Badger merges any four idle tables of level 0, and drops their deletions
 	// if the lower levels are empty, even while older tables are on their way
@@ -170,7 +178,8 @@ func (b *Badger) Close() error {
 		if err = checkRoom(b.dir); errors.Is(err, ErrNoRoom) {
 			b.health.fail(err)
 		} else if err = b.health.await(b.db.Close); err == nil {
-			compactionGuards.Delete(b.manifestPath())
+			b.hooks.Release()
+			err = b.values.Close()
 		}
 		if err != nil && !errors.Is(err, ErrFailed) {
 			err = fmt.Errorf("closing the store in %s: %w", b.dir, err)

@@ -3,20 +3,11 @@ package engine
 import (
 	"errors"
 	"fmt"
-	"os"
 	"sync"
 	"time"
-	_ "unsafe" // for go:linkname
 
-	"github.com/hmetcd/hmetcd/internal/disk"
+	"github.com/hmetcd/hmetcd/internal/mvcc/engine/badgerhook"
 )
-
-// syncManifest is the variable through which Badger syncs its manifest. It is
-// called after each change is written there, one at a time, and before a reader
-// can see the change or a table is deleted. Nothing exported runs at that point.
-//
-//go:linkname syncManifest github.com/dgraph-io/badger/v4.syncFunc
-var syncManifest func(*os.File) error
 
 // A compaction is stuck if it gathers no table in so many looks. They are
 // counted, not timed, so that a process that was frozen is not blamed.
@@ -27,22 +18,7 @@ const (
 
 var errUnwatched = errors.New("a compaction could not be checked")
 
-// compactionGuards maps the path of each open manifest to its *compactionGuard.
-var compactionGuards sync.Map
-
-func init() {
-	plain := syncManifest
-	syncManifest = func(manifest *os.File) error {
-		g, ok := compactionGuards.Load(manifest.Name())
-		if !ok {
-			return plain(manifest)
-		}
-		g.(*compactionGuard).commit(manifest)
-		return nil
-	}
-}
-
-// compactionGuard decides which of Badger's changes to its tables take effect.
+// compactionGuard finds out whether a compaction has written all its tables.
 //
 // When a compaction cannot create or sync a table, Badger drops the error, and
 // would replace the inputs with whatever other tables it has made. It does log
@@ -50,23 +26,15 @@ func init() {
 // through only if it names as many. A change does not say whose it is, which is
 // why compactions take turns; each still works on several tables at once.
 type compactionGuard struct {
-	dir    disk.Dir
 	health *health
-
-	// Badger's lock on its manifest guards these.
-	tables   tableList
-	manifest manifestReader
 
 	// turn is held for the compaction under way.
 	turn    sync.Mutex
 	mu      sync.Mutex
 	current *compaction
 	// begun holds the current compaction, and those that wait for their turn.
-	begun map[compactor]*compaction
+	begun map[badgerhook.Compactor]*compaction
 }
-
-// compactor is Badger's number for a goroutine that runs one compaction after another.
-type compactor int
 
 type compaction struct {
 	begin sync.Once
@@ -76,8 +44,8 @@ type compaction struct {
 	committed bool
 }
 
-// beforeTable is called when a compaction has gathered a table's keys, which may be none.
-func (g *compactionGuard) beforeTable(by compactor, keys uint64) {
+// TableGathered implements badgerhook.Observer.
+func (g *compactionGuard) TableGathered(by badgerhook.Compactor, keys uint64) {
 	g.mu.Lock()
 	c := g.begun[by]
 	if c == nil {
@@ -119,8 +87,8 @@ func (g *compactionGuard) watch(c *compaction) {
 	g.health.fail(fmt.Errorf("a compaction has written no table in %v", stuckLooks*lookInterval))
 }
 
-// afterCompaction is also called for one that Badger gave up before it began.
-func (g *compactionGuard) afterCompaction(by compactor, err error) {
+// CompactionEnded implements badgerhook.Observer.
+func (g *compactionGuard) CompactionEnded(by badgerhook.Compactor, err error) {
 	g.mu.Lock()
 	c := g.begun[by]
 	delete(g.begun, by)
@@ -139,24 +107,7 @@ func (g *compactionGuard) afterCompaction(by compactor, err error) {
 	g.turn.Unlock()
 }
 
-// commit returns only once the change is in the durable table list. It cannot
-// return an error, upon which Badger would delete tables that a table list may name.
-func (g *compactionGuard) commit(manifest *os.File) {
-	if err := g.health.failure(); err != nil {
-		g.health.halt(err)
-	}
-	added, removed, err := g.manifest.follow(manifest, g.tables)
-	if err == nil && removed > 0 {
-		err = g.checkCompaction(added)
-	}
-	if err == nil {
-		err = g.tables.save(g.dir)
-	}
-	if err != nil {
-		g.health.halt(err)
-	}
-}
-
+// checkCompaction is given the number of tables that the current compaction is about to add.
 func (g *compactionGuard) checkCompaction(tables int) error {
 	g.mu.Lock()
 	defer g.mu.Unlock()

@@ -48,19 +48,6 @@ func lookup(db *badger.DB, key []byte, upTo stamp) (r record, ok bool, err error
 	return r, err == nil && !r.deleted(), err
 }
 
-// newestUpTo is the stamp at which lookup would stop, deletion or not, or zero.
-func newestUpTo(db *badger.DB, key []byte, upTo stamp) (s stamp, err error) {
-	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
-	defer catchDamage(&err)
-	it := db.NewTransactionAt(uint64(upTo), false).NewKeyIterator(key, badger.IteratorOptions{})
-	defer it.Close()
-	if it.Rewind(); !it.Valid() {
-		return 0, nil
-	}
-	r, err := readItem(it.Item())
-	return r.stamp, err
-}
-
 // cursor goes through the stored keys with a prefix, and each key's records
 // from the newest. It asks Badger to hide nothing, because Badger skips what
 // it hides one record at a time and knows no end to stop at. Every record it

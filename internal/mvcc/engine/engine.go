@@ -3,7 +3,11 @@
 // has a second implementation, for tests. Neither knows anything of etcd's data model.
 package engine
 
-import "math"
+import (
+	"math"
+
+	"github.com/hmetcd/hmetcd/internal/mvcc/engine/valuefile"
+)
 
 // Space names one of an engine's key spaces. The same key in two spaces is two unrelated keys.
 type Space uint64
@@ -20,14 +24,24 @@ const (
 )
 
 // Entry is one version of a key, which is a value or a deletion. The key must not be empty.
-// Key and value may have any length up to 4 GiB together.
+// Key and value may have any length up to 2 GiB together.
 type Entry struct {
 	Space   Space
 	Key     []byte
 	Version Version
+	// Meta is up to 255 bytes about the value, which every read returns.
+	Meta []byte
+	// A read returns either Value or, for a large versioned value, a Ref to give to Load. Write ignores Ref.
 	Value   []byte
+	Ref     Ref
 	Deleted bool
 }
+
+// Ref says where an engine keeps a value. It is zero for a value that comes with its entry.
+type Ref = valuefile.Ref
+
+// NeedsLoad reports whether a read has left the entry's value out.
+func (e *Entry) NeedsLoad() bool { return e.Ref != Ref{} }
 
 // Range is the keys [Start, End) of a space. An empty End means no upper bound.
 type Range struct {
@@ -42,7 +56,7 @@ type Ticket uint64
 // Part names a few megabytes of what an engine has stored, which Verify checks in one call.
 type Part uint64
 
-// Engine stores versioned keys. Any goroutine may use it, and every method but Discard may block.
+// Engine stores versioned keys. Any goroutine may use it, and every method but Discard and Damage may block.
 //
 // A write is visible when Write returns, but is durable only once it is flushed. A crash keeps
 // a prefix of all entries in the order they were written, and that prefix includes every
@@ -67,6 +81,12 @@ type Engine interface {
 	// History is like Scan, but visits every version at or below at, deletions included, and
 	// each key's from the newest. Versions that Discard gave up may or may not appear.
 	History(r Range, at Version, visit func(Entry) bool) error
+	// Load returns the value of an entry that NeedsLoad, and the caller owns it. The error is
+	// ErrDiscarded if Discard or Erase has given the version up, and its value is gone.
+	Load(e Entry) ([]byte, error)
+	// Mend stores e.Value in place of a value for which Load has returned ErrValueDamaged.
+	// It returns that error too if the new value is not as long as the old one was.
+	Mend(e Entry) error
 
 	// Discard lets the engine drop, at any later time, the versions that only a read below v
 	// could see. That point is zero after each open. It may be lowered, which brings no
@@ -76,12 +96,12 @@ type Engine interface {
 	// is done. The caller must never read or write r again.
 	Erase(r Range, limit int) (resume []byte, err error)
 
-	// Damage returns the damage that was found when the engine was opened, but that did not
-	// prevent it from opening. It is nil if there was none.
+	// Damage returns the first damage that the engine has found by itself, as when it was
+	// opened, or nil. It never blocks.
 	Damage() error
 	// Verify checks every byte of the part that follows after, even bytes that no read would
 	// see. It returns that part and its size. Zero asks for the first part, and is returned
-	// once there are no more.
+	// once there are no more. The values that need a Load are in no part.
 	Verify(after Part) (checked Part, bytes int64, err error)
 
 	// Close flushes all writes and releases the engine.

@@ -2,15 +2,14 @@ package engine
 
 import "bytes"
 
-// doomed is a version that Erase has found.
+// doomed is a record that Erase has found.
 type doomed struct {
 	key    []byte
 	stamp  stamp
-	blob   blob
 	newest bool
 }
 
-// Erase implements Engine.
+// Erase implements Engine. It takes a segment whole, and so may go beyond the limit.
 func (b *Badger) Erase(r Range, limit int) (resume []byte, err error) {
 	if !b.inUse.TryRLock() {
 		return nil, ErrClosed
@@ -23,23 +22,26 @@ func (b *Badger) Erase(r Range, limit int) (resume []byte, err error) {
 	// Deletions count, to bound the work, but not those of the first key,
 	// which an earlier call may have left there.
 	budget, firstKey := max(limit, 1), true
-	err = walk(b.db, r, func(key []byte, c *cursor) (bool, error) {
+	err = b.walk(r, func(key []byte, c *cursor) (bool, error) {
 		storedKey := bytes.Clone(c.key)
 		for newest := true; newest || c.older(); newest = false {
-			if budget == 0 {
+			if budget <= 0 {
 				resume = bytes.Clone(key)
 				return false, nil
 			}
-			if !c.record.deleted() {
-				held, err := blobOf(storedKey, c.record)
-				if err != nil {
+			before := len(found)
+			if c.record.has(flagForward) {
+				// The segment goes first, so that no crash leaves it without its forward.
+				if found, err = b.appendSegment(found, segmentKey(storedKey, c.record.segment())); err != nil {
 					return false, err
 				}
-				found = append(found, doomed{storedKey, c.record.stamp, held, newest})
 			}
-			if !c.record.deleted() || !firstKey {
+			if !c.record.deleted() {
+				found = append(found, doomed{storedKey, c.record.stamp, newest})
+			} else if !firstKey {
 				budget--
 			}
+			budget -= len(found) - before
 			if c.record.stamp < firstVersioned {
 				break
 			}
@@ -57,23 +59,31 @@ func (b *Badger) Erase(r Range, limit int) (resume []byte, err error) {
 	return resume, nil
 }
 
-// erase replaces each version with a deletion, which frees its value whatever
+func (rd reader) appendSegment(found []doomed, key []byte) ([]doomed, error) {
+	newest := true
+	_, err := eachRecord(rd.db, key, newestStamp, func(r record) (bool, error) {
+		if !r.isTombstone() {
+			found = append(found, doomed{key, r.stamp, newest})
+		}
+		newest = false
+		return true, nil
+	})
+	return found, err
+}
+
+// erase replaces each record with a deletion, which frees its value whatever
 // the discard point. Badger does not promise which of two records with one
 // stamp wins, so a deletion above the newest makes sure that all go in the end.
 func (w *writer) erase(found []doomed) error {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	for _, d := range found {
-		w.reserve(2+d.blob.records(), 2*len(d.key)+d.blob.records()*chunkKeyBytes)
+		w.reserve(2, 2*len(d.key))
 		if d.newest {
 			w.add(d.key, record{stamp: d.stamp + 1, flags: flagDeleted})
-			delete(w.blobs, string(d.key))
 		}
 		if d.stamp >= firstVersioned {
 			w.add(d.key, record{stamp: d.stamp, flags: flagDeleted})
-		}
-		if d.blob.size > 0 {
-			w.free(d.blob, w.ticket())
 		}
 	}
 	_, err := w.finish()

@@ -13,9 +13,11 @@ const (
 	// tagData comes first, so that a table of appended keys does not span the older ones.
 	// Moving it down a level would rewrite them all.
 	tagData byte = iota
+	// Only format 1 wrote these two.
 	tagBlobOwner
 	tagChunk
-	tagPadding
+	// tagSegment alone is the key of the padding.
+	tagSegment
 	tagMarker // sorts last, so that a table's largest key is its newest marker
 )
 
@@ -70,7 +72,18 @@ type recordFlags byte
 
 const (
 	flagDeleted recordFlags = 1 << iota
-	flagBlob                // the body is a blob, which holds the payload
+	// flagBlob says that the body refers to a blob of format 1, which holds the payload.
+	flagBlob
+	// flagMeta says that the payload has the entry's Meta.
+	flagMeta
+	// flagRef says that the payload has a reference in place of the entry's value.
+	flagRef
+	// flagFiled says that the body is a reference to the whole payload.
+	flagFiled
+	// flagForward says that the body is the ID of a segment. See segment.go.
+	flagForward
+	// flagKept marks a deletion that Badger must take for an ordinary value.
+	flagKept
 )
 
 const (
@@ -79,6 +92,9 @@ const (
 	// would go to its value log.
 	valueThreshold = 1 << 20
 	maxBodyBytes   = valueThreshold - 1 - recordHeaderBytes
+	// minFiledBytes is the size from which a versioned value goes to a value file.
+	// docs/internals/values.md has the measurement.
+	minFiledBytes = 512
 )
 
 // record is a Badger value whose checksum was right.
@@ -88,7 +104,12 @@ type record struct {
 	body  []byte
 }
 
-func (r record) deleted() bool { return r.flags&flagDeleted != 0 }
+func (r record) has(flags recordFlags) bool { return r.flags&flags != 0 }
+
+func (r record) deleted() bool { return r.has(flagDeleted) }
+
+// isTombstone reports whether Badger drops the record, with all beneath it, once the discard point has reached it.
+func (r record) isTombstone() bool { return r.deleted() && !r.has(flagKept) }
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
@@ -113,30 +134,4 @@ func parseRecord(key []byte, s stamp, value []byte) (record, error) {
 
 func damaged(key []byte, what string) error {
 	return fmt.Errorf("reading stored key %.80q: %s: %w", key, what, ErrDamaged)
-}
-
-// payloadOf is what an entry's record must hold.
-func payloadOf(e *Entry) []byte {
-	value := e.Value
-	if e.Deleted {
-		value = nil
-	}
-	if len(e.Key) <= maxPlainKey {
-		return value
-	}
-	suffix := e.Key[maxPlainKey:]
-	payload := make([]byte, 0, binary.MaxVarintLen64+len(suffix)+len(value))
-	payload = binary.AppendUvarint(payload, uint64(len(suffix)))
-	return append(append(payload, suffix...), value...)
-}
-
-func splitPayload(storedKey, payload []byte) (suffix, value []byte, err error) {
-	if !isLong(storedKey) {
-		return nil, payload, nil
-	}
-	size, n := binary.Uvarint(payload)
-	if n <= 0 || size > uint64(len(payload)-n) {
-		return nil, nil, damaged(storedKey, "the rest of the key is cut short")
-	}
-	return payload[n:][:size], payload[n:][size:], nil
 }

@@ -2,6 +2,7 @@ package engine
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"sync/atomic"
 	"time"
@@ -17,6 +18,8 @@ type health struct {
 	patience atomic.Pointer[context.Context]
 	failed   context.Context
 	cancel   context.CancelCauseFunc
+	// damage is the first that the engine has found by itself. It stops collections, and no writes.
+	damage atomic.Pointer[error]
 }
 
 func newHealth(closing context.Context, dir string) *health {
@@ -31,6 +34,21 @@ func (h *health) fail(cause error) {
 }
 
 func (h *health) failure() error { return context.Cause(h.failed) }
+
+// noteDamage keeps err if it is the first ErrDamaged.
+func (h *health) noteDamage(err error) {
+	if errors.Is(err, ErrDamaged) {
+		h.damage.CompareAndSwap(nil, &err)
+	}
+}
+
+// Damage implements Engine.
+func (b *Badger) Damage() error {
+	if first := b.health.damage.Load(); first != nil {
+		return *first
+	}
+	return nil
+}
 
 // halt fails, and never returns to the goroutine of Badger's that called it.
 func (h *health) halt(cause error) {

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -15,22 +16,24 @@ const (
 	// turnLength is how long Reclaim holds back flushes and Badger's own
 	// compactions, if no single merge takes longer.
 	turnLength = 10 * time.Second
+	// levelZeroPoll is how often Reclaim looks for the table of its flush.
+	levelZeroPoll = 2 * time.Millisecond
 	// touchStamp lies beneath every other stamp, so a deletion there hides nothing.
 	touchStamp stamp = 1
 )
 
 var errTurnOver = errors.New("the turn is over")
 
-// Reclaim frees the space of all that was discarded, erased or replaced before
-// the call, by rewriting every table. It needs room for a copy of what stays.
-// Reads and writes go on meanwhile.
+// Reclaim rewrites every table, without the records that were discarded, erased or
+// replaced before the call. It needs room for a copy of those that stay, and leaves
+// the value files to Collect. Reads and writes go on meanwhile.
 func (b *Badger) Reclaim(ctx context.Context) error {
 	if !b.inUse.TryRLock() {
 		return ErrClosed
 	}
 	defer b.inUse.RUnlock()
 	if b.db.Opts().NumCompactors == 0 {
-		return fmt.Errorf("compactions are off: %w", b.damage)
+		return fmt.Errorf("compactions are off: %w", b.Damage())
 	}
 	b.reclaiming.Lock()
 	defer b.reclaiming.Unlock()
@@ -67,7 +70,7 @@ func (b *Badger) Reclaim(ctx context.Context) error {
 // table only to merge one from a higher level into it.
 func (b *Badger) touchTables() error {
 	for {
-		if err := b.Flush(); err != nil {
+		if err := b.flushToLevelZero(); err != nil {
 			return err
 		}
 		tables := b.db.Tables()
@@ -79,9 +82,18 @@ func (b *Badger) touchTables() error {
 		}
 		// Flatten leaves a lone level as it is, so level 0 must have spilled into another.
 		if tables[len(tables)-1].Level > 0 || len(tables) >= levelZeroTables {
-			return b.Flush()
+			return b.flushToLevelZero()
 		}
 	}
+}
+
+// flushToLevelZero also waits until Badger reads from the new table, which is a little later, or much later if level 0 is full.
+func (b *Badger) flushToLevelZero() error {
+	err := b.Flush()
+	for flushed := b.guard.flushes.Load().ticket; err == nil && newestMarker(b.db) < flushed; err = cmp.Or(b.health.failure(), b.closing.Err()) {
+		time.Sleep(levelZeroPoll)
+	}
+	return err
 }
 
 func (w *writer) touch(tables []badger.TableInfo) error {
@@ -100,8 +112,8 @@ func (w *writer) touch(tables []badger.TableInfo) error {
 // Each flush would have Flatten start again from level 0, so only those that a
 // full memtable calls for may happen.
 func (b *Badger) takeTurn(ctx context.Context, old func() int) (flat bool, err error) {
-	b.durable.flushing.Lock()
-	defer b.durable.flushing.Unlock()
+	b.flushing.Lock()
+	defer b.flushing.Unlock()
 	start, flushed := time.Now(), newestMarker(b.db)
 	mayMerge := func() error {
 		switch {
@@ -114,34 +126,9 @@ func (b *Badger) takeTurn(ctx context.Context, old func() int) (flat bool, err e
 		}
 		return nil
 	}
-	err = b.health.await(func() error { return b.flatten(mayMerge) })
+	err = b.health.await(func() error { return b.hooks.Flatten(b.db, mayMerge) })
 	if err != nil && !errors.Is(err, errTurnOver) {
 		return false, fmt.Errorf("reclaiming space in %s: %w", b.dir, err)
 	}
 	return err == nil, nil
-}
-
-// interruption carries an error out of Flatten.
-type interruption struct{ err error }
-
-// flatten is Flatten that ends with the first error of mayMerge. Badger's takes
-// no context, and under writes need never end, so the logger unwinds it between
-// two merges. It holds no lock there, and restarts the compactors as it leaves.
-func (b *Badger) flatten(mayMerge func() error) (err error) {
-	b.logger.beforeMerge = func() {
-		if err := mayMerge(); err != nil {
-			panic(interruption{err})
-		}
-	}
-	defer func() {
-		b.logger.beforeMerge = nil
-		switch cause := recover().(type) {
-		case nil:
-		case interruption:
-			err = cause.err
-		default:
-			panic(cause)
-		}
-	}()
-	return b.db.Flatten(1)
 }

@@ -5,6 +5,9 @@ import (
 	"fmt"
 
 	"github.com/dgraph-io/badger/v4"
+
+	"github.com/hmetcd/hmetcd/internal/mvcc/engine/badgerhook"
+	"github.com/hmetcd/hmetcd/internal/mvcc/engine/valuefile"
 )
 
 // Badger silently splits a batch at 15% of a memtable or about 26,000 entries.
@@ -23,6 +26,7 @@ func markerKey(t Ticket) []byte { return binary.BigEndian.AppendUint64([]byte{ta
 // ticket, and deletes the one before.
 type request struct {
 	db        *badger.DB
+	values    *valuefile.Set
 	health    *health
 	committed Ticket
 	// err is final: a write after a lost one would leave a hole in the prefix.
@@ -53,7 +57,7 @@ func (r *request) add(key []byte, rec record) {
 	start := len(r.buffer)
 	r.buffer = appendRecord(append(r.buffer, key...), key, rec)
 	entry := badger.Entry{Key: r.buffer[start:][:len(key)], Value: r.buffer[start+len(key):]}
-	if rec.deleted() {
+	if rec.isTombstone() {
 		// Badger treats what has expired as it does a tombstone, which could
 		// hold neither a checksum nor the suffix of a long key.
 		entry.ExpiresAt = 1
@@ -67,7 +71,6 @@ func (r *request) commit() {
 		return
 	}
 	if r.err == nil {
-		pace(r.bytes, func() bool { return levelZeroIsFull(r.db) })
 		// A write can be long, and the disk can fill meanwhile.
 		r.err = r.health.awaitRoom()
 	}
@@ -86,6 +89,11 @@ func (r *request) commit() {
 }
 
 func (r *request) send() (err error) {
+	// The values can be read before any record refers to them.
+	if err := r.values.Commit(); err != nil {
+		r.fail(err)
+		return r.err
+	}
 	batch := r.db.NewManagedWriteBatch()
 	for i := 0; i < len(r.records) && err == nil; i++ {
 		err = batch.SetEntryAt(&r.records[i].entry, uint64(r.records[i].stamp))
@@ -95,6 +103,11 @@ func (r *request) send() (err error) {
 	} else if err = r.health.await(batch.Flush); err == nil {
 		return nil
 	}
-	r.health.fail(fmt.Errorf("writing: %w", rootCause(err)))
-	return r.health.failure()
+	r.fail(badgerhook.RootCause(err))
+	return r.err
+}
+
+func (r *request) fail(cause error) {
+	r.health.fail(fmt.Errorf("writing: %w", cause))
+	r.err = r.health.failure()
 }

@@ -8,6 +8,8 @@ import (
 	"syscall"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/hmetcd/hmetcd/internal/mvcc/engine/valuefile"
 )
 
 const (
@@ -17,7 +19,7 @@ const (
 	// minFileSizeLimit is twice a memtable's file, and so leaves room for a segment of the WAL.
 	minFileSizeLimit = 4 * memtableBytes
 	// spareFiles is left for all that is not a table.
-	spareFiles = 128
+	spareFiles = 128 + valuefile.MaxOpenFiles
 )
 
 // Room is the bytes that can still be written under dir, in files of a table's size.
@@ -36,11 +38,11 @@ func Room(dir string) (int64, error) {
 
 // Footprint describes the engine's files.
 type Footprint struct {
-	// Tables is the bytes of the tables in use.
-	Tables int64
+	// Tables is the bytes of the tables in use, and Values those of the value files.
+	Tables, Values int64
 	// Openable is the bytes of the further tables that half the limit on open files allows. The rest is for connections.
 	Openable int64
-	// Reclaimable changes whenever Reclaim may have more to free.
+	// Reclaimable changes whenever Collect and Reclaim may have more to free.
 	Reclaimable Reclaimable
 }
 
@@ -61,11 +63,13 @@ func (b *Badger) Footprint() (f Footprint, err error) {
 	if err := unix.Getrlimit(unix.RLIMIT_NOFILE, &limit); err != nil {
 		return f, fmt.Errorf("asking for the limit on open files: %w", err)
 	}
-	f.Openable = (int64(min(limit.Cur, math.MaxInt32))/2 - spareFiles) * tableBytes
-	for _, level := range b.db.Levels() {
+	descriptors, levels := int64(min(limit.Cur, math.MaxInt32))/2-spareFiles, b.db.Levels()
+	for _, level := range levels {
 		f.Tables += level.Size
-		f.Openable -= int64(level.NumTables) * tableBytes
+		descriptors -= int64(level.NumTables)
 	}
+	f.Openable = descriptors * levels[len(levels)-1].TargetFileSize
+	f.Values = b.values.Size()
 	f.Reclaimable = Reclaimable{Version(b.discard.Load()), b.erasures.Load()}
 	return f, nil
 }

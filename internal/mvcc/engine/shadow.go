@@ -9,13 +9,14 @@ import (
 	"path/filepath"
 
 	"github.com/hmetcd/hmetcd/internal/disk"
+	"github.com/hmetcd/hmetcd/internal/mvcc/engine/valuefile"
 )
 
 // OpenShadow opens an engine that starts as the closed one in dir, and keeps
-// all that is written to it in scratch, a new directory. It shares dir's tables,
-// so it never compacts: Badger empties a table before it deletes it.
+// all that is written to it in scratch, a new directory. It shares dir's tables and
+// value files, so it never compacts: Badger empties a table before it deletes it.
 func OpenShadow(dir, scratch string, logger *slog.Logger) (*Badger, error) {
-	if err := linkTables(dir, scratch); err != nil {
+	if err := linkFiles(dir, scratch); err != nil {
 		return nil, fmt.Errorf("reading the store in %s: %w", dir, err)
 	}
 	files, err := disk.OpenDir(scratch)
@@ -29,7 +30,7 @@ func OpenShadow(dir, scratch string, logger *slog.Logger) (*Badger, error) {
 	return b, nil
 }
 
-func linkTables(dir, scratch string) error {
+func linkFiles(dir, scratch string) error {
 	dir, err := filepath.Abs(dir)
 	if err != nil {
 		return err
@@ -42,9 +43,9 @@ func linkTables(dir, scratch string) error {
 	for i := 0; i < len(files) && err == nil; i++ {
 		name := files[i].Name()
 		from, to := filepath.Join(dir, name), filepath.Join(scratch, name)
-		if filepath.Ext(name) == tableExtension {
+		if extension := filepath.Ext(name); extension == tableExtension || extension == valuefile.Extension {
 			err = os.Symlink(from, to)
-		} else if name == tableListName {
+		} else if name == tableListName || name == valuefile.ListName || name == damageNoteName {
 			var data []byte
 			if data, err = os.ReadFile(from); err == nil {
 				err = os.WriteFile(to, data, 0o600)

@@ -6,7 +6,7 @@ import (
 	"runtime/debug"
 	"slices"
 
-	"github.com/dgraph-io/badger/v4"
+	"github.com/hmetcd/hmetcd/internal/wire"
 )
 
 // maxSortBytes bounds the long keys that one walk holds. A larger group takes several passes.
@@ -16,12 +16,12 @@ const maxSortBytes = 16 << 20
 type keyVisitor func(key []byte, c *cursor) (more bool, err error)
 
 // walk visits the keys of r in order.
-func walk(db *badger.DB, r Range, visit keyVisitor) error {
+func (rd reader) walk(r Range, visit keyVisitor) error {
 	if !r.endsAfter(r.Start) {
 		return nil
 	}
 	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
-	c := newCursor(db, appendBound(nil, r.Space, r.sharedPrefix()))
+	c := newCursor(rd.db, appendBound(nil, r.Space, r.sharedPrefix()))
 	defer c.close()
 	more, err := true, error(nil)
 	for c.seek(appendBound(nil, r.Space, r.Start)); c.valid; {
@@ -31,7 +31,7 @@ func walk(db *badger.DB, r Range, visit keyVisitor) error {
 		}
 		long := isLong(c.key)
 		if long {
-			more, err = walkGroup(db, r, c, visit)
+			more, err = rd.walkGroup(r, c, visit)
 		} else if len(r.Start) <= maxPlainKey || r.contains(key) {
 			more, err = visit(key, c)
 		}
@@ -68,12 +68,12 @@ func (r Range) sharedPrefix() []byte {
 
 // walkGroup visits the group of long keys that c has reached, which are stored
 // in the order of their hashes, and leaves c after it.
-func walkGroup(db *badger.DB, r Range, c *cursor, visit keyVisitor) (bool, error) {
+func (rd reader) walkGroup(r Range, c *cursor, visit keyVisitor) (bool, error) {
 	group := slices.Clip(bytes.Clone(c.key[:longKeyGroupBytes]))
 	for complete := false; !complete; {
 		var keys [][]byte
 		var err error
-		if keys, complete, err = firstLongKeys(db, r, c, group); err != nil {
+		if keys, complete, err = rd.firstLongKeys(r, c, group); err != nil {
 			return false, err
 		}
 		for _, key := range keys {
@@ -93,10 +93,10 @@ func walkGroup(db *badger.DB, r Range, c *cursor, visit keyVisitor) (bool, error
 }
 
 // firstLongKeys returns, in order, the smallest keys of the group that are in r.
-func firstLongKeys(db *badger.DB, r Range, c *cursor, group []byte) (keys [][]byte, complete bool, err error) {
+func (rd reader) firstLongKeys(r Range, c *cursor, group []byte) (keys [][]byte, complete bool, err error) {
 	size, complete := 0, true
 	for c.seek(append(group, 0)); c.valid && bytes.HasPrefix(c.key, group); c.nextKey() {
-		key, err := fullKey(db, c)
+		key, err := rd.fullKey(c)
 		if err != nil {
 			return nil, false, err
 		}
@@ -115,16 +115,18 @@ func firstLongKeys(db *badger.DB, r Range, c *cursor, group []byte) (keys [][]by
 }
 
 // fullKey returns the long key at c, or nil if all of its versions were erased or discarded.
-func fullKey(db *badger.DB, c *cursor) ([]byte, error) {
-	for newest := true; newest || c.older(); newest = false {
-		payload, _, err := readPayload(db, c.key, c.record)
-		if err != nil {
-			return nil, err
+func (rd reader) fullKey(c *cursor) (key []byte, err error) {
+	_, err = eachVersion(rd.db, c, newestStamp, func(rec record) (bool, error) {
+		payload, _, err := rd.payload(c.key, rec)
+		if len(payload) == 0 {
+			return true, err
 		}
-		if len(payload) > 0 {
-			suffix, _, err := splitPayload(c.key, payload)
-			return slices.Concat(c.key[dataHeaderBytes:longKeyGroupBytes], suffix), err
+		suffix := wire.NewReader(payload).Bytes()
+		if len(suffix) == 0 {
+			return false, damaged(c.key, "the rest of the key is cut short")
 		}
-	}
-	return nil, nil
+		key = slices.Concat(c.key[dataHeaderBytes:longKeyGroupBytes], suffix)
+		return false, nil
+	})
+	return key, err
 }

@@ -15,7 +15,8 @@ import (
 // Engine is a deterministic engine.Engine. Whatever the contract allows Badger to
 // do eventually, it does at once, so that code which relies on more fails a test.
 // It drops the versions that Discard gave up, deletions included, and it wipes an
-// entry's bytes when the visit of that entry ends.
+// entry's bytes when the visit of that entry ends. It leaves out the values of about
+// half the versions, however small they are, so that their readers must call Load.
 type Engine struct {
 	flushBytes int
 
@@ -65,7 +66,7 @@ func (m *Engine) change(op operation) {
 	m.apply(op)
 	m.log = append(m.log, op)
 	m.written++
-	m.unflushed += len(op.entry.Key) + len(op.entry.Value)
+	m.unflushed += len(op.entry.Key) + len(op.entry.Meta) + len(op.entry.Value)
 	if m.unflushed >= m.flushBytes {
 		m.flush()
 	}
@@ -108,9 +109,9 @@ func (m *Engine) Write(entries []engine.Entry) (engine.Ticket, error) {
 		return 0, engine.ErrClosed
 	}
 	for _, e := range entries {
-		e.Key, e.Value = bytes.Clone(e.Key), bytes.Clone(e.Value)
+		e.Key, e.Meta, e.Value, e.Ref = bytes.Clone(e.Key), bytes.Clone(e.Meta), bytes.Clone(e.Value), engine.Ref{}
 		if e.Deleted {
-			e.Value = nil
+			e.Meta, e.Value = nil, nil
 		}
 		if err := m.checkRewrite(e); err != nil {
 			return 0, err
@@ -126,7 +127,7 @@ func (m *Engine) checkRewrite(e engine.Entry) error {
 		return fmt.Errorf("writing key %.64q both with and without versions", e.Key)
 	}
 	old, ok := m.live.entries.Get(e)
-	if ok && e.Version != engine.Unversioned && (old.Deleted != e.Deleted || !bytes.Equal(old.Value, e.Value)) {
+	if ok && e.Version != engine.Unversioned && (old.Deleted != e.Deleted || !bytes.Equal(old.Meta, e.Meta) || !bytes.Equal(old.Value, e.Value)) {
 		return fmt.Errorf("writing version %d of key %.64q again with another value", e.Version, e.Key)
 	}
 	return nil
@@ -170,8 +171,46 @@ func (m *Engine) Get(space engine.Space, key []byte, at engine.Version) (engine.
 	if !ok || e.Deleted {
 		return engine.Entry{}, false, nil
 	}
-	e.Key, e.Value = key, bytes.Clone(e.Value)
+	e = asRead(e)
+	e.Key, e.Meta, e.Value = key, bytes.Clone(e.Meta), bytes.Clone(e.Value)
 	return e, true, nil
+}
+
+// asRead returns a stored entry as a read shows it.
+func asRead(e engine.Entry) engine.Entry {
+	if e.Version%2 == 1 && len(e.Value) > 0 {
+		e.Ref.Bytes, e.Value = uint32(len(e.Value)), nil
+	}
+	return e
+}
+
+// Load implements engine.Engine.
+func (m *Engine) Load(e engine.Entry) ([]byte, error) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.closed {
+		return nil, engine.ErrClosed
+	}
+	stored, ok := m.live.entries.Get(e)
+	if !ok {
+		return nil, engine.ErrDiscarded
+	}
+	return bytes.Clone(stored.Value), nil
+}
+
+// Mend implements engine.Engine. No value is ever damaged here, so it only checks that it is given the right one.
+func (m *Engine) Mend(e engine.Entry) error {
+	stored, err := m.Load(e)
+	switch {
+	case err != nil:
+		return err
+	case len(stored) != len(e.Value):
+		return engine.ErrValueDamaged
+	case !bytes.Equal(stored, e.Value):
+		return fmt.Errorf("mending version %d of key %.64q with another value", e.Version, e.Key)
+	default:
+		return nil
+	}
 }
 
 // Scan implements engine.Engine.
@@ -204,8 +243,10 @@ func (m *Engine) visit(r engine.Range, visit, wanted func(engine.Entry) bool) er
 		if !wanted(e) {
 			return true
 		}
-		lent = append(append(lent[:0], e.Key...), e.Value...)
-		e.Key, e.Value = lent[:len(e.Key):len(e.Key)], lent[len(e.Key):]
+		e = asRead(e)
+		lent = append(append(append(lent[:0], e.Key...), e.Meta...), e.Value...)
+		meta, value := len(e.Key), len(e.Key)+len(e.Meta)
+		e.Key, e.Meta, e.Value = lent[:meta:meta], lent[meta:value:value], lent[value:]
 		defer clear(lent)
 		return visit(e)
 	})

@@ -1,4 +1,4 @@
-package engine
+package badgerhook
 
 import (
 	"encoding/binary"
@@ -21,14 +21,29 @@ const (
 	changeHeaderBytes = 8
 )
 
+var castagnoli = crc32.MakeTable(crc32.Castagnoli)
+
+// Levels gives the level of each table, by its ID.
+type Levels map[uint64]uint32
+
+// Change is one flush, which removes no table, or one compaction.
+type Change struct {
+	Added, Removed []uint64
+	// Tables are all that there are afterwards. The map is valid during the call that it is given to.
+	Tables Levels
+}
+
 // manifestReader follows what Badger does to its manifest.
 type manifestReader struct {
-	// seen is the file as of the last change.
-	seen fs.FileInfo
+	// seen and tables are the file and its meaning as of the last change.
+	seen   fs.FileInfo
+	tables Levels
 }
 
 // writeManifest tells Badger of the tables. Nothing depends on it after a crash.
-func writeManifest(path string, tables tableList) (m manifestReader, err error) {
+func writeManifest(path string, tables Levels) (m manifestReader, err error) {
+	m.tables = Levels{}
+	maps.Copy(m.tables, tables)
 	var set pb.ManifestChangeSet
 	for id, level := range tables {
 		set.Changes = append(set.Changes, &pb.ManifestChange{Id: id, Op: pb.ManifestChange_CREATE, Level: level})
@@ -46,12 +61,12 @@ func writeManifest(path string, tables tableList) (m manifestReader, err error) 
 	return m, err
 }
 
-// follow applies to tables the one change that Badger has made since the last call.
-// Now and then Badger does not append that, but writes its outcome to a new file.
-func (m *manifestReader) follow(file *os.File, tables tableList) (added, removed int, err error) {
+// follow returns the one change that Badger has made since the last call. Now and
+// then Badger does not append that, but writes its outcome to a new file.
+func (m *manifestReader) follow(file *os.File) (Change, error) {
 	info, err := file.Stat()
 	if err != nil {
-		return 0, 0, err
+		return Change{}, err
 	}
 	from, rewritten := m.seen.Size(), !os.SameFile(info, m.seen)
 	if m.seen = info; rewritten {
@@ -59,23 +74,30 @@ func (m *manifestReader) follow(file *os.File, tables tableList) (added, removed
 	}
 	set, err := readChangeSet(file, from, info.Size())
 	if err != nil {
-		return 0, 0, err
+		return Change{}, err
 	}
-	before, named := len(tables), map[uint64]bool{}
+	c, named := Change{Tables: m.tables}, map[uint64]bool{}
 	for _, change := range set.Changes {
 		if change.Op == pb.ManifestChange_DELETE {
-			delete(tables, change.Id)
+			c.Removed = append(c.Removed, change.Id)
 			continue
 		}
-		if _, known := tables[change.Id]; !known {
-			added++
+		if _, known := m.tables[change.Id]; !known {
+			c.Added = append(c.Added, change.Id)
 		}
-		tables[change.Id], named[change.Id] = change.Level, true
+		m.tables[change.Id], named[change.Id] = change.Level, true
 	}
 	if rewritten {
-		maps.DeleteFunc(tables, func(id uint64, _ uint32) bool { return !named[id] })
+		for id := range m.tables {
+			if !named[id] {
+				c.Removed = append(c.Removed, id)
+			}
+		}
 	}
-	return added, before + added - len(tables), nil
+	for _, id := range c.Removed {
+		delete(m.tables, id)
+	}
+	return c, nil
 }
 
 func readChangeSet(file *os.File, from, to int64) (*pb.ManifestChangeSet, error) {

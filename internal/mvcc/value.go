@@ -1,0 +1,89 @@
+package mvcc
+
+import (
+	"bytes"
+	"fmt"
+	"sync"
+
+	"github.com/klauspost/compress/s2"
+
+	"github.com/hmetcd/hmetcd/internal/wire"
+)
+
+// Only a value whose size lies between these is compressed. The upper bound is also
+// the most that a few bytes, however they came about, can make a reader allocate.
+const (
+	minCompressedBytes = 128
+	maxCompressedBytes = 64 << 20
+)
+
+// Value is a key's value in one of three forms: plain, compressed, or left out by a read
+// that did not need it. A value is compressed once, by the member that takes the request, and
+// expanded only when its bytes are needed. The zero value is empty. Its bytes never change.
+type Value struct {
+	// stored is the plain bytes if it has size of them, an S2 block if it has fewer, and empty if the value was left out.
+	stored []byte
+	size   int64
+}
+
+// PlainValue returns a value that shares its bytes.
+func PlainValue(plain []byte) Value { return Value{plain, int64(len(plain))} }
+
+var compressionBuffers = sync.Pool{New: func() any { return new([]byte) }}
+
+// Compress returns a compressed copy if that saves an eighth, and otherwise PlainValue.
+// S2 gives up on random bytes after looking at a few of them.
+func Compress(plain []byte) Value {
+	if len(plain) < minCompressedBytes || len(plain) > maxCompressedBytes {
+		return PlainValue(plain)
+	}
+	buffer := compressionBuffers.Get().(*[]byte)
+	defer compressionBuffers.Put(buffer)
+	*buffer = s2.Encode((*buffer)[:cap(*buffer)], plain)
+	if len(*buffer) > len(plain)-len(plain)/8 {
+		return PlainValue(plain)
+	}
+	return Value{bytes.Clone(*buffer), int64(len(plain))}
+}
+
+// newValue puts a value together from its parts as they were stored or sent, and reports whether they fit.
+func newValue(stored []byte, size int64) (v Value, ok bool) {
+	v = Value{stored, size}
+	if !v.IsCompressed() {
+		return v, size >= int64(len(stored))
+	}
+	claimed, err := s2.DecodedLen(stored)
+	return v, err == nil && int64(claimed) == size && size <= maxCompressedBytes
+}
+
+// Size is the length of the plain bytes, whatever the form.
+func (v Value) Size() int64 { return v.size }
+
+// StoredSize is the bytes that the value takes in its present form.
+func (v Value) StoredSize() int { return len(v.stored) }
+
+// IsCompressed reports whether Bytes has to expand the value.
+func (v Value) IsCompressed() bool { return len(v.stored) > 0 && int64(len(v.stored)) < v.size }
+
+// Bytes returns the plain bytes, which nobody may change. They are nil if the value was left out.
+func (v Value) Bytes() ([]byte, error) {
+	if !v.IsCompressed() {
+		return v.stored, nil
+	}
+	plain, err := s2.Decode(nil, v.stored)
+	if err != nil {
+		return nil, fmt.Errorf("expanding a value: %w: %w", err, wire.ErrMalformed)
+	}
+	return plain, nil
+}
+
+// expandedSize is the length of what Bytes returns.
+func (v Value) expandedSize() int64 {
+	if len(v.stored) == 0 {
+		return 0
+	}
+	return v.size
+}
+
+// LeftOut returns a value that has only the size.
+func (v Value) LeftOut() Value { return Value{size: v.size} }
