@@ -31,7 +31,7 @@ func TestBenchRunsEveryWorkloadAndLeavesOnlyOthersKeys(t *testing.T) {
 		Heap       int `json:"server_heap_bytes"`
 	}
 	harness.Check(t, "reading the results", json.Unmarshal([]byte(bench.Stdout.String()), &results))
-	wantEqual(t, "results", len(results), 10)
+	wantEqual(t, "results", len(results), 13)
 	for _, r := range results {
 		if r.Operations < 3 || r.Heap == 0 {
 			t.Errorf("got %+v", r)

@@ -43,7 +43,7 @@ func benchCommand() *cobra.Command {
 	flags.IntVar(&s.Connections, "connections", 4, "connections that the clients share, dealt to the endpoints in turn")
 	flags.IntVar(&s.Clients, "clients", 0, "clients, each with one request in flight (default the workload's)")
 	flags.IntVar(&s.Keys, "keys", 0, "keys to choose among (default the workload's)")
-	flags.IntVar(&s.ValueBytes, "value-bytes", 0, "size of a value (default the workload's)")
+	flags.IntVar(&s.ValueBytes, "value-bytes", 0, "size of a value that is not a pod (default the workload's)")
 	flags.StringVar(&s.Prefix, "prefix", "/hmetcd-bench/", "what every key starts with, before a random part")
 	readTarget := addTargetFlags(cmd)
 	readFormat := addFormatFlag(cmd, "table")

@@ -14,7 +14,9 @@ import (
 )
 
 // workloads are those of hmetcd bench.
-var workloads = []string{"put-one", "put", "put-large", "get-one", "get", "txn", "update", "list", "put-watched", "put-replayed"}
+var workloads = []string{
+	"put-one", "put", "put-large", "get-one", "get", "txn", "update", "list", "put-watched", "put-replayed", "pods", "pod-list", "keys-only",
+}
 
 type settings struct {
 	workloads []string

@@ -33,6 +33,20 @@ func printSummary(comparisons []comparison) {
 			c.medians(1, func(r result) float64 { return r.P99 }), c.medians(0, func(r result) float64 { return r.CPU }),
 			c.medians(0, func(r result) float64 { return r.Heap / (1 << 20) }))
 	}
+	printEvents(comparisons)
+}
+
+// printEvents shows whether the watchers kept up. If the events are fewer than the writes that
+// cause them, the writers' rate is one that the server could not hold for long.
+func printEvents(comparisons []comparison) {
+	heading := "\n| Workload | Members | Writes per second | Events per second |\n|---|---|---|---|\n"
+	for _, c := range comparisons {
+		if c.etcd[0].Events > 0 || c.hmetcd[0].Events > 0 {
+			fmt.Printf("%s| `%s` | %d | %s | %s |\n", heading, c.workload, c.members,
+				c.medians(0, func(r result) float64 { return r.PerSecond }), c.medians(0, func(r result) float64 { return r.Events }))
+			heading = ""
+		}
+	}
 }
 
 func (c comparison) ratios() (ratios []float64) {

@@ -38,7 +38,7 @@ type Settings struct {
 	Prefix           string
 	Connections      int
 	Duration, WarmUp time.Duration
-	// These override the workload's own values, unless they are zero.
+	// These override the workload's own values, unless they are zero. Pods keep their own size.
 	Clients, Keys, ValueBytes int
 	// Progress is told how far each stage has come. Calls do not overlap.
 	Progress func(stage string, done, total int64)
@@ -70,6 +70,8 @@ type run struct {
 	// clients, such as watchers.
 	fail       context.CancelCauseFunc
 	background sync.WaitGroup
+	// preloadedAt holds the revision at which preload wrote each key.
+	preloadedAt []int64
 	// events counts the events that the run's watchers have received.
 	events atomic.Int64
 }
@@ -78,7 +80,9 @@ type run struct {
 func Run(ctx context.Context, to Target, w Workload, s Settings) (_ Result, err error) {
 	w.Clients = cmp.Or(s.Clients, w.Clients)
 	w.Keys = cmp.Or(s.Keys, w.Keys)
-	w.ValueBytes = cmp.Or(s.ValueBytes, w.ValueBytes)
+	if w.content == randomBytes {
+		w.ValueBytes = cmp.Or(s.ValueBytes, w.ValueBytes)
+	}
 	r := &run{Workload: w, settings: s, prefix: s.Prefix + rand.Text()[:8] + "/"}
 	defer r.disconnect()
 	if err := r.connect(ctx, to); err != nil {

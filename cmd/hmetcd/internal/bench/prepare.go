@@ -32,16 +32,23 @@ func (r *run) inParallel(ctx context.Context, stage string, total, stretch int, 
 // preload writes all of the workload's keys.
 func preload(ctx context.Context, r *run) error {
 	batch := max(min(txnPuts, preloadBytes/r.ValueBytes), 1)
+	r.preloadedAt = make([]int64, r.Keys)
 	return r.inParallel(ctx, "loading keys", r.Keys, batch, func(first int) error {
 		c := r.newClient(first / batch)
 		var puts []clientv3.Op
 		for n := first; n < min(first+batch, r.Keys); n++ {
-			puts = append(puts, clientv3.OpPut(r.key(n), c.value()))
+			puts = append(puts, clientv3.OpPut(r.key(n), c.valueFor(n)))
 		}
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), requestTimeout)
 		defer cancel()
-		_, err := c.kv.Txn(ctx).Then(puts...).Commit()
-		return err
+		response, err := c.kv.Txn(ctx).Then(puts...).Commit()
+		if err != nil {
+			return err
+		}
+		for i := range puts {
+			r.preloadedAt[first+i] = response.Header.Revision
+		}
+		return nil
 	})
 }
 
@@ -68,6 +75,13 @@ var errWatchEnded = errors.New("a watch has ended")
 
 func watchUpdates(ctx context.Context, r *run) error {
 	return r.watch(ctx, 0, r.keyPrefix(), clientv3.WithPrevKV())
+}
+
+func preloadAndWatch(ctx context.Context, r *run) error {
+	if err := preload(ctx, r); err != nil {
+		return err
+	}
+	return watchUpdates(ctx, r)
 }
 
 func (r *run) watchedPrefix(n int) string { return fmt.Sprint(r.prefix, "watched/", n, "/") }

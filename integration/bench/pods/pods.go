@@ -1,0 +1,1 @@
+../../../cmd/hmetcd/internal/bench/pods/pods.go
