@@ -121,7 +121,7 @@ func (m *Member) startDiskCare(c Config) error {
 		Disk: m.disk(m.parts.Regions), Path: m.Path, Releaser: m.Releaser, Scratch: scratch,
 		Checkpoint: m.parts.Journal.Checkpoint, FlushSoon: m.platform.FlushTracker.FlushSoon,
 	}
-	manager, err := m.startSpaceManager(disk)
+	manager, err := m.startSpaceManager(disk, m.parts.Regions)
 	if err != nil {
 		return err
 	}

@@ -56,6 +56,9 @@ type process struct {
 	close  func() error
 }
 
+// conversionHeadroom is room for a few regions a second time, so that converting them from format 1 makes no node short.
+const conversionHeadroom = 512 << 20
+
 type greeter = func(ctx context.Context, request []byte) ([]byte, error)
 
 func openProcess(c Config, identify func(*datadir.Dir) (datadir.Identity, error), greet greeter) (*process, error) {
@@ -129,7 +132,7 @@ func (p *process) disk(regions *regionnode.Node) nodedisk.Disk {
 }
 
 // startSpaceManager is called before the loop runs, and the manager starts when that does.
-func (p *process) startSpaceManager(disk space.Node) (*space.Manager, error) {
+func (p *process) startSpaceManager(disk space.Node, regions *regionnode.Node) (*space.Manager, error) {
 	manager, err := space.NewManager(disk, p.config.Logger)
 	if err != nil {
 		return nil, err
@@ -137,6 +140,7 @@ func (p *process) startSpaceManager(disk space.Node) (*space.Manager, error) {
 	// From now on the engine waits for room rather than fail. A node that waits still serves reads, and can tell the others.
 	p.engine.WaitForRoom(p.stopping)
 	p.loop.Post(func() { p.background.Go(func() { manager.Run(p.stopping) }) })
+	regions.ConvertFormat1(p.loop, func() bool { return manager.Headroom() >= conversionHeadroom }, p.config.Logger)
 	return manager, nil
 }
 

@@ -53,7 +53,7 @@ func StartStore(ctx context.Context, c Config, join func(context.Context) (datad
 	if err == nil {
 		_, err = s.startSpaceManager(nodedisk.Store{
 			Disk: s.disk(s.regions), Self: s.identity.Node, Network: s.network, Nodes: s.polledNodes, Timeout: request.DefaultTimeout(c.ElectionTimeout),
-		})
+		}, s.regions)
 	}
 	if err != nil {
 		return nil, s.abandon(err)

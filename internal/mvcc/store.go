@@ -26,6 +26,7 @@ const (
 	generationPrefix     = "g"
 	intentPrefix         = "i"
 	damageRecord         = "d"
+	format1Record        = "f"
 )
 
 // Change indexes and records sort after all generations of keys. If they came first, each
@@ -63,6 +64,8 @@ type Store struct {
 	damagedValues  damagedValues
 	// written counts the bytes of the versions that were written since the open.
 	written atomic.Int64
+	// lastOfFormat1 is the last generation that format 1 wrote to, or zero.
+	lastOfFormat1 Generation
 
 	// mu guards lastGeneration, and is held while its record is written, so that the record only rises.
 	mu             sync.Mutex
@@ -84,13 +87,20 @@ func OpenStore(e engine.Engine) (*Store, error) {
 			return nil, fmt.Errorf("finishing an interrupted write to the store: %w", err)
 		}
 	}
-	last, found, err := e.Get(recordSpace, []byte(lastGenerationRecord), engine.Latest)
+	if err := s.recallLastGeneration(); err != nil {
+		return nil, err
+	}
+	return s, s.recallFormat1()
+}
+
+func (s *Store) recallLastGeneration() error {
+	last, found, err := s.engine.Get(recordSpace, []byte(lastGenerationRecord), engine.Latest)
 	if err != nil || !found {
-		return s, err
+		return err
 	}
 	r := wire.NewReader(last.Value)
 	s.lastGeneration = Generation(r.Uint())
-	return s, r.Finish()
+	return r.Finish()
 }
 
 // Records returns the records whose names start with prefix, which is one letter.

@@ -46,6 +46,14 @@ func Compress(plain []byte) Value {
 	return Value{bytes.Clone(*buffer), int64(len(plain))}
 }
 
+// Compressed returns the value compressed, if it is plain and that pays.
+func (v Value) Compressed() Value {
+	if int64(len(v.stored)) < v.size {
+		return v
+	}
+	return Compress(v.stored)
+}
+
 // newValue puts a value together from its parts as they were stored or sent, and reports whether they fit.
 func newValue(stored []byte, size int64) (v Value, ok bool) {
 	v = Value{stored, size}

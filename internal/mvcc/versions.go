@@ -86,19 +86,13 @@ func (v *storedVersion) parse(e *engine.Entry) error {
 	if e.Deleted {
 		return nil
 	}
-	// Format 1 had no Meta. It stored the three numbers and the plain bytes together, as the value.
-	format1 := len(e.Meta) == 0
+	if len(e.Meta) == 0 {
+		return v.parseFormat1(e.Value)
+	}
 	r := wire.NewReader(e.Meta)
-	if format1 {
-		r = wire.NewReader(e.Value)
-	}
 	v.Created, v.Version, v.Lease = DecodeRevision(r), r.Int(), LeaseID(r.Int())
-	ok := true
-	if format1 {
-		v.Value = PlainValue(r.Rest())
-	} else {
-		v.Value, ok = newValue(e.Value, r.Int())
-	}
+	var ok bool
+	v.Value, ok = newValue(e.Value, r.Int())
 	if r.Finish() != nil || !ok {
 		return v.malformed()
 	}

@@ -40,6 +40,8 @@ const (
 	SnapshotInstalled
 	// SnapshotReplacedReplica is the removal of a merged-away region's replica by a snapshot that covers its keys.
 	SnapshotReplacedReplica
+	// ReplicaConverted is a replica copying what format 1 stored into a fresh generation.
+	ReplicaConverted
 	JournalSnapshotInstalled
 	JournalCheckpointed
 
@@ -80,6 +82,7 @@ var descriptions = [...]string{
 	SnapshotStaged:           "staged a region snapshot",
 	SnapshotInstalled:        "installed a region snapshot",
 	SnapshotReplacedReplica:  "a snapshot replaced a merged-away replica",
+	ReplicaConverted:         "converted a replica from format 1",
 	JournalSnapshotInstalled: "installed a journal snapshot",
 	JournalCheckpointed:      "wrote a checkpoint of the journal",
 	ReplicaDamaged:           "a replica is damaged",

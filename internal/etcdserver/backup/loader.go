@@ -86,12 +86,8 @@ func (l *loader) write(w *mvcc.Write) error {
 	if !w.Deleted() {
 		l.unstored[string(w.Key)] = replaced{w.Size(), w.Lease}
 	}
-	plain, err := w.Value.Bytes()
-	if err != nil {
-		return err
-	}
 	stored := w.KeyValue
-	stored.Value = mvcc.Compress(plain)
+	stored.Value = stored.Value.Compressed()
 	l.batch.Add(mvcc.FirstGeneration, &stored)
 	l.memory += w.Memory()
 	if l.memory < batchBytes {

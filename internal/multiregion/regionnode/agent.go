@@ -30,6 +30,8 @@ type agent struct {
 	// which remembers a reply from before a restart gets a full one.
 	sequence     uint64
 	shuttingDown bool
+	// format is the cluster's, as far as any driver has said.
+	format wire.Format
 }
 
 func (a *agent) handlePoll(driver raftimpl.NodeID, payload []byte) {
@@ -77,6 +79,7 @@ func (a *agent) handleNotice(driver raftimpl.NodeID, payload []byte) {
 	if !ok || notice.Term < a.term {
 		return
 	}
+	a.format = max(a.format, notice.Format)
 	a.network.SetFormat(notice.Format)
 	if notice.Format < wire.LatestFormat {
 		var w wire.Writer

@@ -29,6 +29,8 @@ type replica struct {
 	// busy says that a job is at work on the replica. Nothing else may change or remove its record meanwhile.
 	busy    bool
 	stopped bool
+	// converting says that the job is a conversion from format 1. Entries wait in the queue until it ends.
+	converting bool
 	// mergedAway says that the journal knows the region to have been merged into another.
 	mergedAway bool
 
@@ -92,7 +94,9 @@ func (r *replica) ReceiveSnapshot(p host.Progress, header []byte) (host.Snapshot
 // Apply implements host.Machine.
 func (r *replica) Apply(entries []raftimpl.Entry) {
 	r.queue = entries
-	r.applyNext()
+	if !r.converting {
+		r.applyNext()
+	}
 }
 
 func (r *replica) applyNext() {
@@ -166,40 +170,44 @@ type transition struct {
 
 // persist ends an entry that changes the replica. It runs write in a job, which must store t.next, and then publishes t.next.
 func (r *replica) persist(t transition, write func() (engine.Ticket, error)) {
-	flushTracker := r.config.FlushTracker
 	var ticket engine.Ticket
 	r.busy = true
-	flushTracker.Run("applying a region's log", func() (err error) {
+	r.config.FlushTracker.Run("applying a region's log", func() (err error) {
 		ticket, err = write()
 		return err
 	}, func() {
 		r.busy = false
-		if t.stored != nil {
-			t.stored()
-		}
-		r.registry.publish(r, t.next)
-		if t.event != 0 {
-			r.config.Logger.Debug(t.event.String(), "region", r.id, "version", t.next.Epoch.Version, "merge", t.merge)
-			r.config.Trace.Emit(trace.Event{Kind: t.event, Region: uint64(r.id), Merge: uint64(t.merge)})
-		}
-		// These are copied out of t, so that the wait for the flush does not keep each past state in memory.
-		index, flushed := t.next.applied.Index, t.flushed
-		release := flushTracker.Hold(t.next.subranges.SafePoint())
-		afterFlush := flushTracker.AfterFlush
-		if t.routine {
-			afterFlush = flushTracker.AfterRoutineFlush
-		}
-		afterFlush(ticket, func() {
-			r.markDurable(index, release)
-			if flushed != nil {
-				flushed()
-			}
-		})
+		r.publishStored(t, ticket)
 		res := multiregion.Result{Code: t.code}
 		if t.child != nil {
 			res.Regions = append(res.Regions, t.child)
 		}
 		r.finish(res)
+	})
+}
+
+// publishStored publishes a state that the write with this ticket has stored, and marks it durable once that is flushed.
+func (r *replica) publishStored(t transition, ticket engine.Ticket) {
+	if t.stored != nil {
+		t.stored()
+	}
+	r.registry.publish(r, t.next)
+	if t.event != 0 {
+		r.config.Logger.Debug(t.event.String(), "region", r.id, "version", t.next.Epoch.Version, "merge", t.merge)
+		r.config.Trace.Emit(trace.Event{Kind: t.event, Region: uint64(r.id), Merge: uint64(t.merge)})
+	}
+	// These are copied out of t, so that the wait for the flush does not keep each past state in memory.
+	index, flushed := t.next.applied.Index, t.flushed
+	flushTracker := r.config.FlushTracker
+	release, afterFlush := flushTracker.Hold(t.next.subranges.SafePoint()), flushTracker.AfterFlush
+	if t.routine {
+		afterFlush = flushTracker.AfterRoutineFlush
+	}
+	afterFlush(ticket, func() {
+		r.markDurable(index, release)
+		if flushed != nil {
+			flushed()
+		}
 	})
 }
 
