@@ -16,7 +16,7 @@ LONG_TESTS := ^Test(Chaos|ThreeMembers|StoresShareTheRegions|AClusterGrowsAndRep
 include $(wildcard mk/*.mk)
 
 .DEFAULT_GOAL := build
-.PHONY: build test test-unit test-core test-integration test-long lint proto differential bench bench-regions bench-scale soak
+.PHONY: build test test-unit test-core test-integration test-long lint proto differential bench bench-regions bench-scale bench-pods bench-churn bench-trickle bench-history soak
 
 build:
 	CGO_ENABLED=0 go build -o bin/hmetcd ./cmd/hmetcd
@@ -59,11 +59,8 @@ differential:
 bench:
 	go -C integration run ./bench $(BENCH_FLAGS)
 
-bench-regions:
-	go -C integration run ./bench regions $(BENCH_FLAGS)
-
-bench-scale:
-	go -C integration run ./bench scale $(BENCH_FLAGS)
+bench-regions bench-scale bench-pods bench-churn bench-trickle bench-history: bench-%:
+	go -C integration run ./bench $* $(BENCH_FLAGS)
 
 soak:
 	GOGC=800 HMETCD_SEEDS=$${HMETCD_SEEDS:-10000} go test -count=1 -timeout=0 ./internal/raftimpl/... ./internal/etcdserver/... ./internal/sim/cluster

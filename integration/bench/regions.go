@@ -2,7 +2,6 @@ package main
 
 import (
 	"fmt"
-	"os"
 	"runtime"
 	"time"
 
@@ -33,10 +32,7 @@ func parseRegionFlags() regionSettings {
 	pflag.IntVar(&s.merges, "merges", 200, "merges whose keys' latency is measured")
 	pflag.DurationVar(&s.quiet, "quiet", 70*time.Second, "idle time over which CPU is measured, and before memory is")
 	pflag.Parse()
-	if s.merges < 1 || s.regions < s.merges || s.regions < 3 || s.quiet <= 0 || pflag.NArg() > 1 {
-		fmt.Fprintln(os.Stderr, "bench regions takes only flags, which must be positive, with --regions at least 3 and at least --merges")
-		os.Exit(2)
-	}
+	requireFlags(s.merges > 0 && s.regions >= max(s.merges, 3) && s.quiet > 0, "which must be positive, with --regions at least 3 and at least --merges")
 	return s
 }
 

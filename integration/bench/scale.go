@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
-	"os"
 	"runtime"
 	"slices"
 	"sync/atomic"
@@ -25,7 +24,6 @@ const (
 	pages        = 200
 	// replacedKeys is the garbage of a small compaction.
 	replacedKeys = 1000
-	restTime     = 2 * time.Second
 )
 
 type scaleSettings struct {
@@ -40,10 +38,8 @@ func parseScaleFlags() (s scaleSettings) {
 	pflag.IntVar(&s.valueBytes, "value-bytes", 2000, "size of each value")
 	pflag.DurationVar(&s.duration, "duration", 10*time.Second, "time over which a rate is measured")
 	pflag.Parse()
-	if len(s.sizes) == 0 || !slices.IsSorted(s.sizes) || s.sizes[0] < pages*pageKeys || s.valueBytes < 0 || s.duration <= 0 || pflag.NArg() > 1 {
-		fmt.Fprintf(os.Stderr, "bench scale takes only flags, which must be positive, with --keys ascending from at least %d\n", pages*pageKeys)
-		os.Exit(2)
-	}
+	requireFlags(len(s.sizes) > 0 && slices.IsSorted(s.sizes) && s.sizes[0] >= pages*pageKeys && s.valueBytes >= 0 && s.duration > 0,
+		fmt.Sprint("which must be positive, with --keys ascending from at least ", pages*pageKeys))
 	return s
 }
 
@@ -68,7 +64,8 @@ func measureScale(t harness.T, s scaleSettings) {
 		m.grow(keys)
 		m.measurePages()
 		m.measureRates()
-		m.measureRestart()
+		// The restart follows the puts at once, so that the logs have something to replay.
+		measureRestart(t, c, []byte("restarted"))
 		m.measureCompaction()
 		m.reportHeap()
 		if keys == s.joinAt {
@@ -82,11 +79,7 @@ func (m *grownMember) grow(keys int) {
 	refused := preloadFrom(m.t, m.Member, m.keys, keys, m.valueBytes)
 	loading := time.Since(began)
 	// The compactions that the load has left behind would be charged to the next figures.
-	until(m.t, "the member to come to rest", func() bool {
-		before := statOf(m.t, m.Member).CPUTime()
-		pause(m.t, restTime)
-		return statOf(m.t, m.Member).CPUTime()-before < restTime.Seconds()/4
-	})
+	awaitRest(m.t, m.Member)
 	fmt.Printf("  loading: %.0f MB/s with %d requests refused, and at rest %.0f s later\n",
 		float64((keys-m.keys)*m.valueBytes)/1e6/loading.Seconds(), refused, (time.Since(began) - loading - restTime).Seconds())
 	m.keys = keys
@@ -132,30 +125,11 @@ func (m *grownMember) measureRate(what string, operate func(context.Context) err
 	fmt.Printf("  %s: %.0f a second, and %d refused\n", what, float64(sent-refused.Load())/time.Since(began).Seconds(), refused.Load())
 }
 
-// measureRestart follows the puts at once, so that the logs have something to replay.
-func (m *grownMember) measureRestart() {
-	m.Kill()
-	began := time.Now()
-	m.Restart()
-	harness.Check(m.t, "reading after a restart", get(harness.Context(m.t), m.Member, key(0)))
-	harness.Check(m.t, "writing after a restart", m.replaceAny(harness.Context(m.t)))
-	fmt.Printf("  from kill -9 to a get and a put: %.2f s\n", time.Since(began).Seconds())
-}
-
 // measureCompaction first compacts away what the puts have replaced.
 func (m *grownMember) measureCompaction() {
-	first := m.compact()
+	first := compactAll(m.t, m.Member)
 	together(m.t, scaleClients, func(ctx context.Context, n int) (bool, error) { return n < replacedKeys, m.replaceAny(ctx) })
-	fmt.Printf("  a small compaction: %.2f s, and the first after the restart %.2f s\n", m.compact().Seconds(), first.Seconds())
-}
-
-func (m *grownMember) compact() time.Duration {
-	status, err := m.Probe()
-	harness.Check(m.t, "asking for the revision", err)
-	began := time.Now()
-	_, err = m.Compact(m.t.Context(), &pb.CompactionRequest{Revision: status.Header.Revision, Physical: true})
-	harness.Check(m.t, "compacting", err)
-	return time.Since(began)
+	fmt.Printf("  a small compaction: %.2f s, and the first after the restart %.2f s\n", compactAll(m.t, m.Member).Seconds(), first.Seconds())
 }
 
 func (m *grownMember) reportHeap() {
