@@ -11,7 +11,7 @@ CONFORMANCE_PINS := integration/conformance/go.mod integration/conformance/go.su
 
 QUICK_CONFORMANCE := conformance-storage conformance-etcd conformance-robustness conformance-apiserver conformance-patroni conformance-etcdctl
 
-.PHONY: conformance $(QUICK_CONFORMANCE) conformance-cache conformance-etcd-full conformance-robustness-long
+.PHONY: conformance $(QUICK_CONFORMANCE) conformance-cache conformance-etcd-full conformance-robustness-long bench-kubernetes
 
 conformance: $(QUICK_CONFORMANCE)
 
@@ -43,6 +43,9 @@ conformance-patroni: $(JUDGES)/patroni.debs
 conformance-etcdctl: $(JUDGES)/etcdctl.debs
 	$(CONFORMANCE_TEST) '^TestOldEtcdctl$$'
 
+bench-kubernetes: $(JUDGES)/etcd3-bench.test
+	$(CONFORMANCE_TEST) '^TestStoreBenchmarks$$' -compare $(BENCH_FLAGS)
+
 $(JUDGES)/common.test: $(CONFORMANCE_PINS)
 	$(CONFORMANCE_GO) test -c -vet=off -tags=e2e -o $(CURDIR)/$@ go.etcd.io/etcd/tests/v3/common
 
@@ -58,6 +61,14 @@ $(JUDGES)/apiserver.mod: $(CONFORMANCE_PINS) integration/conformance/testserver/
 
 $(JUDGES)/etcd3.test $(JUDGES)/cacher.test: $(JUDGES)/%.test: $(JUDGES)/apiserver.mod $(wildcard integration/harness/*.go)
 	$(CONFORMANCE_GO) test -c -vet=off -modfile=$(CURDIR)/$< -o $(CURDIR)/$@ k8s.io/apiserver/pkg/storage/$*
+
+# Kubernetes' benchmarks first create up to 150,000 pods, one at a time. This build can divide that number.
+STORE_BENCHMARKS := $(CURDIR)/$(JUDGES)/apiserver/pkg/storage/testing/store_benchmarks.go
+$(JUDGES)/etcd3-bench.test: $(JUDGES)/apiserver.mod integration/conformance/fewer-pods.sed $(wildcard integration/harness/*.go)
+	sed -f integration/conformance/fewer-pods.sed $(STORE_BENCHMARKS) >$@.source
+	grep -q HMETCD_POD_DIVISOR $@.source
+	echo '{"Replace": {"$(STORE_BENCHMARKS)": "$(CURDIR)/$@.source"}}' >$@.json
+	$(CONFORMANCE_GO) test -c -vet=off -modfile=$(CURDIR)/$< -overlay=$(CURDIR)/$@.json -o $(CURDIR)/$@ k8s.io/apiserver/pkg/storage/etcd3
 
 $(JUDGES)/kubernetes-$(KUBERNETES_VERSION):
 	$(MICROMAMBA) create --quiet --yes --prefix $(CURDIR)/$@ --override-channels --channel conda-forge \
