@@ -139,18 +139,6 @@ func wantNoDamage(t *testing.T, c *harness.Cluster) {
 	}
 }
 
-func awaitLine(t *testing.T, nodes []*harness.Member, text string) {
-	t.Helper()
-	for _, node := range nodes {
-		harness.Eventually(t, node.Name+" to log "+text, func() error {
-			if !slices.ContainsFunc(node.LogLines(), func(line string) bool { return strings.Contains(line, text) }) {
-				return errors.New("it has not")
-			}
-			return nil
-		})
-	}
-}
-
 func TestDirectoriesThatTheReleasedBuildWasKilledInOpenWhole(t *testing.T) {
 	t.Parallel()
 	c := startReleased(t)
@@ -186,12 +174,14 @@ func TestDirectoriesThatTheReleasedBuildWasKilledInOpenWhole(t *testing.T) {
 	for _, node := range nodes {
 		node.Use(harness.Subject(t))
 	}
-	wantWhole := func(when string, await func()) {
+	wantWhole := func(when, logged string) {
 		t.Helper()
 		store.Start()
 		c.StartAll()
 		c.AwaitState(store, "up")
-		await()
+		for _, node := range nodes {
+			awaitLogged(t, node, logged)
+		}
 		for _, m := range c.Members {
 			got := holdingsOf(t, m, compacted)
 			kv := get(t, m, regionKey(0, "last"))
@@ -205,12 +195,12 @@ func TestDirectoriesThatTheReleasedBuildWasKilledInOpenWhole(t *testing.T) {
 		store.Kill()
 	}
 	// Each node converts one region a second, so the second kill comes in the middle of that.
-	wantWhole("after the migration", func() { awaitLine(t, nodes, "converting the data that an earlier release stored") })
+	wantWhole("after the migration", "converting the data that an earlier release stored")
 	for _, node := range nodes {
 		t.Log("of", node.Name, "the released build says:", wantRefusedBy(t, harness.Released(t), node))
 	}
-	wantWhole("after a second kill", func() {})
-	wantWhole("after the conversion", func() { awaitLine(t, nodes, "converted the data that an earlier release stored") })
+	wantWhole("after a second kill and the rest of the conversion", "converted the data that an earlier release stored")
+	wantWhole("after a third kill", "")
 
 	// Without its first member, the cluster needs the store's replicas for a quorum.
 	store.Start()
