@@ -21,8 +21,8 @@ func TestTheInitialCheckFindsAnAlteredValue(t *testing.T) {
 	waitFor(t, "the write to leave the tail", func() bool { return damaged.Path.Views.Latest().Ledger.Tail.Memory() == 0 })
 	must(t, damaged.CorruptCheck.Run(t.Context()))
 
-	rev, batch := mvcc.Revision(written.Header.Revision), mvcc.NewBatch(1, 0)
-	batch.Add(mvcc.FirstGeneration, &mvcc.KeyValue{Key: []byte("key"), Value: []byte("valuf"), Created: rev, Modified: rev, Version: 1})
+	rev, batch := mvcc.Revision(written.Header.Revision), mvcc.NewBatch(1)
+	batch.Add(mvcc.FirstGeneration, &mvcc.KeyValue{Key: []byte("key"), Value: mvcc.PlainValue([]byte("valuf")), Created: rev, Modified: rev, Version: 1})
 	must(t, damaged.platform.Store.Write(batch))
 	must(t, damaged.CorruptCheck.Run(t.Context()))
 	got, err := damaged.KV.Range(t.Context(), &pb.RangeRequest{Key: []byte("key"), Serializable: true})

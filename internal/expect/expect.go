@@ -21,3 +21,11 @@ func Error(t *testing.T, got, want error) {
 		t.Fatalf("got the error %v, want %v", got, want)
 	}
 }
+
+// Must returns the result of a call that the test gives no reason to fail, and panics if it does fail.
+func Must[T any](result T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return result
+}

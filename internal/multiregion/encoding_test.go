@@ -33,7 +33,7 @@ type storedCommand struct {
 // storedCommands has each kind of command, with the bytes that existing logs hold for it.
 func storedCommands() []storedCommand {
 	d := someRegion()
-	put := mvcc.Write{KeyValue: mvcc.KeyValue{Key: []byte("b"), Value: []byte("v"), Created: 6, Modified: 8, Version: 2}, ReplacedSize: 3}
+	put := mvcc.Write{KeyValue: mvcc.KeyValue{Key: []byte("b"), Value: mvcc.PlainValue([]byte("v")), Created: 6, Modified: 8, Version: 2}, ReplacedSize: 3}
 	return []storedCommand{
 		{&Batch{Epoch: d.Epoch, From: []SpanRevision{{d.Span, 5}}, To: Watermark{8, 7, 6}, Writes: []mvcc.Write{put}}, "000304010161016d0a100e0c01016201760c100400000600"},
 		{Split{Epoch: d.Epoch, Key: []byte("g"), Child: 8, At: 44}, "01030401670858"},

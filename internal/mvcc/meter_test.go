@@ -24,7 +24,7 @@ func (m *countingMeter) Use(scanned, held int64) error {
 func hundredKeys() Reader {
 	tail := NewTail()
 	for i := range 100 {
-		tail.Add(&Write{KeyValue: KeyValue{Key: fmt.Appendf(nil, "k%02d", i), Value: make([]byte, 10_000), Created: 2, Modified: 2, Version: 1}})
+		tail.Add(&Write{KeyValue: KeyValue{Key: fmt.Appendf(nil, "k%02d", i), Value: PlainValue(make([]byte, 10_000)), Created: 2, Modified: 2, Version: 1}})
 	}
 	return &Overlay{Tail: tail, Base: &Fetched{}}
 }
@@ -50,7 +50,7 @@ func TestEveryKindOfReadIsMetered(t *testing.T) {
 			return err
 		}, 100, 100},
 		"compare": {func(s Snapshot) error {
-			_, _, err := s.Evaluate(&pb.TxnRequest{Compare: []*pb.Compare{{Key: from, RangeEnd: to, Result: pb.Compare_GREATER}}}, nil)
+			_, _, err := s.Evaluate(&pb.TxnRequest{Compare: []*pb.Compare{{Key: from, RangeEnd: to, Target: pb.Compare_VALUE, Result: pb.Compare_GREATER}}}, nil, nil)
 			return err
 		}, 0, 0},
 	} {

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/hmetcd/hmetcd/internal/expect"
 	"github.com/hmetcd/hmetcd/internal/mvcc/engine"
 	"github.com/hmetcd/hmetcd/internal/sim/simengine"
 )
@@ -65,6 +66,8 @@ func inSpan(s Span, key []byte) bool {
 	return string(key) >= string(s.Start) && (len(s.End) == 0 || string(key) < string(s.End))
 }
 
+func (kv KeyValue) plain() []byte { return expect.Must(kv.Value.Bytes()) }
+
 // keyspace is the model of one revision.
 type keyspace map[string]KeyValue
 
@@ -78,19 +81,19 @@ func (k keyspace) within(span Span) (kvs []KeyValue) {
 }
 
 func (k keyspace) put(key, value []byte, lease LeaseID, rev Revision) Write {
-	kv := KeyValue{Key: key, Value: value, Created: rev, Modified: rev, Version: 1, Lease: lease}
+	kv := KeyValue{Key: key, Value: PlainValue(value), Created: rev, Modified: rev, Version: 1, Lease: lease}
 	old, found := k[string(key)]
 	if found {
 		kv.Created, kv.Version = old.Created, old.Version+1
 	}
 	k[string(key)] = kv
-	return Write{kv, int64(len(old.Key) + len(old.Value)), old.Lease}
+	return Write{kv, int64(len(old.Key) + len(old.plain())), old.Lease}
 }
 
 func (k keyspace) remove(key []byte, rev Revision) Write {
 	old := k[string(key)]
 	delete(k, string(key))
-	return Write{KeyValue{Key: key, Modified: rev}, int64(len(old.Key) + len(old.Value)), old.Lease}
+	return Write{KeyValue{Key: key, Modified: rev}, int64(len(old.Key) + len(old.plain())), old.Lease}
 }
 
 // history is the model of a store: a full copy of the keys at each revision.
@@ -158,7 +161,7 @@ func newStore(t *testing.T) (*Store, *simengine.Engine) {
 }
 
 func storeWrites(t *testing.T, store *Store, g Generation, writes []Write) {
-	batch := NewBatch(0, 0)
+	batch := NewBatch(0)
 	for i := range writes {
 		batch.Add(g, &writes[i].KeyValue)
 	}
@@ -173,8 +176,8 @@ type storeReader struct {
 	border  []byte
 }
 
-func (s *storeReader) Get(key []byte, at Revision) (KeyValue, bool, error) {
-	return s.store.Get(FirstGeneration, key, at)
+func (s *storeReader) Get(key []byte, at Revision, detail Detail) (KeyValue, bool, error) {
+	return s.store.Get(FirstGeneration, key, at, detail)
 }
 
 func (s *storeReader) Scan(span Span, at Revision, detail Detail, visit func(KeyValue) bool) error {

@@ -13,6 +13,8 @@ import (
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"google.golang.org/protobuf/proto"
+
+	"github.com/hmetcd/hmetcd/internal/expect"
 )
 
 func sameProto(t *testing.T, req, got, want proto.Message) {
@@ -71,7 +73,7 @@ func (k keyspace) answer(req *pb.RangeRequest, head Revision) *pb.RangeResponse 
 		case pb.RangeRequest_KEY:
 			return string(kv.Key)
 		case pb.RangeRequest_VALUE:
-			return string(kv.Value)
+			return string(kv.plain())
 		}
 		return fmt.Sprintf("%09d", []int64{0, kv.Version, int64(kv.Created), int64(kv.Modified)}[req.SortTarget])
 	}
@@ -86,11 +88,11 @@ func (k keyspace) answer(req *pb.RangeRequest, head Revision) *pb.RangeResponse 
 	}
 	for _, kv := range kvs {
 		if req.KeysOnly {
-			if kv.Value = nil; req.SortTarget != pb.RangeRequest_VALUE {
+			if kv.Value = (Value{}); req.SortTarget != pb.RangeRequest_VALUE {
 				kv.Lease = 0
 			}
 		}
-		resp.Kvs = append(resp.Kvs, kv.Proto())
+		resp.Kvs = append(resp.Kvs, expect.Must(kv.Proto()))
 	}
 	return resp
 }

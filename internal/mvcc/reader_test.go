@@ -37,7 +37,7 @@ func TestOverlayReadsEveryRevisionWhereverTheBaseLags(t *testing.T) {
 		reader := h.reader(t, r)
 		for at := FirstRevision; at <= h.head(); at++ {
 			key := randomKey(r)
-			kv, found, err := reader.Get(key, at)
+			kv, found, err := reader.Get(key, at, WithValues)
 			check(t, err)
 			wanted, exists := h.at[at][string(key)]
 			same(t, "found", found, exists)
@@ -65,7 +65,7 @@ func TestOverlayReadsEveryRevisionWhereverTheBaseLags(t *testing.T) {
 
 func sizesOnly(kvs []KeyValue) []KeyValue {
 	for i := range kvs {
-		kvs[i].omitted, kvs[i].Value = kvs[i].Size(), nil
+		kvs[i].Value = kvs[i].Value.LeftOut()
 	}
 	return kvs
 }

@@ -58,7 +58,7 @@ func TestACrashKeepsAllOfASetRecordsOrNone(t *testing.T) {
 }
 
 func versionsIn(t *testing.T, store *Store, x StoredSpan) (n int) {
-	check(t, versions(store.engine.History, x, Revision(engine.Latest), func(KeyValue) bool { n++; return true }))
+	check(t, versions(store.engine.History, x, Revision(engine.Latest), func(*storedVersion) (bool, error) { n++; return true, nil }))
 	return n
 }
 

@@ -9,6 +9,8 @@ import (
 	"testing"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+
+	"github.com/hmetcd/hmetcd/internal/expect"
 )
 
 func leaseExists(id LeaseID) bool { return id < 3 }
@@ -87,7 +89,7 @@ func (k keyspace) holds(c *pb.Compare) bool {
 			pb.Compare_VERSION: cmp.Compare(kv.Version, c.GetVersion()),
 			pb.Compare_CREATE:  cmp.Compare(int64(kv.Created), c.GetCreateRevision()),
 			pb.Compare_MOD:     cmp.Compare(int64(kv.Modified), c.GetModRevision()),
-			pb.Compare_VALUE:   bytes.Compare(kv.Value, c.GetValue()),
+			pb.Compare_VALUE:   bytes.Compare(kv.plain(), c.GetValue()),
 			pb.Compare_LEASE:   cmp.Compare(int64(kv.Lease), c.GetLease()),
 		}[c.Target]
 		return !map[pb.Compare_CompareResult]bool{
@@ -157,7 +159,7 @@ func (m *modelTxn) put(req *pb.PutRequest) *pb.PutResponse {
 		m.err = cmp.Or(m.err, ErrKeyNotFound)
 	}
 	if req.IgnoreValue {
-		value = old.Value
+		value = old.plain()
 	}
 	if req.IgnoreLease {
 		lease = old.Lease
@@ -165,7 +167,7 @@ func (m *modelTxn) put(req *pb.PutRequest) *pb.PutResponse {
 	m.made = append(m.made, m.keys.put(req.Key, value, lease, m.head()+1))
 	resp := &pb.PutResponse{Header: m.header()}
 	if found && req.PrevKv {
-		resp.PrevKv = old.Proto()
+		resp.PrevKv = expect.Must(old.Proto())
 	}
 	return resp
 }
@@ -175,7 +177,7 @@ func (m *modelTxn) remove(req *pb.DeleteRangeRequest) *pb.DeleteRangeResponse {
 	for _, kv := range m.keys.named(req.Key, req.RangeEnd) {
 		m.made = append(m.made, m.keys.remove(kv.Key, m.head()+1))
 		if resp.Deleted++; req.PrevKv {
-			resp.PrevKvs = append(resp.PrevKvs, kv.Proto())
+			resp.PrevKvs = append(resp.PrevKvs, expect.Must(kv.Proto()))
 		}
 	}
 	resp.Header = m.header()
@@ -196,7 +198,7 @@ func TestTxnsAreEvaluatedAndAnsweredAsIfRunInOnePass(t *testing.T) {
 		check(t, err)
 		prefetched := &Overlay{Tail: h.tailAbove(between(r, FirstRevision, fetchedAt)), Base: fetched, BaseAt: fetchedAt}
 		for _, reader := range []Reader{before, prefetched} {
-			branches, writes, err := Snapshot{Reader: reader, Revision: head, Compacted: model.compacted}.Evaluate(txn, leaseExists)
+			branches, writes, err := Snapshot{Reader: reader, Revision: head, Compacted: model.compacted}.Evaluate(txn, nil, leaseExists)
 			if sameError(t, txn, err, model.err); err == nil {
 				same(t, "branches of "+txn.String(), branches, model.branches)
 				same(t, "writes of "+txn.String(), writes, model.made)
@@ -227,7 +229,7 @@ func TestPrevKVOfAPutAfterAnotherWriteIsNotThePutItself(t *testing.T) {
 	txn.Success = append(txn.Success, PutTxn(&pb.PutRequest{Key: b, Value: []byte("new"), PrevKv: true}).Success...)
 	resp, err := Snapshot{Reader: &Overlay{Tail: tail, Base: &Fetched{}}, Revision: 2}.Respond(txn, Branches{true})
 	check(t, err)
-	sameProto(t, txn, resp.Responses[1].GetResponsePut().PrevKv, old.Proto())
+	sameProto(t, txn, resp.Responses[1].GetResponsePut().PrevKv, expect.Must(old.Proto()))
 }
 
 func TestAReadSetFetchesOnlyTheValuesThatAreNeeded(t *testing.T) {
@@ -242,7 +244,7 @@ func TestAReadSetFetchesOnlyTheValuesThatAreNeeded(t *testing.T) {
 	check(t, err)
 	var values []string
 	for _, kv := range fetched.kvs {
-		values = append(values, string(kv.Key)+"="+string(kv.Value))
+		values = append(values, string(kv.Key)+"="+string(kv.plain()))
 	}
 	same(t, "fetched", values, []string{"a=", "b=value", "c="})
 	same(t, "a range is points", set.Points(), false)

@@ -120,7 +120,7 @@ func TestMeasureKeysStopsWhenTold(t *testing.T) {
 
 func TestWritesSurviveEncodingAndNoPrefixOfThemDecodes(t *testing.T) {
 	writes := randomHistory(rand.New(rand.NewPCG(1, 0)), 20).writes
-	writes[0].omitted = 7
+	writes[0].Value = Value{size: 7}
 	var w wire.Writer
 	w.Count(len(writes))
 	for i := range writes {

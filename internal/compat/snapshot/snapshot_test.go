@@ -20,6 +20,7 @@ import (
 	"github.com/hmetcd/hmetcd/internal/etcdserver/auth"
 	"github.com/hmetcd/hmetcd/internal/etcdserver/backup"
 	"github.com/hmetcd/hmetcd/internal/etcdserver/journal"
+	"github.com/hmetcd/hmetcd/internal/expect"
 	"github.com/hmetcd/hmetcd/internal/mvcc"
 )
 
@@ -67,7 +68,7 @@ func randomCut(random *rand.Rand, revisions int) (c listedCut) {
 			kv := mvcc.KeyValue{Key: []byte{byte(key)}, Modified: rev}
 			if random.IntN(4) > 0 {
 				kv.Created, kv.Version, kv.Lease = 2, 1+random.Int64N(5), mvcc.LeaseID(5*(random.IntN(3)-1))
-				kv.Value = bytes.Repeat([]byte{byte(rev)}, []int{0, 300, 2 * pageBytes}[random.IntN(21)/10])
+				kv.Value = mvcc.PlainValue(bytes.Repeat([]byte{byte(rev)}, []int{0, 300, 2 * pageBytes}[random.IntN(21)/10]))
 			}
 			c.versions = append(c.versions, kv)
 		}
@@ -99,7 +100,7 @@ func describe(source backup.Source) (lines []string, err error) {
 	c := source.Contents()
 	lines = []string{fmt.Sprint(c.Revision, c.Compacted, c.Alarms, c.Leases, c.Auth)}
 	err = source.Versions(context.Background(), func(kv *mvcc.KeyValue) error {
-		lines = append(lines, fmt.Sprintf("%q=%s %d/%d v%d %d", kv.Key, kv.Value, kv.Created, kv.Modified, kv.Version, kv.Lease))
+		lines = append(lines, fmt.Sprintf("%q=%s %d/%d v%d %d", kv.Key, expect.Must(kv.Value.Bytes()), kv.Created, kv.Modified, kv.Version, kv.Lease))
 		return nil
 	})
 	return lines, err

@@ -69,7 +69,7 @@ func TestTheClusterIDCoversAllThatIsRestored(t *testing.T) {
 
 	for what, change := range map[string]func(*listedSource, *datadir.Identity){
 		"flags":      func(_ *listedSource, id *datadir.Identity) { id.Cluster++ },
-		"value":      func(c *listedSource, _ *datadir.Identity) { c.versions[0].Value = []byte("x") },
+		"value":      func(c *listedSource, _ *datadir.Identity) { c.versions[0].Value = mvcc.PlainValue([]byte("x")) },
 		"compaction": func(c *listedSource, _ *datadir.Identity) { c.contents.Compacted = 4 },
 		"lease":      func(c *listedSource, _ *datadir.Identity) { c.contents.Leases = []Lease{{1, 5}} },
 		"alarm":      func(c *listedSource, _ *datadir.Identity) { c.contents.Alarms = []journal.Alarm{{Member: 1, Type: 1}} },
@@ -127,9 +127,9 @@ func TestLoaderFindsWhatEachWriteReplaces(t *testing.T) {
 			for range 1 + random.IntN(4) {
 				kv := mvcc.KeyValue{Key: fmt.Append(nil, random.IntN(6)), Modified: rev}
 				if random.IntN(3) > 0 {
-					kv.Created, kv.Version, kv.Lease, kv.Value = rev, 1, mvcc.LeaseID(random.IntN(3)), large[:random.IntN(50)]
+					kv.Created, kv.Version, kv.Lease, kv.Value = rev, 1, mvcc.LeaseID(random.IntN(3)), mvcc.PlainValue(large[:random.IntN(50)])
 					if random.IntN(40) == 0 {
-						kv.Value = large
+						kv.Value = mvcc.PlainValue(large)
 					}
 				}
 				must(t, l.add(&kv))

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/hmetcd/hmetcd/internal/expect"
 	"github.com/hmetcd/hmetcd/internal/mvcc"
 )
 
@@ -29,7 +30,7 @@ func TestSorterIsAStableSort(t *testing.T) {
 		added := make([]mvcc.KeyValue, random.IntN(200))
 		for i := range added {
 			size := []int{1, 100, runBufferBytes + 1}[random.IntN(41)/20]
-			added[i] = mvcc.KeyValue{Key: fmt.Append(nil, i), Value: bytes.Repeat([]byte{byte(i)}, size), Modified: 2 + mvcc.Revision(random.IntN(30)), Version: 1}
+			added[i] = mvcc.KeyValue{Key: fmt.Append(nil, i), Value: mvcc.PlainValue(bytes.Repeat([]byte{byte(i)}, size)), Modified: 2 + mvcc.Revision(random.IntN(30)), Version: 1}
 			must(t, s.Add(added[i]))
 		}
 		if files, _ := os.ReadDir(dir); len(files) > 0 {
@@ -38,7 +39,7 @@ func TestSorterIsAStableSort(t *testing.T) {
 
 		slices.SortStableFunc(added, func(a, b mvcc.KeyValue) int { return cmp.Compare(a.Modified, b.Modified) })
 		must(t, s.Drain(func(kv *mvcc.KeyValue) error {
-			if len(added) == 0 || !bytes.Equal(kv.Key, added[0].Key) || !bytes.Equal(kv.Value, added[0].Value) || kv.Modified != added[0].Modified {
+			if len(added) == 0 || !bytes.Equal(kv.Key, added[0].Key) || !bytes.Equal(expect.Must(kv.Value.Bytes()), expect.Must(added[0].Value.Bytes())) || kv.Modified != added[0].Modified {
 				t.Fatalf("seed %d: got key %s at %d, with %d to come", seed, kv.Key, kv.Modified, len(added))
 			}
 			added = added[1:]
@@ -63,7 +64,7 @@ func TestMergingHoldsOneValueHoweverManyTheRuns(t *testing.T) {
 	s, err := NewSorter(&Scratch{Dir: t.TempDir()}, 1)
 	must(t, err)
 	for i := range mvcc.Revision(runs) {
-		must(t, s.Add(mvcc.KeyValue{Key: []byte("k"), Value: make([]byte, valueBytes), Modified: 2 + i, Version: 1}))
+		must(t, s.Add(mvcc.KeyValue{Key: []byte("k"), Value: mvcc.PlainValue(make([]byte, valueBytes)), Modified: 2 + i, Version: 1}))
 	}
 	before := liveHeap()
 	must(t, s.Drain(func(*mvcc.KeyValue) error {

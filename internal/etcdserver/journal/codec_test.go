@@ -67,7 +67,7 @@ func randomRecords(r *rand.Rand, n, valueBytes int) []Record {
 			}
 		}
 		for k := range r.IntN(3) {
-			kv := mvcc.KeyValue{Key: fmt.Append(nil, i, k), Value: make([]byte, valueBytes), Version: 1, Lease: mvcc.LeaseID(-k)}
+			kv := mvcc.KeyValue{Key: fmt.Append(nil, i, k), Value: mvcc.PlainValue(make([]byte, valueBytes)), Version: 1, Lease: mvcc.LeaseID(-k)}
 			kv.Created, kv.Modified = rev+1, rev+1
 			rec.Writes = append(rec.Writes, mvcc.Write{KeyValue: kv, ReplacedSize: r.Int64N(9)})
 		}

@@ -101,7 +101,7 @@ func TestTableFollowsGrantsWritesAndRevocations(t *testing.T) {
 		case action < 5:
 			m.write(table, name, mvcc.KeyValue{})
 		case exists || id == 0:
-			m.write(table, name, mvcc.KeyValue{Value: make([]byte, r.IntN(9)), Version: 1, Lease: id})
+			m.write(table, name, mvcc.KeyValue{Value: mvcc.PlainValue(make([]byte, r.IntN(9))), Version: 1, Lease: id})
 			if after, _ := table.Get(id); after.Renewal != before.Renewal {
 				t.Fatal("a put renewed its lease")
 			}

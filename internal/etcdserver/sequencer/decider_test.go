@@ -163,7 +163,7 @@ func keptBytes(versions *mvcc.Tail, compacted mvcc.Revision) (total int64) {
 	settled := ""
 	for w := range versions.Writes(mvcc.Span{}) {
 		if w.Modified > compacted || string(w.Key) != settled && !w.Deleted() {
-			total += int64(len(w.Key) + len(w.Value))
+			total += int64(len(w.Key) + len(expect.Must(w.Value.Bytes())))
 		}
 		if w.Modified <= compacted {
 			settled = string(w.Key)

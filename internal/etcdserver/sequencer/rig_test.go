@@ -99,7 +99,7 @@ func (g *rig) do(body proto.Message, want error) journal.Outcome {
 
 // version is zero for a key that does not exist.
 func (g *rig) version(key string) int64 {
-	kv, _, err := g.keys().Get([]byte(key), g.state.Revision)
+	kv, _, err := g.keys().Get([]byte(key), g.state.Revision, mvcc.WithoutValues)
 	check(g.t, err)
 	return kv.Version
 }

@@ -23,7 +23,7 @@ import (
 )
 
 // pipeline is a whole Sequencer on a simulated loop, over regions with no keys.
-// It is the sequencer's Log too, and commits nothing until commit.
+// It is the sequencer's Log and Tail too, and commits nothing until commit.
 type pipeline struct {
 	*Sequencer
 	t        *testing.T
@@ -45,11 +45,11 @@ type partialReader struct {
 	missing string
 }
 
-func (r partialReader) Get(key []byte, at mvcc.Revision) (mvcc.KeyValue, bool, error) {
+func (r partialReader) Get(key []byte, at mvcc.Revision, detail mvcc.Detail) (mvcc.KeyValue, bool, error) {
 	if string(key) == r.missing {
 		return mvcc.KeyValue{}, false, multiregion.ErrUnavailable
 	}
-	return r.Reader.Get(key, at)
+	return r.Reader.Get(key, at, detail)
 }
 
 func newPipeline(t *testing.T) *pipeline {
@@ -64,17 +64,26 @@ func newPipeline(t *testing.T) *pipeline {
 			Local:   func(*journal.View) mvcc.Reader { return partialReader{noKeys, p.missingLocally} },
 			AnyNode: func(*journal.View) mvcc.Reader { return partialReader{noKeys, p.missingAtAll} },
 		},
-		HasRoom: func(mvcc.ReadSet, bool) bool { return !p.tailIsFull },
-		Fail:    func(err error) { t.Fatal(err) },
+		Fail: func(err error) { t.Fatal(err) },
 	})
 	return p
 }
 
 func (p *pipeline) start(committed *journal.State) *pipeline {
-	p.Start(committed, rand.New(rand.NewPCG(1, 0)))
+	p.Start(committed, p, rand.New(rand.NewPCG(1, 0)))
 	loop.Every(p.loop, 40*time.Millisecond, p.Tick)
 	return p
 }
+
+// Credit is that of a tail which is empty, or else full and taken by no region.
+func (p *pipeline) Credit(func(mvcc.Span) bool) multiregion.Credit {
+	if p.tailIsFull {
+		return multiregion.Credit{Limit: 1 << 30}
+	}
+	return multiregion.Credit{Limit: 1 << 30, Left: 1 << 30}
+}
+
+func (p *pipeline) Spend(int64, func(mvcc.Span) bool) {}
 
 func (p *pipeline) Propose([]byte) (raftimpl.Position, error)           { return p.propose("e") }
 func (p *pipeline) ProposeMembership([]byte) (raftimpl.Position, error) { return p.propose("m") }
@@ -192,9 +201,11 @@ func TestAFullTailHoldsBackOnlyWritesToKeys(t *testing.T) {
 func TestAHeavyWriteWaitsForTheLogAndSmallOnesPassIt(t *testing.T) {
 	p := newPipeline(t).start(journal.NewState())
 	value := strings.Repeat("v", 1<<20)
-	for i := range maxUnappliedBytes / len(value) {
+	for i := range logCredit / 2 / len(value) {
 		p.expectOutcome("a heavy write within the bound", p.send(put(fmt.Sprint(i), value, 0)), "ok")
 	}
+	// The reserve shrinks while a write waits, by less than two of these values in the time that this test takes.
+	p.send(put("into the reserve", value+value, 0))
 	heavy := p.send(put("heavy", value, 0))
 	p.expectOutcome("a small write", p.send(put("small", "", 0)), "ok")
 	p.expectOutcome("a heavy write beyond the bound", heavy, "waiting")

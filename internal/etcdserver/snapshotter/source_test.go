@@ -29,7 +29,7 @@ func (r *rig) versions(meanwhile func()) (all []version, err error) {
 	err = r.save(r.t.Context(), func(ctx context.Context, from backup.Source) error {
 		meanwhile()
 		return from.Versions(ctx, func(kv *mvcc.KeyValue) error {
-			all = append(all, version{kv.Modified, string(kv.Key), string(kv.Value)})
+			all = append(all, version{kv.Modified, string(kv.Key), string(expect.Must(kv.Value.Bytes()))})
 			return nil
 		})
 	})

@@ -65,6 +65,15 @@ func (d *disk) MeasureUsage(thorough bool) (v DiskUsage, _ error) {
 	return v, nil
 }
 
+func (d *disk) Collect(context.Context, bool) (neededTables int64, _ error) {
+	d.do(func() {
+		if neededTables = d.tables; d.discard == d.compacted {
+			neededTables = d.live
+		}
+	})
+	return neededTables, nil
+}
+
 func (d *disk) Reclaim(context.Context) error {
 	d.do(func() {
 		if d.unfinished, d.fresh = d.tables, 0; d.discard == d.compacted {

@@ -74,7 +74,7 @@ func (m *member) record(operations ...string) mvcc.Change {
 		kv := mvcc.KeyValue{Key: []byte(key), Modified: change.Revision}
 		delete(m.latest, key)
 		if isPut {
-			kv.Value, kv.Version, kv.Created = []byte(value), old.Version+1, change.Revision
+			kv.Value, kv.Version, kv.Created = mvcc.PlainValue([]byte(value)), old.Version+1, change.Revision
 			if existed {
 				kv.Created = old.Created
 			}

@@ -13,6 +13,7 @@ import (
 	"go.etcd.io/etcd/api/v3/mvccpb"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/hmetcd/hmetcd/internal/expect"
 	"github.com/hmetcd/hmetcd/internal/mvcc"
 )
 
@@ -206,7 +207,7 @@ func (o *observer) check(r *pb.WatchResponse) {
 // advance checks that got is all that w had coming through a revision.
 func (o *observer) advance(w *observed, through mvcc.Revision, got []*mvccpb.Event) {
 	for _, kv := range o.m.history(mvcc.SpanOf(w.Key, w.RangeEnd), w.next, through) {
-		want, filter := &mvccpb.Event{Kv: kv.Proto()}, pb.WatchCreateRequest_NOPUT
+		want, filter := &mvccpb.Event{Kv: expect.Must(kv.Proto())}, pb.WatchCreateRequest_NOPUT
 		if kv.Deleted() {
 			want.Type, filter = mvccpb.Event_DELETE, pb.WatchCreateRequest_NODELETE
 		}
@@ -215,7 +216,7 @@ func (o *observer) advance(w *observed, through mvcc.Revision, got []*mvccpb.Eve
 		}
 		leftOut := w.startCompacted && int64(kv.Modified) == w.StartRevision && len(got) > 0 && got[0].PrevKv == nil
 		if previous, ok := o.m.replaced[version{string(kv.Key), kv.Modified}]; ok && w.PrevKv && !leftOut {
-			want.PrevKv = previous.Proto()
+			want.PrevKv = expect.Must(previous.Proto())
 		}
 		if len(got) == 0 || !proto.Equal(got[0], want) {
 			o.t.Fatalf("watch %v missed revision %d of %s", w.create, kv.Modified, kv.Key)

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/hmetcd/hmetcd/internal/expect"
 	"github.com/hmetcd/hmetcd/internal/mvcc"
 	"github.com/hmetcd/hmetcd/internal/sim/simengine"
 )
@@ -106,7 +107,7 @@ type failingReader struct {
 	err error
 }
 
-func (f failingReader) Get([]byte, mvcc.Revision) (mvcc.KeyValue, bool, error) {
+func (f failingReader) Get([]byte, mvcc.Revision, mvcc.Detail) (mvcc.KeyValue, bool, error) {
 	return mvcc.KeyValue{}, false, f.err
 }
 
@@ -155,8 +156,8 @@ func TestReplayFindsPreviousValues(t *testing.T) {
 	r.write("a=3")
 	for rev, want := range map[mvcc.Revision]string{2: "", 3: "1", 4: "2", 5: ""} {
 		kv, found, err := r.Previous(t.Context(), a, rev)
-		if err != nil || found != (want != "") || string(kv.Value) != want {
-			t.Errorf("before revision %d: got %q, found %t, error %v, want %q", rev, kv.Value, found, err, want)
+		if err != nil || found != (want != "") || string(expect.Must(kv.Value.Bytes())) != want {
+			t.Errorf("before revision %d: got %q, found %t, error %v, want %q", rev, expect.Must(kv.Value.Bytes()), found, err, want)
 		}
 	}
 }

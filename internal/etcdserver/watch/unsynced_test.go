@@ -75,7 +75,7 @@ func TestStalledStreamHoldsBoundedMemory(t *testing.T) {
 			if rev < 100 {
 				journalEntry = append(journalEntry, make([]byte, 1<<20)...)
 			}
-			kv := mvcc.KeyValue{Key: journalEntry[:1], Value: journalEntry[1:2], Modified: rev, Version: 1}
+			kv := mvcc.KeyValue{Key: journalEntry[:1], Value: mvcc.PlainValue(journalEntry[1:2]), Modified: rev, Version: 1}
 			m.hub.Publish([]mvcc.Change{{Revision: rev, Writes: []mvcc.Write{{KeyValue: kv}}}})
 		}
 		if held := heap() - before; held > maxQueueBytes*3/2 {

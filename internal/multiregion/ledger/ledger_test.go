@@ -203,7 +203,7 @@ func TestTrimmerLeavesALaggingReplicaBehindWhenTheTailIsFull(t *testing.T) {
 	rev := mvcc.FirstRevision
 	for l.Tail.Memory() < TailLimit {
 		rev++
-		l.Tail.Add(&mvcc.Write{KeyValue: mvcc.KeyValue{Key: []byte("a"), Value: value, Modified: rev, Version: 1}})
+		l.Tail.Add(&mvcc.Write{KeyValue: mvcc.KeyValue{Key: []byte("a"), Value: mvcc.PlainValue(value), Modified: rev, Version: 1}})
 	}
 	trimmer := NewTrimmer(&laggingReplicas{reached: 1})
 	l.Apply(raise("", "", rev-1))

@@ -107,7 +107,7 @@ func TestDamageMakesOneSubrangeCorruptAndTheRestSuspect(t *testing.T) {
 		t.Error("StillHolds must fail for the corrupt subrange only")
 	}
 	for accepts, want := range map[local.Health]error{local.Healthy: local.ErrUnhealthy, local.Suspect: nil} {
-		if _, _, err := data.Get(local.Read{Span: span("x", ""), At: 3, Accepts: accepts}); !errors.Is(err, want) {
+		if _, _, err := data.Get(local.Read{Span: span("x", ""), At: 3, Accepts: accepts}, mvcc.WithValues); !errors.Is(err, want) {
 			t.Errorf("a read that accepts health %d gives %v", accepts, err)
 		}
 	}

@@ -26,12 +26,12 @@ func TestListedGarbageGivesTheUsageThatMeasuringDoes(t *testing.T) {
 			list = garbageList{} // as after a restart
 		}
 		writes := make([]mvcc.Write, []int{0, 1, 5, 30, 30, 700}[r.IntN(6)])
-		versions := mvcc.NewBatch(len(writes), 0)
+		versions := mvcc.NewBatch(len(writes))
 		for i := range writes {
 			key, w := byte(r.IntN(40)), &writes[i]
 			w.Key, w.Modified, w.ReplacedSize = []byte{key}, through+1+mvcc.Revision(i), sizes[key]
 			if sizes[key] = 0; w.ReplacedSize == 0 || r.IntN(4) > 0 {
-				w.Value, w.Version = make([]byte, r.IntN(9)), 1+min(w.ReplacedSize, 1)
+				w.Value, w.Version = mvcc.PlainValue(make([]byte, r.IntN(9))), 1+min(w.ReplacedSize, 1)
 				sizes[key] = w.Size()
 			}
 			usage.Note(w)

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/hmetcd/hmetcd/internal/channel"
+	"github.com/hmetcd/hmetcd/internal/expect"
 	"github.com/hmetcd/hmetcd/internal/multiregion"
 	"github.com/hmetcd/hmetcd/internal/multiregion/ledger"
 	"github.com/hmetcd/hmetcd/internal/multiregion/local"
@@ -86,7 +87,7 @@ func TestReadsJoinLocalReplicasRemoteOnesAndTheTail(t *testing.T) {
 		}
 		for _, key := range []string{"a", "h", "x", "z"} {
 			var got regiontest.Listing
-			kv, found, err := r.Get([]byte(key), at)
+			kv, found, err := r.Get([]byte(key), at, mvcc.WithValues)
 			if found {
 				got.Visit(kv)
 			}
@@ -158,9 +159,9 @@ func TestWhichReplicaServes(t *testing.T) {
 			regiontest.Hold(t, data, regiontest.NewHistory("a="+id.String()+" b=3"), allKeys, through(3))
 		}
 		tc.change(c)
-		kv, _, err := c.source.Reader(t.Context(), oneRegion(3, 1, 2, 3), 3).Get([]byte("a"), 2)
-		if string(kv.Value) != tc.want || !errors.Is(err, tc.err) {
-			t.Errorf("%s: got %q, %v; want %q, %v", tc.name, kv.Value, err, tc.want, tc.err)
+		kv, _, err := c.source.Reader(t.Context(), oneRegion(3, 1, 2, 3), 3).Get([]byte("a"), 2, mvcc.WithValues)
+		if got := string(expect.Must(kv.Value.Bytes())); got != tc.want || !errors.Is(err, tc.err) {
+			t.Errorf("%s: got %q, %v; want %q, %v", tc.name, got, err, tc.want, tc.err)
 		}
 	}
 }
@@ -175,7 +176,7 @@ func TestANodeWhoseCallFailedIsAskedLast(t *testing.T) {
 		want []raftimpl.NodeID
 	}{{2, []raftimpl.NodeID{2, 3}}, {2, []raftimpl.NodeID{3}}, {3, []raftimpl.NodeID{3, 2}}, {0, []raftimpl.NodeID{2}}} {
 		c.down, c.asked = step.down, nil
-		if _, found, err := c.source.Reader(t.Context(), l, 2).Get([]byte("a"), 2); !found || !slices.Equal(c.asked, step.want) {
+		if _, found, err := c.source.Reader(t.Context(), l, 2).Get([]byte("a"), 2, mvcc.WithValues); !found || !slices.Equal(c.asked, step.want) {
 			t.Errorf("read %d asked %v, want %v; found %v, %v", i, c.asked, step.want, found, err)
 		}
 	}
@@ -184,7 +185,7 @@ func TestANodeWhoseCallFailedIsAskedLast(t *testing.T) {
 func TestLocalReaderAsksNobody(t *testing.T) {
 	c := newCluster(t)
 	regiontest.Hold(t, c.data[2], regiontest.NewHistory("a=1"), allKeys, through(2))
-	if _, _, err := c.source.LocalReader(oneRegion(2, 2), 2).Get([]byte("a"), 2); !errors.Is(err, multiregion.ErrUnavailable) || len(c.asked) > 0 {
+	if _, _, err := c.source.LocalReader(oneRegion(2, 2), 2).Get([]byte("a"), 2, mvcc.WithValues); !errors.Is(err, multiregion.ErrUnavailable) || len(c.asked) > 0 {
 		t.Errorf("got %v, after asking %v", err, c.asked)
 	}
 }

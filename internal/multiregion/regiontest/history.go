@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/hmetcd/hmetcd/internal/expect"
 	"github.com/hmetcd/hmetcd/internal/multiregion"
 	"github.com/hmetcd/hmetcd/internal/mvcc"
 	"github.com/hmetcd/hmetcd/internal/raftimpl"
@@ -60,7 +61,7 @@ func (h *History) Revision() mvcc.Revision { return mvcc.FirstRevision + mvcc.Re
 // Put writes a key at the next revision.
 func (h *History) Put(key, value string) *mvcc.Write {
 	rev := h.Revision() + 1
-	w := mvcc.Write{KeyValue: mvcc.KeyValue{Key: []byte(key), Value: []byte(value), Created: rev, Modified: rev, Version: 1}}
+	w := mvcc.Write{KeyValue: mvcc.KeyValue{Key: []byte(key), Value: mvcc.PlainValue([]byte(value)), Created: rev, Modified: rev, Version: 1}}
 	if old, found := h.keysAt(h.Revision())[key]; found {
 		w.Created, w.Version, w.ReplacedSize = old.Created, old.Version+1, old.Size()
 	}
@@ -106,7 +107,7 @@ func (h *History) At(span mvcc.Span, rev mvcc.Revision) string {
 	var words []string
 	for _, key := range slices.Sorted(maps.Keys(keys)) {
 		if span.Contains([]byte(key)) {
-			words = append(words, key+"="+string(keys[key].Value))
+			words = append(words, key+"="+string(expect.Must(keys[key].Value.Bytes())))
 		}
 	}
 	return strings.Join(words, " ")
@@ -117,7 +118,7 @@ type Listing []string
 
 // Visit adds a key, and asks for more.
 func (l *Listing) Visit(kv mvcc.KeyValue) bool {
-	*l = append(*l, string(kv.Key)+"="+string(kv.Value))
+	*l = append(*l, string(kv.Key)+"="+string(expect.Must(kv.Value.Bytes())))
 	return true
 }
 

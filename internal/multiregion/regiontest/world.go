@@ -75,6 +75,7 @@ func (n *Node) Start(t testing.TB, all ...raftimpl.NodeID) {
 		fail(err)
 	}
 	n.FlushTracker = mvcc.NewFlushTracker(n.Store, n.Loop, fail)
+	n.FlushTracker.QuietFlushTimeout = 3 * time.Second
 }
 
 // Crash cuts the node's power, which loses some of what it has not synced or flushed.

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/hmetcd/hmetcd/internal/expect"
 	"github.com/hmetcd/hmetcd/internal/multiregion"
 	"github.com/hmetcd/hmetcd/internal/multiregion/local"
 	"github.com/hmetcd/hmetcd/internal/multiregion/regiontest"
@@ -48,8 +49,8 @@ func TestALearnerIsPromotedOnlyOnceItHasItsSnapshot(t *testing.T) {
 	c.send(1, withLearnerPromoted(d), done)
 	c.restartAll()
 	c.expect(c.nodes, "1[,)", "a=4 x=3")
-	if kv, _, err := joiner.data.Get(local.Read{Span: regiontest.Span("a", ""), At: 2}); err != nil || string(kv.Value) != "2" {
-		t.Errorf("the snapshot has an old version as %q, %v", kv.Value, err)
+	if kv, _, err := joiner.data.Get(local.Read{Span: regiontest.Span("a", ""), At: 2}, mvcc.WithValues); err != nil || string(expect.Must(kv.Value.Bytes())) != "2" {
+		t.Errorf("the snapshot has an old version as %v, %v", kv.Value, err)
 	}
 }
 

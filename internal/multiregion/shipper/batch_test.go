@@ -40,7 +40,7 @@ func threeRegions() *ledger.Ledger {
 
 // addLarge adds a write of a quarter of a batch to the tail.
 func addLarge(l *ledger.Ledger, key string, rev mvcc.Revision) {
-	l.Tail.Add(&mvcc.Write{KeyValue: mvcc.KeyValue{Key: []byte(key), Value: make([]byte, batchBytes/4), Created: rev, Modified: rev, Version: 1}})
+	l.Tail.Add(&mvcc.Write{KeyValue: mvcc.KeyValue{Key: []byte(key), Value: mvcc.PlainValue(make([]byte, batchBytes/4)), Created: rev, Modified: rev, Version: 1}})
 }
 
 func TestBatchHasWhatItsRegionLacksWithEachKeysOldestFirst(t *testing.T) {

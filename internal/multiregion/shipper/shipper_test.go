@@ -9,7 +9,6 @@ import (
 	"github.com/hmetcd/hmetcd/internal/multiregion"
 	"github.com/hmetcd/hmetcd/internal/multiregion/ledger"
 	"github.com/hmetcd/hmetcd/internal/multiregion/regiontest"
-	"github.com/hmetcd/hmetcd/internal/mvcc"
 	"github.com/hmetcd/hmetcd/internal/raftimpl"
 )
 
@@ -105,12 +104,12 @@ func TestCompactionAndSafePointReachIdleRegions(t *testing.T) {
 
 func TestALargeBacklogHoldsUpOnlyItsOwnWritersUntilItDrains(t *testing.T) {
 	f := newFixture(threeRegions(), "")
-	for f.ledger.Tail.Memory() <= regionBudget/int64(Heavy) {
+	for f.ledger.Tail.Memory() <= ledger.TailLimit/3 {
 		f.goal.Through++
 		addLarge(f.ledger, "a", f.goal.Through)
 	}
 	hasRoomFor := func(key string) bool {
-		return f.shipper.HasRoom(Heavy, func(s mvcc.Span) bool { return s.Contains([]byte(key)) })
+		return f.shipper.Credit(touching(key)).Left > 0
 	}
 	f.expect(t, "region 1 1..5: a@2 a@3 a@4 a@5")
 	if hasRoomFor("a") || !hasRoomFor("x") {

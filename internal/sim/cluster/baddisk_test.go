@@ -125,11 +125,25 @@ func (e rottingEngine) spoil(entry engine.Entry) (_ engine.Entry, seen bool, err
 		return entry, false, errRot
 	case r.kind != rotAlters:
 		return entry, false, nil
-	case len(entry.Value) > 0:
-		entry.Value = bytes.Clone(entry.Value)
-		entry.Value[len(entry.Value)-1]++
+	default:
+		entry.Value = altered(entry.Value)
 	}
 	return entry, true, nil
+}
+
+func altered(value []byte) []byte {
+	if value = bytes.Clone(value); len(value) > 0 {
+		value[len(value)-1]++
+	}
+	return value
+}
+
+func (e rottingEngine) Load(entry engine.Entry) ([]byte, error) {
+	value, err := e.Engine.Load(entry)
+	if r := e.node.rot; r.hits(entry) && r.kind == rotAlters {
+		value = altered(value)
+	}
+	return value, err
 }
 
 func (e rottingEngine) Get(space engine.Space, key []byte, at engine.Version) (engine.Entry, bool, error) {

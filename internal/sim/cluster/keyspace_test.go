@@ -10,6 +10,7 @@ import (
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/mvccpb"
 
+	"github.com/hmetcd/hmetcd/internal/expect"
 	"github.com/hmetcd/hmetcd/internal/mvcc"
 )
 
@@ -97,7 +98,7 @@ func (k *keyspace) txn(req *pb.TxnRequest, leaseExists func(mvcc.LeaseID) bool) 
 			put := op.RequestPut
 			old, _ := k.get(put.Key, next)
 			response += showResult(0, k.scan(mvcc.SpanOf(put.Key, nil), next), put.PrevKv)
-			k.write(mvcc.KeyValue{Key: put.Key, Value: put.Value, Created: cmp.Or(old.Created, next), Version: old.Version + 1, Lease: mvcc.LeaseID(put.Lease)})
+			k.write(mvcc.KeyValue{Key: put.Key, Value: mvcc.PlainValue(put.Value), Created: cmp.Or(old.Created, next), Version: old.Version + 1, Lease: mvcc.LeaseID(put.Lease)})
 		case *pb.RequestOp_RequestDeleteRange:
 			del := op.RequestDeleteRange
 			kvs := k.scan(mvcc.SpanOf(del.Key, del.RangeEnd), next)
@@ -144,7 +145,7 @@ func (k *keyspace) rangeAt(req *pb.RangeRequest, at mvcc.Revision) string {
 
 func sameVersions(a, b []mvcc.KeyValue) bool {
 	return slices.EqualFunc(a, b, func(a, b mvcc.KeyValue) bool {
-		return bytes.Equal(a.Key, b.Key) && bytes.Equal(a.Value, b.Value) &&
+		return bytes.Equal(a.Key, b.Key) && bytes.Equal(expect.Must(a.Value.Bytes()), expect.Must(b.Value.Bytes())) &&
 			a.Created == b.Created && a.Modified == b.Modified && a.Version == b.Version && a.Lease == b.Lease
 	})
 }
@@ -152,7 +153,7 @@ func sameVersions(a, b []mvcc.KeyValue) bool {
 func showResult(count int, kvs []mvcc.KeyValue, shown bool) string {
 	var protos []*mvccpb.KeyValue
 	for i := 0; shown && i < len(kvs); i++ {
-		protos = append(protos, kvs[i].Proto())
+		protos = append(protos, expect.Must(kvs[i].Proto()))
 	}
 	return showProtos(int64(count), protos...)
 }

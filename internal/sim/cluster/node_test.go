@@ -118,6 +118,7 @@ func (n *simNode) open(r *run) (err error) {
 	if err := r.platform.OpenMVCC(rottingEngine{failingEngine{n.engine, r}, n}); err != nil {
 		return err
 	}
+	r.platform.FlushTracker.QuietFlushTimeout = w.quietFlush
 	meet := func(nodes []multiregion.Address) {
 		r.known = nil
 		for _, a := range nodes {

@@ -17,8 +17,8 @@ import (
 // salvaged is a mvcc.Reader of what a forced member has copied.
 type salvaged struct{ store *mvcc.Store }
 
-func (r salvaged) Get(key []byte, at mvcc.Revision) (mvcc.KeyValue, bool, error) {
-	return r.store.Get(mvcc.FirstGeneration, key, at)
+func (r salvaged) Get(key []byte, at mvcc.Revision, detail mvcc.Detail) (mvcc.KeyValue, bool, error) {
+	return r.store.Get(mvcc.FirstGeneration, key, at, detail)
 }
 
 func (r salvaged) Scan(span mvcc.Span, at mvcc.Revision, detail mvcc.Detail, visit func(mvcc.KeyValue) bool) error {

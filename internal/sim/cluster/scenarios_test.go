@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"errors"
+	"math/rand/v2"
 	"slices"
 	"testing"
 	"time"
@@ -37,7 +38,8 @@ func TestDeadRegionStopsOnlyItsOwnWriters(t *testing.T) {
 		region, _ := commandOf(m)
 		return m.channel == channel.RegionCommand && region == s.right
 	}
-	value := s.value(1 << 20)
+	value := make([]byte, 1<<20)
+	_, _ = rand.NewChaCha8([32]byte{}).Read(value) // These bytes do not compress, and the read never fails.
 	for written := 0; ; written++ {
 		s.expect(written < 100, "a dead region's backlog has no bound")
 		req := s.leader().submit(&write{body: mvcc.PutTxn(&pb.PutRequest{Key: simKey(boundary), Value: value})})

@@ -43,7 +43,7 @@ func threeOfFive(s *shape) {
 
 // newBareScript starts with three members, which cut their logs as soon as they can. No time has passed in it.
 func newBareScript(t *testing.T, seed uint64, changes ...func(*shape)) *script {
-	sh := shape{members: 3, checkpointEntries: 100, flushBytes: 1 << 30}
+	sh := shape{members: 3, checkpointEntries: 100, flushBytes: 1 << 30, quietFlush: 3 * time.Second}
 	sh.placement = plan.Policy{SplitBytes: 1 << 30, MergeTimeout: 3 * time.Second, RebuildDelay: time.Hour}
 	for _, change := range changes {
 		change(&sh)

@@ -147,6 +147,7 @@ func anyShape(r *rand.Rand) shape {
 			Replicas: pick(r, 0, 0, 1, 2, 3, 3, 3), RebuildDelay: pick(r, time.Second, 4*time.Second),
 		},
 		checkpointEntries: pick(r, 10, 100), catchUpEntries: pick(r, 0, 3, 50), flushBytes: pick(r, 1<<10, 16<<10, 1<<30),
+		quietFlush: pick(r, time.Second, 3*time.Second, 3*time.Second, 10*time.Minute),
 	}
 }
 
@@ -165,7 +166,7 @@ func simulate(t *testing.T, seed uint64) *world {
 	}
 	// These are too rare to be left to luck.
 	for _, step := range []trace.Kind{trace.ReplicaAwaitsSource, trace.MergeAbortDecided, trace.MergeCommitDecided} {
-		odds[step] = pick(r, 0, 0.1, 0.3)
+		odds[step] = pick(r, 0, 0.2, 0.5)
 	}
 	w.ambush = func(e event) {
 		if w.chance(odds[e.kind]) {

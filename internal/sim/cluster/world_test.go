@@ -9,8 +9,6 @@ import (
 	"testing"
 	"time"
 
-	"google.golang.org/protobuf/proto"
-
 	"github.com/hmetcd/hmetcd/internal/channel"
 	"github.com/hmetcd/hmetcd/internal/etcdserver/journal"
 	"github.com/hmetcd/hmetcd/internal/loop"
@@ -39,6 +37,8 @@ type shape struct {
 	checkpointEntries, catchUpEntries int
 	// flushBytes is the size of an engine's memtable.
 	flushBytes int
+	// quietFlush is how long a node with few writes puts off a flush that only cuts logs.
+	quietFlush time.Duration
 	// strictReconfig is --strict-reconfig-check.
 	strictReconfig bool
 }
@@ -83,7 +83,7 @@ func newWorld(t *testing.T, r *rand.Rand, s shape) *world {
 	w := &world{shape: s, t: t, rand: r, sim: simloop.New(r), cut: map[[2]raftimpl.NodeID]bool{}}
 	w.began, w.reached, w.traced = w.sim.Now(), map[string]int{}, map[trace.Kind]int{}
 	w.model, w.history = newModel(w), newRegionHistory()
-	w.clients.writes = map[proto.Message]*write{}
+	w.clients.writes = map[any]*write{}
 	t.Cleanup(func() {
 		for _, n := range w.running() {
 			n.calls.stop()

@@ -21,8 +21,8 @@ import (
 
 // clients is what the simulated clients remember.
 type clients struct {
-	// writes finds a write by the message that its client gave the service.
-	writes map[proto.Message]*write
+	// writes finds a write by its identity.
+	writes map[any]*write
 	// retriable are the writes that have IDs of their own.
 	retriable []*write
 	values    int
@@ -47,7 +47,7 @@ type write struct {
 // submit has a client send a write to the member's services, and holds the answer to the model.
 func (n *simNode) submit(req *write) *write {
 	w, member := n.w, n.parts
-	w.clients.writes[clientMessage(req.body)] = req
+	w.clients.writes[identity(req.body)] = req
 	var ctx context.Context = simulatedDeadline{context.Background(), w.sim.Now().Add(2 * request.DefaultTimeout(simElection))}
 	if req.retry != nil {
 		ctx = request.WithRetryID(ctx, *req.retry)
@@ -95,6 +95,19 @@ func clientMessage(body proto.Message) proto.Message {
 		}
 	}
 	return body
+}
+
+// identity is what a request and the body that is forwarded for it have in common. A member
+// compresses a copy of a Txn, which still shares the bytes of its keys.
+func identity(body proto.Message) any {
+	if txn, ok := body.(*pb.TxnRequest); ok {
+		for op := range mvcc.Operations(txn) {
+			if put := op.GetRequestPut(); put != nil {
+				return &put.Key[0]
+			}
+		}
+	}
+	return clientMessage(body)
 }
 
 // callService makes the call that a message is for, and returns its response as expectedAnswer spells it.
@@ -160,7 +173,7 @@ type forwarderTap struct {
 func (tap *forwarderTap) Submit(sent *forwarder.Write) {
 	w := tap.node.w
 	// A member also writes for itself, when it joins.
-	req := cmp.Or(w.clients.writes[clientMessage(sent.Body)], &write{body: sent.Body})
+	req := cmp.Or(w.clients.writes[identity(sent.Body)], &write{body: sent.Body})
 	tap.submitted++
 	w.model.sent[journal.RequestID{Sender: tap.client, Sequence: tap.submitted}] = req
 	done := sent.Done

@@ -11,7 +11,7 @@ func keysOf(l *ledger.Ledger) mvcc.Reader { return &mvcc.Overlay{Tail: l.Tail, B
 type FailingReader struct{ Err error }
 
 // Get implements mvcc.Reader.
-func (r FailingReader) Get([]byte, mvcc.Revision) (mvcc.KeyValue, bool, error) {
+func (r FailingReader) Get([]byte, mvcc.Revision, mvcc.Detail) (mvcc.KeyValue, bool, error) {
 	return mvcc.KeyValue{}, false, r.Err
 }
 

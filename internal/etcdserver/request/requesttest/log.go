@@ -117,7 +117,7 @@ func (l *fakeLog) submit(w *forwarder.Write, decide func(*journal.State, proto.M
 	case decide != nil:
 		rec = decide(l.state, w.Body)
 	default:
-		rec = l.evaluate(w.Body)
+		rec = l.evaluate(w.Body, w.Compressed)
 	}
 	rec.Outcome.Revision = l.state.Revision
 	rec.Outcome.Changed = rec.Outcome.Changed || len(rec.Writes) > 0
@@ -126,11 +126,11 @@ func (l *fakeLog) submit(w *forwarder.Write, decide func(*journal.State, proto.M
 	return rec.Outcome, true
 }
 
-func (l *fakeLog) evaluate(body proto.Message) (rec journal.Record) {
+func (l *fakeLog) evaluate(body proto.Message, compressed mvcc.CompressedPuts) (rec journal.Record) {
 	switch req := body.(type) {
 	case *pb.TxnRequest:
 		keys := mvcc.Snapshot{Reader: keysOf(l.ledger), Revision: l.state.Revision, Compacted: l.state.Compacted}
-		rec.Outcome.Branches, rec.Writes, rec.Outcome.Err = keys.Evaluate(req, l.state.Leases.Exists)
+		rec.Outcome.Branches, rec.Writes, rec.Outcome.Err = keys.Evaluate(req, compressed, l.state.Leases.Exists)
 	case *pb.InternalRaftRequest:
 		var change auth.Change
 		if change, rec.Outcome.Err = l.state.Auth.Decide(req); rec.Outcome.Err == nil {

@@ -133,7 +133,7 @@ func (m *Member) commitRequest(body proto.Message) {
 	m.t.Helper()
 	var rec journal.Record
 	m.log.change(func() {
-		rec = m.log.evaluate(body)
+		rec = m.log.evaluate(body, nil)
 		m.log.commit(rec)
 	})
 	m.must(rec.Outcome.Err)
