@@ -32,9 +32,8 @@ func PlainValue(plain []byte) Value { return Value{plain, int64(len(plain))} }
 var compressionBuffers = sync.Pool{New: func() any { return new([]byte) }}
 
 // Compress returns a compressed copy if that saves an eighth, and otherwise PlainValue.
-// S2 gives up on random bytes after looking at a few of them.
 func Compress(plain []byte) Value {
-	if len(plain) < minCompressedBytes || len(plain) > maxCompressedBytes {
+	if len(plain) < minCompressedBytes || len(plain) > maxCompressedBytes || looksRandom(plain) {
 		return PlainValue(plain)
 	}
 	buffer := compressionBuffers.Get().(*[]byte)
@@ -44,6 +43,22 @@ func Compress(plain []byte) Value {
 		return PlainValue(plain)
 	}
 	return Value{bytes.Clone(*buffer), int64(len(plain))}
+}
+
+// looksRandom recognizes encrypted or compressed bytes from an even sample of them, in a small
+// part of the time that S2 takes to give up. Of 128 random bytes about 101 differ, give or take
+// four. Text and protobuf have about half as many.
+func looksRandom(plain []byte) bool {
+	const samples, leastDistinct = minCompressedBytes, 90
+	var seen [256]bool
+	distinct := 0
+	for i := range samples {
+		if b := plain[i*len(plain)/samples]; !seen[b] {
+			seen[b] = true
+			distinct++
+		}
+	}
+	return distinct >= leastDistinct
 }
 
 // Compressed returns the value compressed, if it is plain and that pays.

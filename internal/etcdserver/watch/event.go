@@ -12,12 +12,14 @@ import (
 // event is one write, shared by all the synced watchers that want it.
 type event struct {
 	// plain is the event without its previous value. It lacks its own value too, until the
-	// first watcher that is sent it has expanded value, which the member's loop has no time for.
+	// first watcher that is sent it has expanded that of version, which the member's loop has no time for.
 	plain     mvccpb.Event
-	value     mvcc.Value
+	version   mvcc.KeyValue
 	expand    sync.Once
 	expandErr error
 
+	// previous is the version before, if the hub remembered it.
+	previous *mvcc.KeyValue
 	// The first watcher that wants the previous value reads it for all, holding mu.
 	// withPrevious or err is then the result.
 	mu           sync.Mutex
@@ -26,7 +28,7 @@ type event struct {
 }
 
 func newEvent(kv mvcc.KeyValue) *event {
-	e := &event{value: kv.Value}
+	e := &event{version: kv}
 	kv.Value = mvcc.Value{}
 	e.plain.Kv, _ = kv.Proto() // Only a value can fail to expand.
 	if kv.Deleted() {
@@ -47,7 +49,7 @@ func (e *event) revision() mvcc.Revision { return mvcc.Revision(e.plain.Kv.ModRe
 // proto returns the event as w asked for it, which may take a read of the previous
 // value. The result is shared, so nobody may change it.
 func (e *event) proto(ctx context.Context, history History, w *watcher) (*mvccpb.Event, error) {
-	e.expand.Do(func() { e.plain.Kv.Value, e.expandErr = e.value.Bytes() })
+	e.expand.Do(func() { e.plain.Kv.Value, e.expandErr = e.version.Value.Bytes() })
 	if e.expandErr != nil {
 		return nil, e.expandErr
 	}
@@ -59,7 +61,7 @@ func (e *event) proto(ctx context.Context, history History, w *watcher) (*mvccpb
 	if e.withPrevious != nil || e.err != nil {
 		return e.withPrevious, e.err
 	}
-	previous, ok, err := history.Previous(ctx, e.plain.Kv.Key, e.revision())
+	previous, ok, err := e.readPrevious(ctx, history)
 	switch {
 	case err != nil && ctx.Err() != nil:
 		// Only this stream has ended, so the error is not kept for the others.
@@ -74,4 +76,11 @@ func (e *event) proto(ctx context.Context, history History, w *watcher) (*mvccpb
 		e.withPrevious.PrevKv, e.err = previous.Proto()
 	}
 	return e.withPrevious, e.err
+}
+
+func (e *event) readPrevious(ctx context.Context, history History) (mvcc.KeyValue, bool, error) {
+	if e.previous != nil {
+		return *e.previous, true, nil
+	}
+	return history.Previous(ctx, e.version.Key, e.revision())
 }

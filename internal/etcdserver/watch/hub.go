@@ -53,8 +53,9 @@ type Hub struct {
 	written int64
 	synced  index
 	// matched has the subscriptions that the revision being published has matched so far.
-	matched []*subscription
-	queues  map[*queue]struct{}
+	matched  []*subscription
+	queues   map[*queue]struct{}
+	previous previousCache
 	// queued counts the bytes ever put on queues, where an event that several share
 	// counts once. It is the clock by which a queue's age is measured. swept is its
 	// value when the queues were last checked for old events.
@@ -124,6 +125,7 @@ func (h *Hub) publish(change *mvcc.Change) {
 func (h *Hub) match(write *mvcc.Write) {
 	// shared holds just that event. It has no spare capacity, so an append copies it.
 	var shared []*event
+	wantsPrevious := false
 	h.synced.match(write.Key, func(sub *subscription) {
 		if sub.overflowed || h.current < sub.from || !sub.watcher.wants(&write.KeyValue) {
 			return
@@ -150,8 +152,13 @@ func (h *Hub) match(write *mvcc.Write) {
 		sub.bytes += write.Size() + referenceOverhead
 		if sub.watcher.prevKV {
 			sub.bytes += write.ReplacedSize
+			wantsPrevious = true
 		}
 	})
+	if wantsPrevious {
+		// The cache gets a copy, so that it does not keep the event and its expanded values in memory.
+		shared[0].previous = h.previous.replace(new(shared[0].version))
+	}
 }
 
 // enqueueMatched puts each matched subscription's events on its queue. One that
