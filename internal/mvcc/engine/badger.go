@@ -90,9 +90,10 @@ func openBadger(files disk.Dir, logger *slog.Logger, adjust func(*badger.Options
 	flushed := newestMarker(b.db)
 	b.guard.flushes.Store(&flushes{ticket: flushed, next: make(chan struct{})})
 	b.writer = writer{
-		discard:  &b.discard,
-		request:  request{db: b.db, values: b.values, health: b.health, committed: max(flushed, Ticket(touchStamp))},
-		spreader: spreader{spread: map[string]segment{}},
+		discard:    &b.discard,
+		request:    request{db: b.db, values: b.values, health: b.health, committed: max(flushed, Ticket(touchStamp))},
+		spreader:   newSpreader(),
+		filedBytes: minFiledBytes,
 	}
 	if err := b.writer.findSegments(); err != nil {
 		return nil, errors.Join(err, b.Close())

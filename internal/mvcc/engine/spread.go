@@ -11,9 +11,9 @@ import (
 const (
 	// segmentBytes is the size at which a Badger key takes no more versions.
 	segmentBytes = 1 << 20
-	// The writer keeps no count for each key. After every sampleBytes, on average, it measures
-	// the key that it is writing. So each key is measured as often, whatever else is written.
-	sampleBytes = segmentBytes / 4
+	// The writer keeps no count for each key. It measures the key that it is writing this many times,
+	// on average, in each segment's worth of bytes. So each key is measured as often, whatever else is written.
+	samplesPerSegment = 4
 )
 
 // segment has a key's versions in [from, to). The zero value is the key itself.
@@ -28,6 +28,13 @@ type spreader struct {
 	spread map[string]segment
 	// untilSample is the bytes to be written before the next key is measured.
 	untilSample int
+	// fullBytes is segmentBytes, and random draws the samples. Tests replace both.
+	fullBytes int
+	random    *rand.Rand
+}
+
+func newSpreader() spreader {
+	return spreader{spread: map[string]segment{}, fullBytes: segmentBytes, random: rand.New(rand.NewPCG(rand.Uint64(), 0))}
 }
 
 // place says where a version of w.key belongs. If starts is set, the version is to begin
@@ -38,7 +45,7 @@ func (w *writer) place(rec record, bytes int) (in segment, starts bool, err erro
 	last, isSpread := w.spread[string(w.key)]
 	switch {
 	case sample:
-		w.untilSample = rand.IntN(2 * sampleBytes)
+		w.untilSample = w.random.IntN(2 * w.fullBytes / samplesPerSegment)
 	case !isSpread, last.from <= rec.stamp && rec.stamp < last.to:
 		return last, false, nil
 	}
@@ -81,7 +88,7 @@ func (w *writer) locate(s stamp) (in segment, exists bool, err error) {
 	return in, exists, err
 }
 
-// isFull reports whether a Badger key has segmentBytes above the discard point, and no version from limit on.
+// isFull reports whether a Badger key has a segment's worth above the discard point, and no version from limit on.
 func (w *writer) isFull(key []byte, limit stamp) (bool, error) {
 	size, discard := 0, stampOf(Version(w.discard.Load()))
 	_, err := eachRecord(w.db, key, newestStamp, func(r record) (bool, error) {
@@ -89,9 +96,9 @@ func (w *writer) isFull(key []byte, limit stamp) (bool, error) {
 			return false, nil
 		}
 		size += len(key) + len(r.body) + recordOverhead
-		return size < segmentBytes, nil
+		return size < w.fullBytes, nil
 	})
-	return size >= segmentBytes, err
+	return size >= w.fullBytes, err
 }
 
 // addTo adds a version of w.key to a segment, or to the key itself.

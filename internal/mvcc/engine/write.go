@@ -14,6 +14,8 @@ type writer struct {
 	written atomic.Uint64
 	// discard is the engine's discard point.
 	discard *atomic.Uint64
+	// filedBytes is minFiledBytes, unless a test or a benchmark has replaced it.
+	filedBytes int
 
 	mu sync.Mutex
 	request
@@ -65,7 +67,7 @@ func (w *writer) put(e *Entry) {
 	rec := record{flags: appendPayloadStart(&w.body, e)}
 	switch {
 	case e.Deleted:
-	case e.Version != Unversioned && len(e.Value) >= minFiledBytes:
+	case e.Version != Unversioned && len(e.Value) >= w.filedBytes:
 		rec.flags |= flagRef
 	default:
 		w.body = append(w.body, e.Value...)
