@@ -65,7 +65,9 @@ type Part uint64
 // data last.
 type Engine interface {
 	// Write stores the entries, and does not keep their bytes. A version that exists may be
-	// written again only with the same value.
+	// written again only with the same value, and stays given up if Discard has given it up.
+	// A version may go beneath a deletion only if that is above the discard point, and was
+	// written since the open or will be written again, as in a replay.
 	Write(entries []Entry) (Ticket, error)
 	// Flushed returns the ticket up to which all writes would survive a power cut.
 	Flushed() (Ticket, error)

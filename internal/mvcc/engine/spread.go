@@ -59,6 +59,10 @@ func (w *writer) place(rec record, bytes int) (in segment, starts bool, err erro
 		return segment{}, false, err
 	case in.id != 0:
 		w.spread[string(w.key)] = in
+		// An earlier run may have closed the segment, and a replay does not do that again.
+		if in.to != newestStamp {
+			w.tombstones.noteTombstone(segmentKey(w.key, in.id), in.to)
+		}
 		if sample {
 			starts, err = w.isFull(segmentKey(w.key, in.id), rec.stamp)
 		}
@@ -90,7 +94,7 @@ func (w *writer) locate(s stamp) (in segment, exists bool, err error) {
 
 // isFull reports whether a Badger key has a segment's worth above the discard point, and no version from limit on.
 func (w *writer) isFull(key []byte, limit stamp) (bool, error) {
-	size, discard := 0, stampOf(Version(w.discard.Load()))
+	size, discard := 0, w.discardStamp()
 	_, err := eachRecord(w.db, key, newestStamp, func(r record) (bool, error) {
 		if r.stamp <= discard || r.stamp >= limit && !r.isTombstone() {
 			return false, nil
@@ -111,7 +115,7 @@ func (w *writer) addTo(id segmentID, rec record) {
 		}
 	}
 	w.reserve(1, len(key)+len(rec.body))
-	w.add(key, rec)
+	w.addVersioned(key, rec)
 }
 
 // startSegment makes rec the first version of a new segment. It commits that before the
@@ -120,7 +124,7 @@ func (w *writer) startSegment(previous segment, rec record) {
 	next := segment{segmentID(w.ticket()), rec.stamp, previous.to}
 	w.addTo(next.id, rec)
 	w.commit()
-	w.add(w.key, forwardTo(next.id, next.from))
+	w.addVersioned(w.key, forwardTo(next.id, next.from))
 	if previous.id != 0 {
 		w.closeSegment(w.key, previous.id, next.from)
 	}
@@ -131,7 +135,7 @@ func (w *writer) startSegment(previous segment, rec record) {
 }
 
 func (w *writer) closeSegment(storedKey []byte, id segmentID, at stamp) {
-	w.add(segmentKey(storedKey, id), record{stamp: at, flags: flagDeleted})
+	w.addVersioned(segmentKey(storedKey, id), record{stamp: at, flags: flagDeleted})
 }
 
 // findSegments fills w.spread, and closes any segment that a crash has cut off from its forward.
@@ -201,7 +205,7 @@ func (w *writer) tidy(storedKey []byte) error {
 		return err
 	}
 	// The deletion is repeated as a tombstone of the key itself, which takes the forward with it.
-	w.add(storedKey, last)
+	w.addVersioned(storedKey, last)
 	w.closeSegment(storedKey, open, last.stamp+1)
 	w.spread[string(storedKey)] = segment{}
 	_, err = w.finish()

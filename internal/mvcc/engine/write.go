@@ -20,6 +20,7 @@ type writer struct {
 	mu sync.Mutex
 	request
 	spreader
+	tombstones tombstoneFilter
 	// key is the stored key of the entry that is being written. The other two are scratch space.
 	key, owner []byte
 	body       wire.Writer
@@ -46,6 +47,7 @@ func (b *Badger) Write(entries []Entry) (Ticket, error) {
 	for i := 0; i < len(entries) && w.err == nil; i++ {
 		w.put(&entries[i])
 	}
+	w.repeatTombstones()
 	if cap(w.body) > maxBodyBytes {
 		w.body = nil
 	}
@@ -96,21 +98,31 @@ func (w *writer) putVersion(rec record, value []byte) {
 	if err == nil && w.err == nil && !starts && rec.has(flagRef|flagFiled) {
 		var exists bool
 		if exists, err = w.exists(in.id, rec); exists {
+			if rec.deleted() {
+				w.tombstones.noteTombstone(w.key, rec.stamp)
+			}
 			return
 		}
 	}
-	// Damage must not stop the writes. It stops the collections, so a second reference does no harm.
-	if errors.Is(err, ErrDamaged) {
-		w.health.noteDamage(err)
-	} else if err != nil {
-		w.fail(err)
-	}
+	// Damage stops the collections, so a second reference does no harm.
+	w.noteReadError(err)
 	if rec = w.withBody(rec, value); starts {
 		w.startSegment(in, rec)
 	} else {
 		w.addTo(in.id, rec)
 	}
 }
+
+// noteReadError lets the writes go on after damage, and ends them after any other error.
+func (w *writer) noteReadError(err error) {
+	if errors.Is(err, ErrDamaged) {
+		w.health.noteDamage(err)
+	} else if err != nil {
+		w.fail(err)
+	}
+}
+
+func (w *writer) discardStamp() stamp { return stampOf(Version(w.discard.Load())) }
 
 // exists reports whether w.key, or one of its segments, has a record with rec's stamp.
 func (w *writer) exists(id segmentID, rec record) (found bool, err error) {
