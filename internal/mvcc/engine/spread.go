@@ -56,6 +56,10 @@ func (w *writer) place(rec record, bytes int) (in segment, starts bool, err erro
 	in, exists, err := w.locate(rec.stamp)
 	switch {
 	case err != nil:
+		// The version goes to the key itself, where it would hide later ones in the last segment.
+		if isSpread {
+			w.spread[string(w.key)] = segment{}
+		}
 		return segment{}, false, err
 	case in.id != 0:
 		w.spread[string(w.key)] = in
@@ -161,8 +165,9 @@ func (w *writer) findSegments() error {
 	if c.err != nil {
 		return c.err
 	}
-	_, err := w.finish()
-	return err
+	// Nothing need wait for these to be flushed, since the next open would write them again.
+	w.commit()
+	return w.err
 }
 
 // tidySegments frees the last segment of each deleted key, and forgets the keys that have no more segments.

@@ -96,6 +96,8 @@ func (w *writer) putVersion(rec record, value []byte) {
 	// A replay must keep the reference that a version has. With two, Badger would keep
 	// either record, and a collection might have kept the other's value.
 	if err == nil && w.err == nil && !starts && rec.has(flagRef|flagFiled) {
+		// The lookup misses a record in the request being gathered. In one request the second replaces the first.
+		w.reserve(1, len(w.key)+segmentIDBytes+min(len(w.body)+maxRefBytes, maxBodyBytes))
 		var exists bool
 		if exists, err = w.exists(in.id, rec); exists {
 			if rec.deleted() {
