@@ -22,9 +22,15 @@ func (b *Badger) Collect(ctx context.Context, thorough bool) (neededTables int64
 	b.reclaiming.Lock()
 	defer b.reclaiming.Unlock()
 
-	err = b.writer.tidySegments()
+	// Tidying writes, and so would wait for the room that only the rest of this call can make.
+	if checkRoom(b.health.dir) == nil {
+		err = b.writer.tidySegments()
+	}
 	for again := true; again && err == nil; {
 		neededTables, again, err = b.collectOnce(ctx, thorough)
+	}
+	if errors.Is(err, context.Canceled) && b.closing.Err() != nil {
+		return 0, ErrClosed
 	}
 	if err != nil {
 		b.health.noteDamage(err)
@@ -40,13 +46,17 @@ func (b *Badger) collectOnce(ctx context.Context, thorough bool) (neededTables i
 	if err != nil {
 		return 0, false, err
 	}
-	found, err := b.survey(ctx, census.Count)
+	// A caller that lowers the discard point does so before it writes the versions that need it, so
+	// the point that is read after the census holds for all values in it. Both surveys use that point,
+	// because the plan sizes its files by what the first one finds.
+	discard := b.writer.discardStamp()
+	found, err := b.survey(ctx, discard, census.Count)
 	if err != nil {
 		return 0, false, err
 	}
 	plan := census.Plan(thorough)
 	if plan.Copies() {
-		if found, err = b.survey(ctx, plan.Keep); err != nil {
+		if found, err = b.survey(ctx, discard, plan.Keep); err != nil {
 			return 0, false, err
 		}
 	}
@@ -58,7 +68,7 @@ func (b *Badger) collectOnce(ctx context.Context, thorough bool) (neededTables i
 		return 0, false, err
 	}
 	if len(blobs) > 0 {
-		if err := b.writer.freeBlobs(blobs); err != nil {
+		if err := b.freeBlobs(blobs); err != nil {
 			return 0, false, err
 		}
 	}
@@ -75,10 +85,15 @@ func (w *writer) newCensus() (*valuefile.Census, error) {
 	return w.values.NewCensus()
 }
 
-// survey must follow the census. A caller that lowers the discard point does so before it writes
-// the versions that need it, so the point that is read here holds for all values in the census.
-func (b *Badger) survey(ctx context.Context, wanted func(Ref)) (*survey, error) {
-	s := &survey{discard: stampOf(Version(b.discard.Load())), wanted: wanted, blobs: map[blob]bool{}}
+// awaitWrite returns once the Write under way, if any, has ended.
+func (w *writer) awaitWrite() error {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.err
+}
+
+func (b *Badger) survey(ctx context.Context, discard stamp, wanted func(Ref)) (*survey, error) {
+	s := &survey{discard: discard, wanted: wanted, blobs: map[blob]bool{}}
 	return s, s.run(ctx, b.reader)
 }
 
@@ -90,6 +105,10 @@ func (b *Badger) confirmSurvey(ctx context.Context) error {
 		return err
 	}
 	if err := b.Damage(); err != nil {
+		return err
+	}
+	// The survey may have seen part of a Write, and Flush covers only those that have ended.
+	if err := b.writer.awaitWrite(); err != nil {
 		return err
 	}
 	return b.Flush()

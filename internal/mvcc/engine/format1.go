@@ -2,6 +2,7 @@ package engine
 
 import (
 	"encoding/binary"
+	"runtime/debug"
 	"slices"
 
 	"github.com/dgraph-io/badger/v4"
@@ -66,6 +67,7 @@ func readBlob(db *badger.DB, key []byte, r record) ([]byte, error) {
 
 // unwantedBlobs returns the blobs that have not been freed, other than the wanted ones.
 func unwantedBlobs(db *badger.DB, wanted map[blob]bool) (unwanted []blob, err error) {
+	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
 	prefix := []byte{tagBlobOwner}
 	c := newCursor(db, prefix)
 	defer c.close()
@@ -85,16 +87,21 @@ func unwantedBlobs(db *badger.DB, wanted map[blob]bool) (unwanted []blob, err er
 }
 
 // freeBlobs lets Badger drop blobs at once. Each goes in one request, and so whole or not at all.
-func (w *writer) freeBlobs(blobs []blob) error {
+func (b *Badger) freeBlobs(blobs []blob) error {
+	// A lack of room that is met within a request would end all writing.
+	if err := b.health.awaitRoom(); err != nil {
+		return err
+	}
+	w := &b.writer
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	for _, b := range blobs {
-		records := 1 + b.chunks()
+	for _, unwanted := range blobs {
+		records := 1 + unwanted.chunks()
 		w.reserve(records, records*chunkKeyBytes)
 		deletion := record{stamp: w.ticket(), flags: flagDeleted}
-		w.add(b.ownerKey(), deletion)
-		for i := range b.chunks() {
-			w.add(b.chunkKey(i), deletion)
+		w.add(unwanted.ownerKey(), deletion)
+		for i := range unwanted.chunks() {
+			w.add(unwanted.chunkKey(i), deletion)
 		}
 	}
 	_, err := w.finish()

@@ -121,7 +121,8 @@ func (c *Census) Plan(thorough bool) *Plan {
 		if open != nil && open.Bytes+wanted > c.set.fileBytes {
 			closeGroup()
 		}
-		if small := wanted < c.set.fileBytes/8; !chosen[i] && !small {
+		// A partial plan holds as many references as it may, and so takes no file for being small.
+		if small := wanted < c.set.fileBytes/8 && !partial; !chosen[i] && !small {
 			closeGroup()
 			continue
 		}
