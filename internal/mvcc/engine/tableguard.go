@@ -66,7 +66,15 @@ func (g *tableGuard) TablesChanged(c badgerhook.Change, err error) {
 	if err != nil {
 		g.health.halt(err)
 	}
-	g.list(tableList(c.Tables))
+}
+
+// save makes the change durable, and then shows it to the checks of the tables.
+func (g *tableGuard) save(c badgerhook.Change) error {
+	err := tableList(c.Tables).save(g.dir)
+	if err == nil {
+		g.list(tableList(c.Tables))
+	}
+	return err
 }
 
 // commitFlush makes the values durable before a table that refers to them.
@@ -85,7 +93,7 @@ func (g *tableGuard) commitFlush(c badgerhook.Change) error {
 	if err := g.values.Sync(); err != nil {
 		return err
 	}
-	if err := tableList(c.Tables).save(g.dir); err != nil {
+	if err := g.save(c); err != nil {
 		return err
 	}
 	g.flushes.Store(after)
@@ -108,7 +116,7 @@ func (g *tableGuard) commitCompaction(c badgerhook.Change) error {
 			return err
 		}
 	}
-	return tableList(c.Tables).save(g.dir)
+	return g.save(c)
 }
 
 // FlushFailed halts the goroutine that flushes.

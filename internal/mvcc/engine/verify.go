@@ -37,7 +37,10 @@ func (b *Badger) Patrol(ctx context.Context, report func(error)) {
 				sleepUntil(ctx, began.Add(time.Duration(float64(read)/bytesPerSecond*float64(time.Second))))
 			})
 		}
-		if err != nil && ctx.Err() == nil && b.Damage() == nil {
+		if b.Damage() != nil {
+			return
+		}
+		if err != nil && ctx.Err() == nil {
 			report(err)
 		}
 		sleepUntil(ctx, began.Add(patrolRound))
