@@ -75,11 +75,10 @@ func (c *tableCheck) table(t *table.Table) error {
 	}
 	c.budget -= t.Size()
 	_ = crc32.Checksum(t.Data, castagnoli) // only to read each sector
-	if c.badBlock != nil {
-		return nil
-	}
-	if err := verifyBlocks(t); err != nil {
-		c.badBlock = fmt.Errorf("table %s: %w", t.Filename(), err)
+	if c.badBlock == nil {
+		if err := verifyBlocks(t); err != nil {
+			c.badBlock = fmt.Errorf("table %s: %w", t.Filename(), err)
+		}
 	}
 	return nil
 }

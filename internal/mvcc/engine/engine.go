@@ -50,7 +50,7 @@ type Range struct {
 }
 
 // Ticket numbers the writes in the order they took effect. After a restart, new tickets are
-// higher than those of all writes that survived.
+// higher than those of all writes that survived. A write that changes nothing may repeat the last ticket.
 type Ticket uint64
 
 // Part names a few megabytes of what an engine has stored, which Verify checks in one call.

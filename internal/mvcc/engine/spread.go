@@ -50,9 +50,8 @@ func (w *writer) place(rec record, bytes int) (in segment, starts bool, err erro
 		return last, false, nil
 	}
 
-	if w.commit(); w.err != nil {
-		return segment{}, false, nil
-	}
+	// If this fails, so does the Write, wherever the version is placed.
+	w.commit()
 	in, exists, err := w.locate(rec.stamp)
 	switch {
 	case err != nil:
@@ -100,8 +99,12 @@ func (w *writer) locate(s stamp) (in segment, exists bool, err error) {
 func (w *writer) isFull(key []byte, limit stamp) (bool, error) {
 	size, discard := 0, w.discardStamp()
 	_, err := eachRecord(w.db, key, newestStamp, func(r record) (bool, error) {
-		if r.stamp <= discard || r.stamp >= limit && !r.isTombstone() {
+		switch {
+		case r.stamp <= discard:
 			return false, nil
+		case r.stamp >= limit:
+			// What closes a segment does not count, or the search could end before it has seen a version.
+			return r.isTombstone(), nil
 		}
 		size += len(key) + len(r.body) + recordOverhead
 		return size < w.fullBytes, nil
