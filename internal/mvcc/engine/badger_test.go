@@ -5,26 +5,28 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"math/rand/v2"
 	"slices"
 	"sync"
 	"testing"
+
+	"github.com/hmetcd/hmetcd/internal/expect"
 )
 
-// expectMiB compacts b and checks its tables' size, to within the padding and a little more.
+// expectMiB frees all that b may, and checks the size of its tables and value files, to within the padding and a little more.
 func expectMiB(t *testing.T, b *Badger, want int) {
 	t.Helper()
+	collectAll(t, b)
 	compact(t, b)
-	size := 0
+	size := int(b.values.Size())
 	for _, table := range b.db.Tables() {
 		size += int(table.UncompressedSize)
 	}
 	if size>>20 != want {
-		t.Fatalf("the tables hold %d bytes, want %d MiB", size, want)
+		t.Fatalf("the files hold %d bytes, want %d MiB", size, want)
 	}
 }
 
-func TestBlobsGoWithTheirOwners(t *testing.T) {
+func TestLargeValuesGoWithTheirVersions(t *testing.T) {
 	dir := t.TempDir()
 	b := open(t, dir)
 	large := func(key string, v Version) Entry {
@@ -47,23 +49,25 @@ func TestBlobsGoWithTheirOwners(t *testing.T) {
 	}
 }
 
-func TestOpenFreesABlobWithoutAnOwner(t *testing.T) {
+func TestAValueWithoutARecordIsFreed(t *testing.T) {
 	dir := t.TempDir()
 	b := open(t, dir)
 	kept := Entry{Key: []byte("k"), Value: noise(1, 2<<20)}
 	write(t, b, kept)
-	b.writer.putChunks(noise(2, 3<<20))
+	_, err := b.values.Append([]byte("nobody"), noise(2, 3<<20))
+	check(t, errors.Join(err, b.values.Commit()))
 	check(t, b.Close())
 	b = open(t, dir)
 	expectMiB(t, b, 2)
-	expectEntries(t, "Scan", collect(t, b.Scan, Range{}, Latest), []Entry{kept})
+	expectEntries(t, "Scan", scan(t, b, Range{}, Latest), []Entry{kept})
 }
 
 func TestEraseFreesSpaceWithoutDiscard(t *testing.T) {
 	b := open(t, t.TempDir())
 	for v := range Version(3) {
-		write(t, b, Entry{Key: []byte("inline"), Version: v + 1, Value: noise(0, 700<<10)},
-			Entry{Key: []byte("large"), Version: v + 1, Value: noise(0, 1<<20)},
+		write(t, keepInline(b), Entry{Key: []byte("inline"), Version: v + 1, Value: noise(0, 700<<10)})
+		b.writer.filedBytes = minFiledBytes
+		write(t, b, Entry{Key: []byte("large"), Version: v + 1, Value: noise(0, 1<<20)},
 			Entry{Key: []byte("unversioned"), Value: noise(0, 1<<20)})
 	}
 	write(t, b, Entry{Space: 1, Key: []byte("kept"), Value: noise(0, 1<<20)})
@@ -87,7 +91,7 @@ func TestLargeGroupOfLongKeysIsSorted(t *testing.T) {
 		write(t, b, e)
 		want.put(e)
 	}
-	expectEntries(t, "History", collect(t, b.History, Range{}, Latest), want.history(Range{}, Latest))
+	expectEntries(t, "History", history(t, b, Range{}, Latest), want.history(Range{}, Latest))
 }
 
 func TestWriteOfManyRequests(t *testing.T) {
@@ -97,7 +101,7 @@ func TestWriteOfManyRequests(t *testing.T) {
 		entries[i] = Entry{Key: binary.BigEndian.AppendUint32(nil, uint32(i)), Version: 1}
 	}
 	write(t, b, entries...)
-	if !slices.EqualFunc(collect(t, b.Scan, Range{}, Latest), entries, sameEntry) {
+	if !slices.EqualFunc(scan(t, b, Range{}, Latest), entries, sameEntry) {
 		t.Error("Scan differs from what was written")
 	}
 	if b.db.MaxBatchCount() <= maxRequestRecords+2 || b.db.MaxBatchSize() <= maxRequestBytes+1024 {
@@ -121,22 +125,30 @@ func TestFlush(t *testing.T) {
 		})
 	}
 	callers.Wait()
-	check(t, b.Flush())
+	check(t, b.flushToLevelZero())
 	if tables := b.db.Tables(); len(tables) != 1 || tables[0].UncompressedSize > 2*paddingBytes {
 		t.Errorf("want one small table, got %d, the first of %d bytes", len(tables), tables[0].UncompressedSize)
 	}
 }
 
-func TestScanOutlivesAnUnversionedBlob(t *testing.T) {
+func TestANewStoreHasNothingToFlush(t *testing.T) {
+	b := open(t, t.TempDir())
+	expect.Equal(t, "the ticket of no entries", write(t, b), 0)
+	check(t, b.flushToLevelZero())
+	expect.Equal(t, "tables", len(b.db.Tables()), 0)
+}
+
+func TestScanOutlivesALargeUnversionedValue(t *testing.T) {
 	b, key := open(t, t.TempDir()), []byte("k")
 	put := func(n int) { write(t, b, Entry{Key: key, Value: bytes.Repeat([]byte{byte(n)}, 3<<20)}) }
 	put(0)
-	// The scan's iterator is older than the replacement, and the old chunks are gone.
+	// The scan's iterator is older than the replacement, and the old value is gone.
 	write(t, b, Entry{Key: []byte("first")})
 	var last Entry
 	check(t, b.Scan(Range{}, Latest, func(e Entry) bool {
 		if last = e; !bytes.Equal(e.Key, key) {
 			put(1)
+			collectAll(t, b)
 			compact(t, b)
 		} else if bytes.Count(e.Value, []byte{1}) != 3<<20 {
 			t.Errorf("got%s", describe(e))
@@ -177,6 +189,10 @@ func TestCloseWhileInUse(t *testing.T) {
 		return err
 	})
 	useUntilClosed(b.Flush)
+	useUntilClosed(func() error {
+		_, err := b.Collect(t.Context(), true)
+		return err
+	})
 	for n := range 20 {
 		write(t, b, Entry{Key: key, Value: bytes.Repeat([]byte{byte(n)}, 3<<19)})
 	}
@@ -189,12 +205,12 @@ func TestRefusals(t *testing.T) { checkRefusals(t, open(t, t.TempDir())) }
 // checkRefusals gives a new engine bad writes, then closes it and goes on calling it.
 func checkRefusals(t *testing.T, e Engine) {
 	good := Entry{Key: []byte("k")}
-	for _, bad := range []Entry{{}, {Key: good.Key, Version: Latest}} {
+	for _, bad := range []Entry{{}, {Key: good.Key, Version: Latest}, {Key: good.Key, Meta: make([]byte, maxMetaBytes+1)}} {
 		if _, err := e.Write([]Entry{good, bad}); err == nil {
 			t.Errorf("%T accepted%s", e, describe(bad))
 		}
 	}
-	expectEntries(t, "after refusals", collect(t, e.Scan, Range{}, Latest), nil)
+	expectEntries(t, "after refusals", scan(t, e, Range{}, Latest), nil)
 
 	check(t, e.Close())
 	e.Discard(1)
@@ -202,69 +218,13 @@ func checkRefusals(t *testing.T, e Engine) {
 	_, errFlushed := e.Flushed()
 	_, _, errGet := e.Get(0, good.Key, Latest)
 	_, errErase := e.Erase(Range{}, 1)
+	_, errLoad := e.Load(good)
 	for i, err := range []error{
-		errWrite, errFlushed, errGet, errErase, e.Flush(), e.Close(),
+		errWrite, errFlushed, errGet, errErase, errLoad, e.Mend(good), e.Flush(), e.Close(),
 		e.Scan(Range{}, Latest, everything), e.History(Range{}, Latest, everything),
 	} {
 		if !errors.Is(err, ErrClosed) {
 			t.Errorf("call %d on a closed %T returned %v", i, e, err)
 		}
 	}
-}
-
-func BenchmarkBadger(b *testing.B) {
-	const keys, batch = 500_000, 250
-	e, random, value := open(b, b.TempDir()), rand.New(rand.NewPCG(0, 0)), noise(0, 256)
-	names := make([][]byte, 2*keys) // the odd ones are never written
-	for i := range names {
-		names[i] = fmt.Appendf(nil, "/registry/pods/%08d", i)
-	}
-	version, entries := Version(0), make([]Entry, batch)
-	fill := func(order []int) {
-		for i, n := range order {
-			version++
-			entries[i] = Entry{Key: names[2*n], Version: version, Value: value}
-		}
-		write(b, e, entries...)
-	}
-	order := random.Perm(keys)
-	for part := range slices.Chunk(order, batch) {
-		fill(part)
-	}
-	check(b, e.Flush())
-	check(b, e.db.Flatten(1))
-	for absent, name := range []string{"Get", "GetAbsent"} {
-		b.Run(name, func(b *testing.B) {
-			for b.Loop() {
-				if _, ok, err := e.Get(0, names[2*random.IntN(keys)+absent], Latest); ok != (absent == 0) {
-					b.Fatal(ok, err)
-				}
-			}
-		})
-	}
-	for _, n := range []int{10, 10_000} {
-		b.Run(fmt.Sprint("Scan", n), func(b *testing.B) {
-			for b.Loop() {
-				first := 2 * random.IntN(keys-n)
-				check(b, e.Scan(Range{0, names[first], names[first+2*n]}, Latest, everything))
-			}
-		})
-	}
-	b.Run("FlushedIdle", func(b *testing.B) {
-		fill(order[:batch])
-		for b.Loop() {
-			_, _ = e.Flushed()
-		}
-	})
-	b.Run("Flush", func(b *testing.B) {
-		for b.Loop() {
-			fill(order[:batch])
-			check(b, e.Flush())
-		}
-	})
-	b.Run(fmt.Sprint("Write", batch), func(b *testing.B) {
-		for b.Loop() {
-			fill(order[random.IntN(keys-batch):][:batch])
-		}
-	})
 }

@@ -4,15 +4,19 @@ import (
 	"bufio"
 	"bytes"
 	"encoding/binary"
+	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"testing"
+
+	"github.com/hmetcd/hmetcd/internal/mvcc/engine/valuefile"
 )
 
 // sequenceEntry is the nth of an endless sequence from which any prefix can be
-// recognised. Even ones add a key; odd ones replace one of a few, some with blobs.
+// recognised. Even ones add a key; odd ones replace one of a few, some with values too large for a record.
 func sequenceEntry(n int) Entry {
 	number := binary.BigEndian.AppendUint64(nil, uint64(n))
 	if n%2 == 0 {
@@ -25,13 +29,17 @@ func sequenceEntry(n int) Entry {
 	return e
 }
 
-func writeSequence(t testing.TB, e Engine, from, count int) Ticket {
-	t.Helper()
+func sequence(from, count int) []Entry {
 	entries := make([]Entry, count)
 	for i := range entries {
 		entries[i] = sequenceEntry(from + i)
 	}
-	return write(t, e, entries...)
+	return entries
+}
+
+func writeSequence(t testing.TB, e Engine, from, count int) Ticket {
+	t.Helper()
+	return write(t, e, sequence(from, count)...)
 }
 
 // survivors checks that e holds exactly a prefix of the sequence, and returns its length.
@@ -39,7 +47,7 @@ func survivors(t testing.TB, e Engine) int {
 	t.Helper()
 	n := 0
 	check(t, e.History(Range{}, Latest, func(got Entry) bool {
-		expectEntries(t, "a key that was added", []Entry{got}, []Entry{sequenceEntry(n)})
+		expectEntries(t, "a key that was added", []Entry{loaded(t, e, got)}, []Entry{sequenceEntry(n)})
 		n += 2
 		return true
 	}))
@@ -55,7 +63,7 @@ func survivors(t testing.TB, e Engine) int {
 	for i := max(0, n-8) | 1; i < n; i += 2 {
 		want.put(sequenceEntry(i))
 	}
-	expectEntries(t, "the keys that were replaced", collect(t, e.Scan, Range{Space: 1}, Latest), want.scan(Range{}, Latest))
+	expectEntries(t, "the keys that were replaced", scan(t, e, Range{Space: 1}, Latest), want.scan(Range{}, Latest))
 	return n
 }
 
@@ -123,12 +131,32 @@ func TestKillKeepsAPrefix(t *testing.T) {
 	}
 }
 
+// afterKill returns a copy of b's directory as a kill would leave it. No call of b's may be under way.
+func afterKill(t *testing.T, b *Badger) (dir string) {
+	t.Helper()
+	// No compaction may delete a table meanwhile. A flush only adds one, so the table list is copied first.
+	b.guard.turn.Lock()
+	defer b.guard.turn.Unlock()
+	dir = t.TempDir()
+	for _, pattern := range []string{tableListName, damageNoteName, valuefile.ListName, "*" + tableExtension, "*" + valuefile.Extension} {
+		paths, err := filepath.Glob(filepath.Join(b.dir, pattern))
+		check(t, err)
+		for _, path := range paths {
+			// A table that an iterator has kept beyond its compaction can go at any time.
+			if data, err := os.ReadFile(path); !errors.Is(err, fs.ErrNotExist) {
+				check(t, errors.Join(err, os.WriteFile(filepath.Join(dir, filepath.Base(path)), data, 0o600)))
+			}
+		}
+	}
+	return dir
+}
+
 func TestOpenIgnoresTornFiles(t *testing.T) {
 	dir := t.TempDir()
 	b := open(t, dir)
 	writeSequence(t, b, 0, 10)
 	check(t, b.Close())
-	for name, content := range map[string]string{"00001.mem": "", "00002.mem": "torn", "000009.vlog": "", "000009.sst": "torn"} {
+	for name, content := range map[string]string{"00001.mem": "", "00002.mem": "torn", "000009.vlog": "", "000009.sst": "torn", "00000009.val": "torn"} {
 		check(t, os.WriteFile(filepath.Join(dir, name), []byte(content), 0o600))
 	}
 	if n := survivors(t, open(t, dir)); n != 10 {

@@ -14,12 +14,19 @@ import (
 	"github.com/hmetcd/hmetcd/internal/disk"
 )
 
+func awaitCompactions(b *Badger) {
+	for slices.ContainsFunc(b.db.Levels(), func(l badger.LevelInfo) bool { return l.Score >= 1 && l.Level < 6 }) {
+		time.Sleep(levelZeroPoll)
+	}
+}
+
 func TestAppendingLeavesOldTablesAlone(t *testing.T) {
 	files, err := disk.OpenDir(t.TempDir())
 	check(t, err)
 	b, err := openBadger(files, slog.New(slog.DiscardHandler), func(o *badger.Options) { o.BaseTableSize, o.BaseLevelSize = 512<<10, 2<<20 })
 	check(t, err)
 	t.Cleanup(func() { check(t, b.Close()) })
+	keepInline(b)
 	next := 0
 	appendRounds := func(rounds int) {
 		for range rounds {
@@ -28,11 +35,9 @@ func TestAppendingLeavesOldTablesAlone(t *testing.T) {
 					next++
 					write(t, b, bulkEntry(next, Version(next)))
 				}
-				check(t, b.Flush())
+				check(t, b.flushToLevelZero())
 			}
-			for slices.ContainsFunc(b.db.Levels(), func(l badger.LevelInfo) bool { return l.Score >= 1 && l.Level < 6 }) {
-				time.Sleep(flushPollInterval)
-			}
+			awaitCompactions(b)
 		}
 	}
 	tableOf := func(n int) (id uint64) {
@@ -64,7 +69,7 @@ func TestATableOfAppendedKeysSpansNoOlderKey(t *testing.T) {
 	b := openPlain(t)
 	for _, key := range []string{"old", "recent"} {
 		write(t, b, Entry{Space: 1, Key: []byte(key), Version: 2, Value: noise(1, 2*maxBodyBytes)})
-		check(t, b.Flush())
+		check(t, b.flushToLevelZero())
 	}
 	newest := slices.MaxFunc(b.db.Tables(), func(a, b badger.TableInfo) int { return cmp.Compare(a.ID, b.ID) })
 	if got, want := y.ParseKey(newest.Left), appendDataKey(nil, 1, []byte("recent")); !bytes.Equal(got, want) {

@@ -3,7 +3,9 @@ package engine
 import (
 	"bytes"
 	"errors"
+	"fmt"
 	"log/slog"
+	"math"
 	"os"
 	"path/filepath"
 	"runtime"
@@ -53,10 +55,19 @@ func (e eavesdropper) Debugf(format string, args ...any) {
 	e.Logger.Debugf(format, args...)
 }
 
-// flushedEntries make a table and a half.
 const flushedEntries = 1000
 
-// openDoomed returns an engine with flushed entries. A failure keeps its directory in use, so reopen moves that.
+// ballast returns entries whose values stay in the tables, and take this many bytes there.
+func ballast(space Space, bytes int) (entries []Entry) {
+	const each = 512 << 10
+	for i := range bytes / each {
+		entries = append(entries, Entry{Space: space, Key: fmt.Appendf(nil, "%03d", i), Value: noise(i, each)})
+	}
+	return entries
+}
+
+// openDoomed returns an engine with flushed entries, which make a table and a half.
+// A failure keeps its directory in use, so reopen moves that.
 func openDoomed(t *testing.T, hear func(format string)) (b *Badger, reopen func() *Badger) {
 	parent := t.TempDir()
 	files, err := disk.OpenDir(filepath.Join(parent, "before"))
@@ -65,7 +76,8 @@ func openDoomed(t *testing.T, hear func(format string)) (b *Badger, reopen func(
 	check(t, err)
 	writeSequence(t, b, 0, flushedEntries)
 	write(t, b, Entry{Space: 2, Key: []byte("large"), Value: noise(0, 5<<20)})
-	check(t, b.Flush())
+	write(t, b, ballast(4, tableBytes*3/2)...)
+	check(t, b.flushToLevelZero())
 	return b, func() *Badger {
 		check(t, os.Rename(b.dir, filepath.Join(parent, "after")))
 		return open(t, filepath.Join(parent, "after"))
@@ -80,6 +92,7 @@ func expectFlushedEntries(t *testing.T, b *Badger) {
 	if e, _, err := b.Get(2, []byte("large"), Latest); !bytes.Equal(e.Value, noise(0, 5<<20)) {
 		t.Errorf("got%s, error %v", describe(e), err)
 	}
+	expectEntries(t, "the values in the tables", scan(t, b, Range{Space: 4}, Latest), ballast(4, tableBytes*3/2))
 }
 
 func expectFailure(t *testing.T, b *Badger, symptom string, errs ...error) {
@@ -110,7 +123,7 @@ func TestACompactionThatLosesATableIsAbandoned(t *testing.T) {
 			impose, lift := limit.prepare(t)
 			idle := make(chan struct{})
 			b, reopen := openDoomed(t, func(format string) {
-				if format == tableGathered {
+				if strings.Contains(format, "LOG Compact. Added") {
 					<-idle
 					impose()
 				} else if strings.HasPrefix(format, "Discard stats:") {
@@ -121,7 +134,7 @@ func TestACompactionThatLosesATableIsAbandoned(t *testing.T) {
 			// Nothing else may meet the limit, so Badger's own compactors find the tables with no call under way.
 			for range levelZeroTables - 1 {
 				write(t, b, Entry{Space: 3, Key: []byte("k")})
-				check(t, b.Flush())
+				check(t, b.flushToLevelZero())
 			}
 			close(idle)
 			for b.health.failure() == nil && b.db.Levels()[0].NumTables > 0 {
@@ -141,19 +154,24 @@ func TestALimitEndsWritingAndNotReading(t *testing.T) {
 		return
 	}
 	for _, limit := range processLimits {
-		t.Run(limit.name, func(t *testing.T) {
-			impose, lift := limit.prepare(t)
-			b, reopen := openDoomed(t, func(string) {})
-			impose()
-			var err error
-			for i := 0; err == nil; i++ {
-				_, err = b.Write([]Entry{{Space: 3, Key: []byte("k"), Version: Version(i + 1), Value: padding[:]}})
-			}
-			lift()
-			expectFlushedEntries(t, b)
-			expectFailure(t, b, limit.symptom, err, b.Flush(), b.Reclaim(t.Context()))
-			expectFlushedEntries(t, reopen())
-		})
+		for met, filedBytes := range map[string]int{"a memtable": math.MaxInt, "a value file": minFiledBytes} {
+			t.Run(limit.name+" in "+met, func(t *testing.T) {
+				impose, lift := limit.prepare(t)
+				b, reopen := openDoomed(t, func(string) {})
+				b.writer.filedBytes = filedBytes
+				write(t, b, Entry{Space: 3, Key: []byte("unflushed")})
+				impose()
+				var err error
+				for i := 0; err == nil; i++ {
+					_, err = b.Write([]Entry{{Space: 3, Key: []byte("k"), Version: Version(i + 1), Value: padding[:]}})
+				}
+				lift()
+				expectFlushedEntries(t, b)
+				_, errCollect := b.Collect(t.Context(), true)
+				expectFailure(t, b, limit.symptom, err, errCollect, b.Flush(), b.Reclaim(t.Context()))
+				expectFlushedEntries(t, reopen())
+			})
+		}
 	}
 }
 
@@ -166,7 +184,7 @@ func TestCloseEndsIfItCannotFlush(t *testing.T) {
 		t.Run(limit.name, func(t *testing.T) {
 			impose, lift := limit.prepare(t)
 			b, reopen := openDoomed(t, func(string) {})
-			write(t, b, Entry{Space: 3, Key: []byte("k"), Value: noise(1, tableBytes)})
+			write(t, b, ballast(3, tableBytes)...)
 			impose()
 			err := b.Close()
 			if lift(); !errors.Is(err, ErrFailed) || !strings.Contains(err.Error(), limit.symptom) {

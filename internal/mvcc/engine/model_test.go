@@ -2,12 +2,18 @@ package engine
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"log/slog"
 	"maps"
+	"math"
 	"math/rand/v2"
 	"slices"
 	"testing"
+
+	"github.com/dgraph-io/badger/v4"
+
+	"github.com/hmetcd/hmetcd/internal/disk"
 )
 
 func check(t testing.TB, err error) {
@@ -32,6 +38,34 @@ func write(t testing.TB, e Engine, entries ...Entry) Ticket {
 	return ticket
 }
 
+// openWith opens an engine on a directory that a test can watch, with other options.
+func openWith(t testing.TB, files disk.Dir, adjust func(*badger.Options)) *Badger {
+	t.Helper()
+	b, err := openBadger(files, slog.New(slog.DiscardHandler), adjust)
+	check(t, err)
+	t.Cleanup(func() { _ = b.Close() })
+	return b
+}
+
+// keepInline has b keep in its tables every value that fits in a record, for tests that need large tables.
+func keepInline(b *Badger) *Badger {
+	b.writer.filedBytes = math.MaxInt
+	return b
+}
+
+// spreadAt has b start a segment at about this size.
+func spreadAt(b *Badger, bytes int, seed uint64) *Badger {
+	b.writer.fullBytes, b.writer.random = bytes, rand.New(rand.NewPCG(seed, 2))
+	return b
+}
+
+// collectAll frees every value that it may.
+func collectAll(t testing.TB, b *Badger) {
+	t.Helper()
+	_, err := b.Collect(t.Context(), true)
+	check(t, err)
+}
+
 // compact makes Badger drop all that it may.
 func compact(t testing.TB, b *Badger) {
 	t.Helper()
@@ -44,12 +78,44 @@ func noise(seed, size int) []byte {
 	return data
 }
 
-func collect(t testing.TB, read func(Range, Version, func(Entry) bool) error, r Range, at Version) []Entry {
+// loaded returns a copy of an entry that has its value. One whose value was discarded stays without.
+func loaded(t testing.TB, from Engine, e Entry) Entry {
 	t.Helper()
-	var entries []Entry
+	e.Key, e.Meta, e.Value = bytes.Clone(e.Key), bytes.Clone(e.Meta), bytes.Clone(e.Value)
+	if e.NeedsLoad() {
+		var err error
+		if e.Value, err = from.Load(e); !errors.Is(err, ErrDiscarded) {
+			check(t, err)
+		}
+	}
+	return e
+}
+
+// get returns the one entry that Get finds, loaded, or none.
+func get(t testing.TB, from Engine, space Space, key []byte, at Version) []Entry {
+	t.Helper()
+	e, ok, err := from.Get(space, key, at)
+	check(t, err)
+	if !ok {
+		return nil
+	}
+	return []Entry{loaded(t, from, e)}
+}
+
+func scan(t testing.TB, from Engine, r Range, at Version) []Entry {
+	t.Helper()
+	return gather(t, from, from.Scan, r, at)
+}
+
+func history(t testing.TB, from Engine, r Range, at Version) []Entry {
+	t.Helper()
+	return gather(t, from, from.History, r, at)
+}
+
+func gather(t testing.TB, from Engine, read func(Range, Version, func(Entry) bool) error, r Range, at Version) (entries []Entry) {
+	t.Helper()
 	check(t, read(r, at, func(e Entry) bool {
-		e.Key, e.Value = bytes.Clone(e.Key), bytes.Clone(e.Value)
-		entries = append(entries, e)
+		entries = append(entries, loaded(t, from, e))
 		return true
 	}))
 	return entries
@@ -58,22 +124,28 @@ func collect(t testing.TB, read func(Range, Version, func(Entry) bool) error, r 
 func sameKey(a, b Entry) bool { return a.Space == b.Space && bytes.Equal(a.Key, b.Key) }
 
 func sameEntry(a, b Entry) bool {
-	return sameKey(a, b) && a.Version == b.Version && a.Deleted == b.Deleted && bytes.Equal(a.Value, b.Value)
+	return sameKey(a, b) && a.Version == b.Version && a.Deleted == b.Deleted &&
+		bytes.Equal(a.Meta, b.Meta) && bytes.Equal(a.Value, b.Value)
 }
 
 func describe(entries ...Entry) string {
 	var text []byte
 	for _, e := range entries {
-		text = fmt.Appendf(text, "\n  %d/…%q(%d)@%d deleted=%t %.8x(%d)",
-			e.Space, e.Key[max(0, len(e.Key)-6):], len(e.Key), e.Version, e.Deleted, e.Value, len(e.Value))
+		text = fmt.Appendf(text, "\n  %d/…%q(%d)@%d deleted=%t meta=%.4x %.8x(%d) ref=%x",
+			e.Space, e.Key[max(0, len(e.Key)-6):], len(e.Key), e.Version, e.Deleted, e.Meta, e.Value, len(e.Value), e.Ref)
 	}
 	return string(text)
 }
 
 func expectEntries(t testing.TB, what string, got, want []Entry) {
 	t.Helper()
-	if !slices.EqualFunc(got, want, sameEntry) {
-		t.Fatalf("%s: got%s\nwant%s", what, describe(got...), describe(want...))
+	same := 0
+	for same < min(len(got), len(want)) && sameEntry(got[same], want[same]) {
+		same++
+	}
+	if same < max(len(got), len(want)) {
+		next := func(entries []Entry) string { return describe(entries[same:min(same+8, len(entries))]...) }
+		t.Fatalf("%s: of %d entries and %d that are wanted, the first %d agree; then got%s\nwant%s", what, len(got), len(want), same, next(got), next(want))
 	}
 }
 

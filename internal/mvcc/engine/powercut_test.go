@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -20,11 +21,14 @@ import (
 
 	"github.com/hmetcd/hmetcd/internal/disk"
 	"github.com/hmetcd/hmetcd/internal/disk/disktest"
+	"github.com/hmetcd/hmetcd/internal/mvcc/engine/badgerhook"
+	"github.com/hmetcd/hmetcd/internal/mvcc/engine/valuefile"
 	"github.com/hmetcd/hmetcd/internal/sim/simdisk"
 )
 
 // platter is what a disk knows of a real Badger's directory. The engine writes
-// its table list there, and what Badger has done is copied there before each step.
+// its table list and
+// value files there, and what Badger has done is copied there before each step.
 type platter struct {
 	*simdisk.Dir
 	path string
@@ -66,7 +70,7 @@ func (p *platter) manifest() (map[uint64]badger.TableManifest, error) {
 	if err != nil {
 		return nil, err
 	}
-	m, _, err := badger.ReplayManifestFile(file, scratchVersion, badger.Options{})
+	m, _, err := badger.ReplayManifestFile(file, new(badgerhook.Hooks).Options().ExternalMagicVersion, badger.Options{})
 	return m.Tables, errors.Join(err, file.Close())
 }
 
@@ -88,11 +92,15 @@ func (p *platter) copyFile(name string, sync bool) error {
 const (
 	// A flush and a compaction each save the table list in this many steps.
 	stepsPerChange = 6
-	powerCuts      = 100
+	// A value file is created, listed, written and synced.
+	valueSteps = 1 + stepsPerChange + 1 + 1
+	allSteps   = valueSteps + 2*stepsPerChange
+	powerCuts  = 100
 )
 
-// The disk fails at each step of a flush and of a compaction in turn, or at none. A restart
-// must find all that was flushed, both as things are and after each of many power cuts.
+// The disk fails at each step of a write, a flush and a compaction in turn, or at none. A restart
+// must find all that was flushed, and the value of every record in a table, both as things are and
+// after each of many power cuts.
 func TestAFailedStepOrAPowerCutKeepsWhatWasFlushed(t *testing.T) {
 	if ranApart(t) {
 		return
@@ -103,7 +111,7 @@ func TestAFailedStepOrAPowerCutKeepsWhatWasFlushed(t *testing.T) {
 	writeSequence(t, b, 0, 10)
 	compact(t, b)
 	check(t, b.Close())
-	for step := range 2*stepsPerChange + 1 {
+	for step := range allSteps + 1 {
 		t.Run(fmt.Sprint("step ", step), func(t *testing.T) {
 			p := newPlatter(t, start)
 			promised := p.flushAndCompact(t, step)
@@ -112,11 +120,8 @@ func TestAFailedStepOrAPowerCutKeepsWhatWasFlushed(t *testing.T) {
 			for seed := range uint64(powerCuts) {
 				after := p.Clone()
 				after.Crash(rand.New(rand.NewPCG(seed, uint64(step))))
-				// Opening takes long, so one cut stands for all that leave the same table list and tables.
-				tableList, _ := disk.ReadFile(after, tableListName)
-				names, _ := after.List()
-				names = slices.DeleteFunc(names, func(name string) bool { return filepath.Ext(name) != tableExtension })
-				outcomes[fmt.Sprintf("a power cut that leaves %v and table list %x", names, tableList)] = after
+				// Opening takes long, so one cut stands for all that have the same description.
+				outcomes[p.describeCut(after)] = after
 			}
 			for name, files := range outcomes {
 				b, err := OpenBadger(materialize(t, files), slog.New(slog.DiscardHandler))
@@ -132,10 +137,35 @@ func TestAFailedStepOrAPowerCutKeepsWhatWasFlushed(t *testing.T) {
 	}
 }
 
+// describeCut names the lists and the tables that a power cut has left, and says which value files are whole.
+func (p *platter) describeCut(after disk.Dir) string {
+	description := "a power cut that leaves"
+	names, _ := after.List()
+	for _, name := range names {
+		switch extension := filepath.Ext(name); {
+		case extension == tableExtension:
+			description += " " + name
+		case extension == valuefile.Extension:
+			was, _ := disk.ReadFile(p, name)
+			is, _ := disk.ReadFile(after, name)
+			description += fmt.Sprintf(" %s (whole: %t)", name, bytes.Equal(was, is))
+		case name == tableListName, name == valuefile.ListName:
+			list, _ := disk.ReadFile(after, name)
+			description += fmt.Sprintf(" %s (%x)", name, list)
+		}
+	}
+	return description
+}
+
 func newPlatter(t *testing.T, start string) *platter {
 	p := &platter{Dir: simdisk.New(), path: t.TempDir(), synced: map[string]bool{}}
 	check(t, os.CopyFS(p.path, os.DirFS(start)))
-	check(t, errors.Join(p.copyTables(), p.copyFile(tableListName, true), p.Sync()))
+	paths, err := filepath.Glob(p.Path("*" + valuefile.Extension))
+	check(t, err)
+	for _, path := range append(paths, tableListName, valuefile.ListName) {
+		check(t, p.copyFile(filepath.Base(path), true))
+	}
+	check(t, errors.Join(p.copyTables(), p.Sync()))
 	return p
 }
 
@@ -152,15 +182,17 @@ func (p *platter) flushAndCompact(t *testing.T, failingStep int) (promised int) 
 	check(t, err)
 	steps.Store(0)
 	promised = 10
-	writeSequence(t, b, 10, 10)
-	if err = b.Flush(); err == nil {
+	if _, err = b.Write(sequence(10, 10)); err == nil {
+		err = b.flushToLevelZero()
+	}
+	if err == nil {
 		promised = 20
 		_, err = b.takeTurn(t.Context(), func() int { return 1 })
 	}
 	switch {
-	case failingStep < 2*stepsPerChange:
+	case int64(failingStep) < steps.Load():
 		expectFailure(t, b, "input/output error", err)
-	case err != nil || steps.Load() != 2*stepsPerChange:
+	case err != nil || steps.Load() != allSteps:
 		t.Errorf("there were %d steps, and error %v", steps.Load(), err)
 	default:
 		steps.Store(math.MinInt64)

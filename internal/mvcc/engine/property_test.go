@@ -2,42 +2,104 @@ package engine
 
 import (
 	"bytes"
+	"cmp"
 	"fmt"
 	"math/rand/v2"
+	"os"
 	"slices"
+	"strconv"
 	"testing"
+
+	"github.com/hmetcd/hmetcd/internal/expect"
 )
 
-// subject is an engine under test, with the two things that the interface lacks.
-type subject struct {
+// Subject is an engine under test, with the things that the interface lacks.
+type Subject struct {
 	Engine
-	// reopen closes the engine and returns it opened again.
-	reopen  func() Engine
-	compact func()
+	// Reopen closes the engine, and Crash loses any of its unflushed writes. Both return it opened again.
+	Reopen, Crash func() Engine
+	// Compact drops records, and Collect frees values.
+	Compact, Collect func()
 }
 
-func TestBadgerMatchesModel(t *testing.T) {
-	for seed := range uint64(3) {
-		t.Run(fmt.Sprint(seed), func(t *testing.T) {
-			dir := t.TempDir()
-			b := open(t, dir)
-			reopen := func() Engine {
-				check(t, b.Close())
-				b = open(t, dir)
-				return b
-			}
-			checkAgainstModel(t, seed, b, reopen, func() { compact(t, b) })
-		})
+// eachSeed runs a test for a few seeds, or for HMETCD_SEEDS of them from HMETCD_SEED on.
+func eachSeed(t *testing.T, count uint64, test func(t *testing.T, seed uint64)) {
+	number := func(name string, usual uint64) uint64 {
+		n, err := strconv.ParseUint(cmp.Or(os.Getenv(name), fmt.Sprint(usual)), 10, 64)
+		check(t, err)
+		return n
+	}
+	if os.Getenv("HMETCD_SEED") != "" {
+		count = 1
+	}
+	first := number("HMETCD_SEED", 1)
+	for i := range number("HMETCD_SEEDS", count) {
+		if !t.Run(fmt.Sprint("seed ", first+i), func(t *testing.T) { test(t, first+i) }) {
+			t.Fatalf("replay with: HMETCD_SEED=%d go test ./internal/mvcc/engine -run '%s$'", first+i, t.Name())
+		}
 	}
 }
 
-func checkAgainstModel(t *testing.T, seed uint64, e Engine, reopen func() Engine, compact func()) {
-	newTrial(t, seed, &subject{e, reopen, compact}).run(150)
+func TestBadgerMatchesModel(t *testing.T) {
+	eachSeed(t, 3, func(t *testing.T, seed uint64) {
+		var b *Badger
+		start := func(dir string) Engine {
+			b = spreadAt(open(t, dir), 300<<(seed%3), seed)
+			return b
+		}
+		restart := func(dir string) Engine {
+			check(t, b.Close())
+			return start(dir)
+		}
+		tr := newTrial(t, seed, &Subject{
+			Engine:  start(t.TempDir()),
+			Reopen:  func() Engine { return restart(b.dir) },
+			Crash:   func() Engine { return restart(afterKill(t, b)) },
+			Compact: func() { compact(t, b) },
+			Collect: func() { collectAll(t, b) },
+		})
+		tr.run()
+		if len(b.writer.spread) == 0 {
+			t.Error("no key has a segment")
+		}
+		tr.deleteAll()
+		expectNothingStored(t, b)
+	})
 }
+
+// expectNothingStored is for an engine whose every version has been given up.
+func expectNothingStored(t *testing.T, b *Badger) {
+	t.Helper()
+	collectAll(t, b)
+	compact(t, b)
+	collectAll(t, b)
+	expect.Equal(t, "bytes of values", b.values.Size(), 0)
+	expect.Equal(t, "keys that count as spread", len(b.writer.spread), 0)
+	for key, bytes := range storedBytes(t, b) {
+		t.Errorf("%d bytes are left under %.40q", bytes, key)
+	}
+}
+
+// storedBytes adds up, as the writer does, the records of each Badger key but the markers and the padding.
+func storedBytes(t *testing.T, b *Badger) map[string]int {
+	t.Helper()
+	sizes := map[string]int{}
+	c := newCursor(b.db, nil)
+	defer c.close()
+	for c.seek([]byte{tagData}); c.valid && c.key[0] != tagMarker; c.nextKey() {
+		for ok := !bytes.Equal(c.key, paddingKey); ok; ok = c.older() {
+			sizes[string(c.key)] += len(c.key) + len(c.record.body) + recordOverhead
+		}
+	}
+	check(t, c.err)
+	return sizes
+}
+
+func checkAgainstModel(t *testing.T, seed uint64, s *Subject) { newTrial(t, seed, s).run() }
 
 // trial drives an engine and its model. Odd spaces are unversioned.
 type trial struct {
-	*subject
+	*Subject
 	t       *testing.T
 	random  *rand.Rand
 	noise   []byte
@@ -47,11 +109,15 @@ type trial struct {
 	next    Version
 	discard Version
 	ticket  Ticket
+	// log has the writes that a crash may lose, and that are replayed after one. It starts after each Discard and Erase.
+	log [][]Entry
+	// beforeLog is the ticket that must be flushed for the log to be enough.
+	beforeLog Ticket
 }
 
-func newTrial(t *testing.T, seed uint64, s *subject) *trial {
+func newTrial(t *testing.T, seed uint64, s *Subject) *trial {
 	tr := &trial{
-		subject: s, t: t, random: rand.New(rand.NewPCG(seed, 1)), noise: noise(int(seed), 4<<20),
+		Subject: s, t: t, random: rand.New(rand.NewPCG(seed, 1)), noise: noise(int(seed), 4<<20),
 		spaces: []model{{}, {}, {}}, erased: make([]Range, 3), next: 1,
 	}
 	long := bytes.Repeat([]byte("k"), maxPlainKey)
@@ -65,25 +131,34 @@ func newTrial(t *testing.T, seed uint64, s *subject) *trial {
 	return tr
 }
 
-func (tr *trial) run(steps int) {
+func (tr *trial) run() {
+	const steps = 200
 	for step := range steps {
 		switch n := tr.random.IntN(100); {
-		case n < 50:
+		case n < 38:
 			tr.write()
+		case n < 52:
+			tr.writeHistory()
 		case n < 60:
 			tr.discard += Version(tr.random.Uint64N(uint64(tr.next - tr.discard)))
 			tr.Discard(tr.discard)
-		case n < 63:
-			tr.Engine = tr.reopen()
-		case n < 65:
-			tr.compact()
-		case n < 68 && step > steps/2:
+			tr.cutLog()
+		case n < 62:
+			tr.Engine = tr.Reopen()
+		case n < 64:
+			tr.crash()
+		case n < 66:
+			tr.Compact()
+		case n < 71:
+			tr.Collect()
+		case n < 74 && step > steps/2:
 			tr.erase()
 		default:
 			tr.read()
 		}
 	}
-	tr.compact()
+	tr.Collect()
+	tr.Compact()
 	for range 10 {
 		tr.read()
 	}
@@ -98,8 +173,11 @@ func (tr *trial) key() []byte {
 
 func (tr *trial) value() []byte {
 	size := tr.random.IntN(40)
+	if tr.random.IntN(3) == 0 {
+		size += minFiledBytes - 20
+	}
 	if tr.random.IntN(30) == 0 {
-		size = []int{maxBodyBytes, maxBodyBytes + 1, 3 * chunkBytes, 3<<20 + 1}[tr.random.IntN(4)]
+		size = []int{maxBodyBytes - maxRefBytes, maxBodyBytes, maxBodyBytes + 1, 3 << 19, 3<<20 + 1}[tr.random.IntN(5)]
 	}
 	return tr.noise[tr.random.IntN(1000):][:size]
 }
@@ -112,18 +190,7 @@ func (tr *trial) isErased(space Space, key []byte) bool {
 func (tr *trial) write() {
 	var entries []Entry
 	for range tr.random.IntN(12) {
-		e := Entry{Space: Space(tr.random.IntN(len(tr.spaces))), Key: tr.key(), Deleted: tr.random.IntN(4) == 0}
-		if tr.isErased(e.Space, e.Key) {
-			continue
-		}
-		if !e.Deleted {
-			e.Value = tr.value()
-		}
-		if e.Space%2 == 0 {
-			e.Version = tr.next
-			tr.next++
-		}
-		entries = append(entries, e)
+		entries = append(entries, tr.entry(Space(tr.random.IntN(len(tr.spaces))), tr.key(), tr.random.IntN(4) == 0))
 	}
 	if tr.random.IntN(4) == 0 {
 		slices.Reverse(entries)
@@ -131,9 +198,86 @@ func (tr *trial) write() {
 	if tr.random.IntN(8) == 0 {
 		entries = append(entries, entries...)
 	}
+	tr.send(entries)
+}
+
+// writeHistory gives one key many versions, in rising runs. The runs come in falling order half the time, as a snapshot's do.
+func (tr *trial) writeHistory() {
+	space, key := Space(2*tr.random.IntN(2)), tr.key()
+	versions := 60
+	if len(key) > 100 {
+		versions = 6
+	}
+	var entries []Entry
+	for range 1 + tr.random.IntN(versions) {
+		e := tr.entry(space, key, tr.random.IntN(4) == 0)
+		e.Value = e.Value[:min(len(e.Value), 2*minFiledBytes)]
+		entries = append(entries, e)
+	}
+	runs := slices.Collect(slices.Chunk(entries, 1+tr.random.IntN(versions/3)))
+	if tr.random.IntN(2) == 0 {
+		slices.Reverse(runs)
+	}
+	for _, run := range runs {
+		tr.send(run)
+	}
+}
+
+func (tr *trial) entry(space Space, key []byte, deleted bool) Entry {
+	e := Entry{Space: space, Key: key, Deleted: deleted}
+	if !deleted {
+		e.Meta, e.Value = tr.noise[tr.random.IntN(1000):][:[]int{0, 1, 12, maxMetaBytes}[tr.random.IntN(4)]], tr.value()
+	}
+	if space%2 == 0 {
+		e.Version = tr.next
+		tr.next++
+	}
+	return e
+}
+
+// crash loses some writes. The replay then repeats those and some that were flushed.
+func (tr *trial) crash() {
+	flushed, err := tr.Flushed()
+	check(tr.t, err)
+	if flushed < tr.beforeLog || tr.random.IntN(2) == 0 {
+		check(tr.t, tr.Flush())
+	}
+	tr.writeHistory()
+	tr.Engine = tr.Crash()
+	tr.ticket, err = tr.Flushed()
+	check(tr.t, err)
+	for _, entries := range tr.log {
+		if tr.random.IntN(len(tr.log)) == 0 {
+			tr.Collect()
+		}
+		// A write that finds all its versions there may take no new ticket.
+		ticket := write(tr.t, tr, entries...)
+		if ticket < tr.ticket {
+			tr.t.Fatalf("in a replay, ticket %d follows %d", ticket, tr.ticket)
+		}
+		tr.ticket = ticket
+	}
+}
+
+func (tr *trial) cutLog() { tr.log, tr.beforeLog = nil, write(tr.t, tr) }
+
+// deleteAll gives up every version.
+func (tr *trial) deleteAll() {
+	for space := range tr.spaces {
+		for _, key := range tr.keys {
+			tr.send([]Entry{tr.entry(Space(space), key, true)})
+		}
+	}
+	tr.Discard(tr.next)
+}
+
+// send writes the entries that are not in an erased range.
+func (tr *trial) send(entries []Entry) {
+	entries = slices.DeleteFunc(entries, func(e Entry) bool { return tr.isErased(e.Space, e.Key) })
 	for _, e := range entries {
 		tr.spaces[e.Space].put(e)
 	}
+	tr.log = append(tr.log, entries)
 	ticket := write(tr.t, tr, entries...)
 	if ticket < tr.ticket || ticket == tr.ticket && len(entries) > 0 {
 		tr.t.Fatalf("ticket %d follows %d", ticket, tr.ticket)
@@ -170,7 +314,8 @@ func (tr *trial) erase() {
 	if rounds == 0 {
 		tr.t.Fatal("Erase makes no progress")
 	}
-	for _, e := range collect(tr.t, tr.History, tr.erased[r.Space], Latest) {
+	tr.cutLog()
+	for _, e := range history(tr.t, tr, tr.erased[r.Space], Latest) {
 		if !e.Deleted && e.Version > tr.discard {
 			tr.t.Fatalf("Erase left%s", describe(e))
 		}
@@ -187,15 +332,15 @@ func (tr *trial) read() {
 		return slices.DeleteFunc(entries, func(e Entry) bool { return tr.isErased(e.Space, e.Key) })
 	}
 	want := kept(m.scan(r, at))
-	expectEntries(tr.t, "Scan", kept(collect(tr.t, tr.Scan, r, at)), want)
+	expectEntries(tr.t, "Scan", kept(scan(tr.t, tr, r, at)), want)
 
-	history := kept(collect(tr.t, tr.History, r, at))
-	expectEntries(tr.t, "what History leaves visible", visible(history), want)
+	versions := kept(history(tr.t, tr, r, at))
+	expectEntries(tr.t, "what History leaves visible", visible(versions), want)
 	givenUp := func(e Entry) bool { return e.Version <= tr.discard }
 	expectEntries(tr.t, "History above the discard point",
-		slices.DeleteFunc(history, givenUp), slices.DeleteFunc(kept(m.history(r, at)), givenUp))
+		slices.DeleteFunc(versions, givenUp), slices.DeleteFunc(kept(m.history(r, at)), givenUp))
 	expectEntries(tr.t, "History at the discard point",
-		visible(kept(collect(tr.t, tr.History, r, tr.discard))), kept(m.scan(r, tr.discard)))
+		visible(kept(history(tr.t, tr, r, tr.discard))), kept(m.scan(r, tr.discard)))
 
 	visits := 0
 	check(tr.t, tr.Scan(r, at, func(Entry) bool { visits++; return false }))
@@ -204,13 +349,7 @@ func (tr *trial) read() {
 	}
 
 	for _, key := range tr.keys {
-		var got []Entry
-		e, ok, err := tr.Get(r.Space, key, at)
-		check(tr.t, err)
-		if ok {
-			got = append(got, e)
-		}
 		one := Range{r.Space, key, append(slices.Clip(key), 0)}
-		expectEntries(tr.t, "Get", kept(got), kept(m.scan(one, at)))
+		expectEntries(tr.t, "Get", kept(get(tr.t, tr, r.Space, key, at)), kept(m.scan(one, at)))
 	}
 }

@@ -16,7 +16,7 @@ func bulkEntry(i int, v Version) Entry {
 // The store is large enough to have a level between the first and the last.
 func TestReclaimBesideReadsAndWrites(t *testing.T) {
 	const keys = 1200
-	b := open(t, t.TempDir())
+	b := keepInline(open(t, t.TempDir()))
 	for i := range keys {
 		write(t, b, bulkEntry(i, 1))
 	}
@@ -65,7 +65,7 @@ func TestReclaimEndsWithItsContext(t *testing.T) {
 		t.Fatalf("got %v", err)
 	}
 	compact(t, b)
-	expectEntries(t, "Scan", collect(t, b.Scan, Range{Space: 1}, Latest), []Entry{bulkEntry(0, 1), bulkEntry(1, 1)})
+	expectEntries(t, "Scan", scan(t, b, Range{Space: 1}, Latest), []Entry{bulkEntry(0, 1), bulkEntry(1, 1)})
 }
 
 func TestATouchHidesNotEvenTheFirstWrite(t *testing.T) {
@@ -73,5 +73,5 @@ func TestATouchHidesNotEvenTheFirstWrite(t *testing.T) {
 	first := Entry{Key: []byte("k"), Value: []byte("v")}
 	write(t, b, first)
 	compact(t, b)
-	expectEntries(t, "History", collect(t, b.History, Range{}, Latest), []Entry{first})
+	expectEntries(t, "History", history(t, b, Range{}, Latest), []Entry{first})
 }

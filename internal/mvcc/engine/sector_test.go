@@ -29,12 +29,12 @@ func TestASectorThatFaultsIsDamageAtStart(t *testing.T) {
 	defer func() { _ = unix.Munmap(data) }()
 
 	c := tableCheck{budget: quickCheckBytes}
-	if err := errors.Join(c.mapping(1, data), c.badBlock); err != nil {
+	if err := errors.Join(useMapping(1, data, c.table), c.badBlock); err != nil {
 		t.Fatalf("a whole table gave %v", err)
 	}
 	// A page that may not be read faults as a bad sector does.
 	check(t, unix.Mprotect(data[:os.Getpagesize()], unix.PROT_NONE))
-	if err := c.mapping(1, data); !errors.Is(err, ErrDamaged) {
+	if err := useMapping(1, data, c.table); !errors.Is(err, ErrDamaged) {
 		t.Errorf("a table with a bad sector gave %v", err)
 	}
 }

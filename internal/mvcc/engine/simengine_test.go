@@ -5,24 +5,24 @@ import (
 	"math/rand/v2"
 	"testing"
 
+	"github.com/hmetcd/hmetcd/internal/expect"
 	"github.com/hmetcd/hmetcd/internal/mvcc/engine"
 	"github.com/hmetcd/hmetcd/internal/sim/simengine"
 )
 
 func TestSimulatedEngineMatchesModel(t *testing.T) {
-	for seed := range uint64(3) {
-		t.Run(fmt.Sprint(seed), func(t *testing.T) {
-			m := simengine.New(1 << 20)
-			reopen := func() engine.Engine {
-				if err := m.Close(); err != nil {
-					t.Fatal(err)
-				}
-				m.Crash(rand.New(rand.NewPCG(seed, 0)))
-				return m
-			}
-			engine.CheckAgainstModel(t, seed, m, reopen, func() {})
-		})
-	}
+	engine.EachSeed(t, 3, func(t *testing.T, seed uint64) {
+		m, random := simengine.New(1<<20), rand.New(rand.NewPCG(seed, 0))
+		crash := func() engine.Engine {
+			m.Crash(random)
+			return m
+		}
+		reopen := func() engine.Engine {
+			expect.Error(t, m.Close(), nil)
+			return crash()
+		}
+		engine.CheckAgainstModel(t, seed, &engine.Subject{Engine: m, Reopen: reopen, Crash: crash, Compact: func() {}, Collect: func() {}})
+	})
 }
 
 func TestSimulatedEngineRefusesWhatBadgerDoes(t *testing.T) {

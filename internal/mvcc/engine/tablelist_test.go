@@ -61,7 +61,8 @@ func TestTheTableListOutlastsBadgersRewriteOfItsManifest(t *testing.T) {
 	check(t, err)
 	writeSequence(t, b, 0, 1)
 	compact(t, b)
-	first, err := os.Stat(b.manifestPath())
+	manifest := filepath.Join(dir, badger.ManifestFilename)
+	first, err := os.Stat(manifest)
 	check(t, err)
 	for now, round := first, 0; os.SameFile(first, now); round++ {
 		if round > 20 {
@@ -74,7 +75,7 @@ func TestTheTableListOutlastsBadgersRewriteOfItsManifest(t *testing.T) {
 			}
 			compact(t, b)
 		}
-		now, err = os.Stat(b.manifestPath())
+		now, err = os.Stat(manifest)
 		check(t, err)
 	}
 	writeSequence(t, b, 1, 2)
@@ -82,20 +83,5 @@ func TestTheTableListOutlastsBadgersRewriteOfItsManifest(t *testing.T) {
 	check(t, b.Close())
 	if n := survivors(t, open(t, dir)); n != 3 {
 		t.Errorf("%d entries, want 3", n)
-	}
-}
-
-// Badger rewrites its manifest only after 10,000 deletions, so this test does it in Badger's way.
-func TestARewrittenManifestIsFollowed(t *testing.T) {
-	path, tables, want := filepath.Join(t.TempDir(), "manifest"), tableList{1: 0, 2: 0, 3: 6, 4: 6}, tableList{4: 6, 5: 6, 6: 6}
-	reader, err := writeManifest(path, tables)
-	check(t, err)
-	_, err = writeManifest(path+".new", want)
-	check(t, errors.Join(err, os.Rename(path+".new", path)))
-	file, err := os.Open(path)
-	check(t, err)
-	added, removed, err := reader.follow(file, tables)
-	if err = errors.Join(err, file.Close()); err != nil || added != 2 || removed != 3 || !maps.Equal(tables, want) {
-		t.Errorf("got %v, with %d added and %d removed, error %v", tables, added, removed, err)
 	}
 }
