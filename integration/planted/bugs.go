@@ -46,6 +46,21 @@ var bugs = []bug{
 		pkg: "./internal/sim/cluster", tests: "TestSimulation$",
 	},
 	{
+		name: "a rewritten value file is listed before it is synced",
+		file: "internal/mvcc/engine/valuefile/rewrite.go", old: "return c.to.Sync()", new: "return nil",
+		pkg: "./internal/mvcc/engine/valuefile", tests: "TestAPowerCut",
+	},
+	{
+		name: "a table is listed before its value files are synced",
+		file: "internal/mvcc/engine/tableguard.go", old: "g.values.Sync()", new: "g.values.Failure()",
+		pkg: "./internal/mvcc/engine", tests: "TestAFailedStepOrAPowerCut",
+	},
+	{
+		name: "value files are collected before the replacements are flushed",
+		file: "internal/mvcc/engine/collect.go", old: "return b.Flush()", new: "return nil",
+		pkg: "./internal/mvcc/engine", tests: "TestCollect",
+	},
+	{
 		name: "robustness: a member reads from its own view, without a ReadIndex round",
 		file: "internal/etcdserver/node/observer.go", old: "leadsAlone := len(view.Members) == 1 &&", new: "leadsAlone := len(view.Members) > 0 ||",
 		robustnessCheck: "linearization",
