@@ -50,7 +50,7 @@ type Range struct {
 }
 
 // Ticket numbers the writes in the order they took effect. After a restart, new tickets are
-// higher than those of all writes that survived.
+// higher than those of all writes that survived. A write that changes nothing may repeat the last ticket.
 type Ticket uint64
 
 // Part names a few megabytes of what an engine has stored, which Verify checks in one call.
@@ -65,7 +65,9 @@ type Part uint64
 // data last.
 type Engine interface {
 	// Write stores the entries, and does not keep their bytes. A version that exists may be
-	// written again only with the same value.
+	// written again only with the same value, and stays given up if Discard has given it up.
+	// A version may go beneath a deletion only if that is above the discard point, and was
+	// written since the open or will be written again, as in a replay.
 	Write(entries []Entry) (Ticket, error)
 	// Flushed returns the ticket up to which all writes would survive a power cut.
 	Flushed() (Ticket, error)

@@ -11,9 +11,9 @@ import (
 const (
 	// segmentBytes is the size at which a Badger key takes no more versions.
 	segmentBytes = 1 << 20
-	// The writer keeps no count for each key. After every sampleBytes, on average, it measures
-	// the key that it is writing. So each key is measured as often, whatever else is written.
-	sampleBytes = segmentBytes / 4
+	// The writer keeps no count for each key. It measures the key that it is writing this many times,
+	// on average, in each segment's worth of bytes. So each key is measured as often, whatever else is written.
+	samplesPerSegment = 4
 )
 
 // segment has a key's versions in [from, to). The zero value is the key itself.
@@ -28,6 +28,13 @@ type spreader struct {
 	spread map[string]segment
 	// untilSample is the bytes to be written before the next key is measured.
 	untilSample int
+	// fullBytes is segmentBytes, and random draws the samples. Tests replace both.
+	fullBytes int
+	random    *rand.Rand
+}
+
+func newSpreader() spreader {
+	return spreader{spread: map[string]segment{}, fullBytes: segmentBytes, random: rand.New(rand.NewPCG(rand.Uint64(), 0))}
 }
 
 // place says where a version of w.key belongs. If starts is set, the version is to begin
@@ -38,20 +45,27 @@ func (w *writer) place(rec record, bytes int) (in segment, starts bool, err erro
 	last, isSpread := w.spread[string(w.key)]
 	switch {
 	case sample:
-		w.untilSample = rand.IntN(2 * sampleBytes)
+		w.untilSample = w.random.IntN(2 * w.fullBytes / samplesPerSegment)
 	case !isSpread, last.from <= rec.stamp && rec.stamp < last.to:
 		return last, false, nil
 	}
 
-	if w.commit(); w.err != nil {
-		return segment{}, false, nil
-	}
+	// If this fails, so does the Write, wherever the version is placed.
+	w.commit()
 	in, exists, err := w.locate(rec.stamp)
 	switch {
 	case err != nil:
+		// The version goes to the key itself, where it would hide later ones in the last segment.
+		if isSpread {
+			w.spread[string(w.key)] = segment{}
+		}
 		return segment{}, false, err
 	case in.id != 0:
 		w.spread[string(w.key)] = in
+		// An earlier run may have closed the segment, and a replay does not do that again.
+		if in.to != newestStamp {
+			w.tombstones.noteTombstone(segmentKey(w.key, in.id), in.to)
+		}
 		if sample {
 			starts, err = w.isFull(segmentKey(w.key, in.id), rec.stamp)
 		}
@@ -81,17 +95,21 @@ func (w *writer) locate(s stamp) (in segment, exists bool, err error) {
 	return in, exists, err
 }
 
-// isFull reports whether a Badger key has segmentBytes above the discard point, and no version from limit on.
+// isFull reports whether a Badger key has a segment's worth above the discard point, and no version from limit on.
 func (w *writer) isFull(key []byte, limit stamp) (bool, error) {
-	size, discard := 0, stampOf(Version(w.discard.Load()))
+	size, discard := 0, w.discardStamp()
 	_, err := eachRecord(w.db, key, newestStamp, func(r record) (bool, error) {
-		if r.stamp <= discard || r.stamp >= limit && !r.isTombstone() {
+		switch {
+		case r.stamp <= discard:
 			return false, nil
+		case r.stamp >= limit:
+			// What closes a segment does not count, or the search could end before it has seen a version.
+			return r.isTombstone(), nil
 		}
 		size += len(key) + len(r.body) + recordOverhead
-		return size < segmentBytes, nil
+		return size < w.fullBytes, nil
 	})
-	return size >= segmentBytes, err
+	return size >= w.fullBytes, err
 }
 
 // addTo adds a version of w.key to a segment, or to the key itself.
@@ -104,7 +122,7 @@ func (w *writer) addTo(id segmentID, rec record) {
 		}
 	}
 	w.reserve(1, len(key)+len(rec.body))
-	w.add(key, rec)
+	w.addVersioned(key, rec)
 }
 
 // startSegment makes rec the first version of a new segment. It commits that before the
@@ -113,7 +131,7 @@ func (w *writer) startSegment(previous segment, rec record) {
 	next := segment{segmentID(w.ticket()), rec.stamp, previous.to}
 	w.addTo(next.id, rec)
 	w.commit()
-	w.add(w.key, forwardTo(next.id, next.from))
+	w.addVersioned(w.key, forwardTo(next.id, next.from))
 	if previous.id != 0 {
 		w.closeSegment(w.key, previous.id, next.from)
 	}
@@ -124,7 +142,7 @@ func (w *writer) startSegment(previous segment, rec record) {
 }
 
 func (w *writer) closeSegment(storedKey []byte, id segmentID, at stamp) {
-	w.add(segmentKey(storedKey, id), record{stamp: at, flags: flagDeleted})
+	w.addVersioned(segmentKey(storedKey, id), record{stamp: at, flags: flagDeleted})
 }
 
 // findSegments fills w.spread, and closes any segment that a crash has cut off from its forward.
@@ -150,8 +168,9 @@ func (w *writer) findSegments() error {
 	if c.err != nil {
 		return c.err
 	}
-	_, err := w.finish()
-	return err
+	// Nothing need wait for these to be flushed, since the next open would write them again.
+	w.commit()
+	return w.err
 }
 
 // tidySegments frees the last segment of each deleted key, and forgets the keys that have no more segments.
@@ -194,7 +213,7 @@ func (w *writer) tidy(storedKey []byte) error {
 		return err
 	}
 	// The deletion is repeated as a tombstone of the key itself, which takes the forward with it.
-	w.add(storedKey, last)
+	w.addVersioned(storedKey, last)
 	w.closeSegment(storedKey, open, last.stamp+1)
 	w.spread[string(storedKey)] = segment{}
 	_, err = w.finish()
