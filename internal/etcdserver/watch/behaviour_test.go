@@ -148,16 +148,18 @@ func TestFilters(t *testing.T) {
 
 func TestPreviousIsLookedUpOnce(t *testing.T) {
 	scripted(t, func(m *member) {
+		m.write("a=1")
 		clients := []*client{m.connect(Options{}), m.connect(Options{})}
 		for _, s := range clients {
 			s.create(&create{Key: a, PrevKv: true})
 			s.create(&create{Key: a})
 			s.read()
 		}
-		m.write("a=1")
+		// The first previous value is read for both clients, and the hub remembers the second.
 		m.write("a=2")
+		m.write("a=3")
 		for _, s := range clients {
-			s.expect("#0 @2 2:a=1", "#1 @2 2:a=1", "#0 @3 3:a=2(was 1)", "#1 @3 3:a=2")
+			s.expect("#0 @3 3:a=2(was 1)", "#1 @3 3:a=2", "#0 @4 4:a=3(was 2)", "#1 @4 4:a=3")
 		}
 		if m.prevLookups != 1 {
 			m.t.Errorf("%d lookups", m.prevLookups)

@@ -14,6 +14,8 @@ const (
 	// The writer keeps no count for each key. It measures the key that it is writing this many times,
 	// on average, in each segment's worth of bytes. So each key is measured as often, whatever else is written.
 	samplesPerSegment = 4
+	// A longer key counts as maxCountedKeyBytes. Its forwards are as long as its versions, and so have to be far fewer.
+	maxCountedKeyBytes = 1 << 10
 )
 
 // segment has a key's versions in [from, to). The zero value is the key itself.
@@ -106,7 +108,7 @@ func (w *writer) isFull(key []byte, limit stamp) (bool, error) {
 			// What closes a segment does not count, or the search could end before it has seen a version.
 			return r.isTombstone(), nil
 		}
-		size += len(key) + len(r.body) + recordOverhead
+		size += min(len(key), maxCountedKeyBytes) + len(r.body) + recordOverhead
 		return size < w.fullBytes, nil
 	})
 	return size >= w.fullBytes, err
