@@ -69,13 +69,16 @@ const (
 	noCredit source = iota
 	fromTail
 	fromAllowance
+	fromPrepayment
 )
 
 // find is given the size of the entries that the journal has yet to apply.
-func (a *admission) find(d demand, waited time.Duration, unappliedBytes int64) source {
-	switch {
+func (a *admission) find(t *task, d demand, now time.Time, unappliedBytes int64) source {
+	switch waited := now.Sub(t.arrived); {
 	case !d.fits(multiregion.Credit{Limit: logCredit, Left: logCredit - unappliedBytes}, waited):
 		return noCredit
+	case t.prepaid:
+		return fromPrepayment
 	case d.fits(a.tail.Credit(d.keys.Overlaps), waited):
 		return fromTail
 	case d.most <= min(a.allowance, maxSmallFetch):
@@ -91,7 +94,7 @@ func (a *admission) admit(t *task, now time.Time, unappliedBytes int64) bool {
 		return true
 	}
 	d := demandOf(t)
-	switch a.find(d, now.Sub(t.arrived), unappliedBytes) {
+	switch a.find(t, d, now, unappliedBytes) {
 	case fromTail:
 		a.tail.Spend(d.bytes, d.keys.Overlaps)
 	case fromAllowance:
@@ -101,6 +104,16 @@ func (a *admission) admit(t *task, now time.Time, unappliedBytes int64) bool {
 		return false
 	}
 	return true
+}
+
+// prepay reports whether a parked task would be admitted now. If so, it spends the tail's credit at
+// once. Otherwise younger tasks that need no fetch could take it every time while this one is fetched.
+func (a *admission) prepay(t *task, now time.Time, unappliedBytes int64) bool {
+	from := a.find(t, *t.demand, now, unappliedBytes)
+	if t.prepaid = from == fromTail; t.prepaid {
+		a.tail.Spend(t.demand.bytes, t.demand.keys.Overlaps)
+	}
+	return from != noCredit
 }
 
 // isStalled reports whether a write has waited too long for a region that has taken nothing meanwhile.

@@ -19,6 +19,8 @@ type task struct {
 	fetched
 	// demand is set while the task is parked for lack of credit.
 	demand *demand
+	// prepaid is set from when the task leaves that state with the tail's credit, until it is parked again.
+	prepaid bool
 
 	// own is the Decide of the leader's own decision. It is nil for a request.
 	own func(*journal.State) (journal.Record, bool)
@@ -66,7 +68,7 @@ func (in *inbox) receive(req forwarder.Request) {
 // park keeps a task that could not be read or admitted for a later tick, and drops what it had fetched.
 func (in *inbox) park(t *task) {
 	in.fetcher.endLargeFetch(t)
-	t.fetched = fetched{}
+	t.fetched, t.prepaid = fetched{}, false
 	in.parked = append(in.parked, t)
 }
 

@@ -94,7 +94,7 @@ func (s *serialStep) retryParked() {
 		if t.demand == nil || s.admission.isStalled(t, now) {
 			return true
 		}
-		if s.admission.find(*t.demand, now.Sub(t.arrived), unapplied) == noCredit {
+		if !s.admission.prepay(t, now, unapplied) {
 			return false
 		}
 		unapplied += t.demand.bytes
