@@ -1,6 +1,7 @@
 package sequencer
 
 import (
+	"errors"
 	"math/rand/v2"
 	"slices"
 	"time"
@@ -231,6 +232,10 @@ func (d *decider) txn(t *task, req *pb.TxnRequest) journal.Record {
 		Compacted: d.state.Compacted,
 	}
 	branches, writes, err := keys.Evaluate(req, t.Compressed, d.state.Leases.Exists)
+	if errors.Is(err, wire.ErrMalformed) {
+		// A compare has met a value that cannot be expanded, and an outcome can hold no such error.
+		err = journal.ErrCorrupt
+	}
 	return journal.Record{Outcome: journal.Outcome{Err: err, Branches: branches}, Writes: writes}
 }
 
