@@ -6,6 +6,7 @@ import (
 	"maps"
 	"math/rand/v2"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/hmetcd/hmetcd/internal/expect"
@@ -56,7 +57,12 @@ func randomKey(r *rand.Rand) []byte { return pick(r, universe...) }
 
 func randomEnd(r *rand.Rand) []byte { return pick(r, nil, []byte{0}, randomKey(r), randomKey(r)) }
 
-func randomValue(r *rand.Rand) []byte { return []byte(pick(r, "", "x", "y", "longer")) }
+// longValues compress. Two have one size, and their compressed bytes are in another order than they are.
+var longValues = []string{strings.Repeat("x", 140), strings.Repeat("x", 139) + "y", strings.Repeat("y", 130)}
+
+func randomValue(r *rand.Rand) []byte {
+	return []byte(pick(r, "", "x", "y", "longer", pick(r, longValues...), pick(r, longValues...)))
+}
 
 func randomSpan(r *rand.Rand) Span {
 	return Span{pick(r, nil, randomKey(r), randomKey(r)), pick(r, nil, randomKey(r), randomKey(r))}
@@ -67,6 +73,15 @@ func inSpan(s Span, key []byte) bool {
 }
 
 func (kv KeyValue) plain() []byte { return expect.Must(kv.Value.Bytes()) }
+
+// inForm returns a copy of some writes whose values all have one form.
+func inForm(form func([]byte) Value, writes []Write) []Write {
+	writes = slices.Clone(writes)
+	for i := range writes {
+		writes[i].Value = form(writes[i].plain())
+	}
+	return writes
+}
 
 // keyspace is the model of one revision.
 type keyspace map[string]KeyValue
@@ -124,7 +139,9 @@ func (h *history) churn(r *rand.Rand, changes int) {
 			if _, found := keys[string(universe[i])]; found && r.IntN(3) == 0 {
 				writes = append(writes, keys.remove(universe[i], rev))
 			} else {
-				writes = append(writes, keys.put(universe[i], randomValue(r), LeaseID(r.IntN(3)), rev))
+				w := keys.put(universe[i], randomValue(r), LeaseID(r.IntN(3)), rev)
+				w.Value = pick(r, PlainValue, Compress)(w.plain())
+				keys[string(w.Key)], writes = w.KeyValue, append(writes, w)
 			}
 		}
 		h.commit(keys, writes)
@@ -202,11 +219,22 @@ func byKeyNewestFirst(a, b Write) int {
 	return int(b.Modified - a.Modified)
 }
 
-// spyEngine counts the keys that scans visit, and can fail reads of history.
+// spyEngine counts the keys that scans visit and the values that are loaded, lists what is written, and can fail reads of history.
 type spyEngine struct {
 	engine.Engine
-	scanned    int
-	historyErr error
+	scanned, loaded int
+	written         []engine.Entry
+	historyErr      error
+}
+
+func (e *spyEngine) Write(entries []engine.Entry) (engine.Ticket, error) {
+	e.written = append(e.written, entries...)
+	return e.Engine.Write(entries)
+}
+
+func (e *spyEngine) Load(entry engine.Entry) ([]byte, error) {
+	e.loaded++
+	return e.Engine.Load(entry)
 }
 
 func (e *spyEngine) Scan(r engine.Range, at engine.Version, visit func(engine.Entry) bool) error {

@@ -131,7 +131,9 @@ func bulkyHistory(r *rand.Rand) *history {
 	keys := maps.Clone(h.at[h.head()])
 	var writes []Write
 	for _, i := range r.Perm(len(universe))[:9] {
-		writes = append(writes, keys.put(universe[i], bytes.Repeat([]byte{byte(i)}, chunkBytes/2), 1, h.head()+1))
+		w := keys.put(universe[i], bytes.Repeat([]byte{byte(i)}, chunkBytes/2), 1, h.head()+1)
+		w.Value = pick(r, PlainValue, Compress)(w.plain())
+		writes = append(writes, w)
 	}
 	h.commit(keys, writes)
 	return h

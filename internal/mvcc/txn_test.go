@@ -198,10 +198,14 @@ func TestTxnsAreEvaluatedAndAnsweredAsIfRunInOnePass(t *testing.T) {
 		check(t, err)
 		prefetched := &Overlay{Tail: h.tailAbove(between(r, FirstRevision, fetchedAt)), Base: fetched, BaseAt: fetchedAt}
 		for _, reader := range []Reader{before, prefetched} {
-			branches, writes, err := Snapshot{Reader: reader, Revision: head, Compacted: model.compacted}.Evaluate(txn, nil, leaseExists)
+			sent, compressed := txn, CompressedPuts(nil)
+			if r.IntN(2) == 0 {
+				sent, compressed = CompressPuts(txn)
+			}
+			branches, writes, err := Snapshot{Reader: reader, Revision: head, Compacted: model.compacted}.Evaluate(sent, compressed, leaseExists)
 			if sameError(t, txn, err, model.err); err == nil {
 				same(t, "branches of "+txn.String(), branches, model.branches)
-				same(t, "writes of "+txn.String(), writes, model.made)
+				same(t, "writes of "+txn.String(), inForm(PlainValue, writes), model.made)
 			}
 		}
 		if model.err != nil {

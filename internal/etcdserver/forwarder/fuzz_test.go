@@ -14,7 +14,7 @@ import (
 )
 
 func FuzzRequest(f *testing.F) {
-	var seeds [][]byte
+	seeds := [][]byte{encodedCompressedTxn(f)}
 	for _, body := range []proto.Message{put("key", "value", 7), &pb.MemberAddRequest{PeerURLs: []string{"a"}}, LoginBody(auth.Login{})} {
 		var w wire.Writer
 		req := Request{ID: journal.RequestID{Sequence: 9}, OldestPending: 7, Retry: &journal.Retry{Created: 1}, Body: body}

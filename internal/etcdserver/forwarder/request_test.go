@@ -4,6 +4,7 @@ import (
 	"log/slog"
 	"reflect"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -14,6 +15,7 @@ import (
 	"github.com/hmetcd/hmetcd/internal/etcdserver/journal"
 	"github.com/hmetcd/hmetcd/internal/expect"
 	"github.com/hmetcd/hmetcd/internal/mvcc"
+	"github.com/hmetcd/hmetcd/internal/raftimpl"
 	"github.com/hmetcd/hmetcd/internal/wire"
 )
 
@@ -84,4 +86,56 @@ func TestARequestWhoseOldestPendingIsBelowOneIsRefused(t *testing.T) {
 		_, ok := DecodeRequest(wire.NewReader([]byte{1, 1, 1, byte(behind), 0, 0, 0, 0, kindOf(&pb.TxnRequest{}), 0}), noneKnown)
 		expect.Equal(t, "accepted", ok, want)
 	}
+}
+
+func TestACompressedTxnReachesTheLeaderCompressed(t *testing.T) {
+	value := strings.Repeat("pod ", 1000)
+	body, compressed := mvcc.CompressPuts(put("key", value, 7))
+	for _, leader := range []raftimpl.NodeID{1, 2} {
+		g := newRig(t)
+		g.SetLeader(2, leader)
+		w := &Write{Body: body, Compressed: compressed, Size: proto.Size(body), Deadline: g.sim.Now().Add(time.Minute)}
+		w.Done = func(journal.Outcome, *journal.View) {}
+		g.Submit(w)
+		expect.Equal(t, "the plain bytes count against the bound", g.waitingBytes > len(value), true)
+		// A plain request follows in the same message.
+		plain := g.submit(put("next", "v", 0))
+		expect.Equal(t, "received", g.sequences(leader), "[1 2]")
+
+		got := g.received[leader][0]
+		v := got.Compressed.Value(got.Body.(*pb.TxnRequest).Success[0].GetRequestPut())
+		expect.Equal(t, "the value is compressed", v.IsCompressed(), true)
+		expect.Equal(t, "the value", string(expect.Must(v.Bytes())), value)
+		expect.Equal(t, "the plain request has sizes", g.received[leader][1].Compressed != nil, false)
+		g.Abandon(w)
+		g.Abandon(plain)
+		expect.Equal(t, "waiting bytes at the end", g.waitingBytes, 0)
+	}
+}
+
+func encodedCompressedTxn(t testing.TB) []byte {
+	req := Request{ID: journal.RequestID{Sequence: 9}, OldestPending: 7}
+	req.Body, req.Compressed = mvcc.CompressPuts(put("key", strings.Repeat("pod ", 1000), 7))
+	var w wire.Writer
+	if err := req.encode(&w, proto.Size(req.Body)); err != nil {
+		t.Fatal(err)
+	}
+	return w
+}
+
+func TestACompressedTxnIsReadWholeOrRefused(t *testing.T) {
+	data := encodedCompressedTxn(t)
+	for _, known := range []bool{false, true} {
+		r := wire.NewReader(data)
+		_, ok := DecodeRequest(r, func(journal.RequestID) bool { return known })
+		expect.Equal(t, "it is accepted", ok, true)
+		expect.Error(t, r.Finish(), nil)
+	}
+	for n := range len(data) {
+		_, ok := DecodeRequest(wire.NewReader(data[:n]), noneKnown)
+		expect.Equal(t, "a first part is accepted", ok, false)
+	}
+	data[len(data)-1]++
+	_, ok := DecodeRequest(wire.NewReader(data), noneKnown)
+	expect.Equal(t, "another size than the value's is accepted", ok, false)
 }

@@ -3,6 +3,7 @@ package request_test
 import (
 	"context"
 	"slices"
+	"strings"
 	"testing"
 	"testing/synctest"
 
@@ -10,10 +11,12 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/hmetcd/hmetcd/internal/etcdserver/auth"
+	"github.com/hmetcd/hmetcd/internal/etcdserver/journal"
 	"github.com/hmetcd/hmetcd/internal/etcdserver/request"
 	"github.com/hmetcd/hmetcd/internal/etcdserver/request/requesttest"
 	"github.com/hmetcd/hmetcd/internal/expect"
 	"github.com/hmetcd/hmetcd/internal/mvcc"
+	"github.com/hmetcd/hmetcd/internal/wire"
 )
 
 func put(key string) *pb.TxnRequest { return mvcc.PutTxn(&pb.PutRequest{Key: []byte(key)}) }
@@ -84,5 +87,26 @@ func TestAMemberThatHasNotHeardOfALoginWritesAgain(t *testing.T) {
 		submitted, _ := m.Writes()
 		expect.Equal(t, "attempts", len(submitted), 2)
 		expect.Equal(t, "the revision", m.Views.Latest().Revision, 2)
+	})
+}
+
+func TestValuesAreCompressedOnlyOnceTheClusterHasRecordedFormat2(t *testing.T) {
+	requesttest.Run(t, func(t *testing.T, m *requesttest.Member) {
+		value := strings.Repeat("pod ", 1000)
+		req := &pb.PutRequest{Key: []byte("k"), Value: []byte(value)}
+		for i, format := range []wire.Format{wire.Format1, wire.Format2} {
+			m.Commit(journal.Upgrade{Format: format})
+			_, view, err := m.Writer.Write(t.Context(), mvcc.PutTxn(req))
+			expect.Error(t, err, nil)
+			submitted, _ := m.Writes()
+			expect.Equal(t, "the write has sizes", submitted[i].Compressed != nil, format == wire.Format2)
+			expect.Equal(t, "the write has shrunk", submitted[i].Size < len(value), format == wire.Format2)
+			expect.Equal(t, "the client's request", string(req.Value), value)
+			expect.Equal(t, "the size of the key space", view.Size(), int64((i+1)*len("k"+value)))
+
+			kv, _, err := m.KeysOf(view).Get(req.Key, view.Revision, mvcc.WithValues)
+			expect.Error(t, err, nil)
+			expect.Equal(t, "the value", string(expect.Must(kv.Value.Bytes())), value)
+		}
 	})
 }
