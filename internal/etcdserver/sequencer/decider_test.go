@@ -204,3 +204,33 @@ func TestSizeIsTheUncompactedBytesHoweverStaleTheFetches(t *testing.T) {
 	}
 	expect.Equal(t, "compactions happened", g.state.Compacted > 100, true)
 }
+
+// compressed is fetch for a Txn whose member has compressed it.
+func (g *rig) compressed(txn *pb.TxnRequest) *task {
+	body, puts := mvcc.CompressPuts(txn)
+	t := g.fetch(body)
+	t.Compressed = puts
+	return t
+}
+
+func TestTheQuotaCountsACompressedValueAtItsPlainSize(t *testing.T) {
+	g := newRig(t)
+	g.quota = 1500
+	value := strings.Repeat("v", 999)
+	g.finish(g.compressed(put("a", value, 0)), nil)
+	expect.Equal(t, "the size", g.state.Size(), 1000)
+	expect.Equal(t, "the value has stayed compressed", g.region.Memory() < 500, true)
+	g.finish(g.compressed(put("b", value, 0)), journal.ErrNoSpace)
+}
+
+func TestACompareOfAValueThatCannotBeExpandedIsRefused(t *testing.T) {
+	g := newRig(t)
+	value := strings.Repeat("v", 999)
+	write := g.compressed(put("k", value, 0))
+	req := write.Body.(*pb.TxnRequest).Success[0].GetRequestPut()
+	req.Value = req.Value[:len(req.Value)-1]
+	g.finish(write, nil)
+	compare := put("other", "", 0)
+	compare.Compare = []*pb.Compare{{Key: []byte("k"), Target: pb.Compare_VALUE, TargetUnion: &pb.Compare_Value{Value: []byte(value)}}}
+	g.do(compare, journal.ErrCorrupt)
+}

@@ -22,7 +22,7 @@ import (
 	"github.com/hmetcd/hmetcd/internal/sim/simloop"
 )
 
-// pipeline is a whole Sequencer on a simulated loop, over regions with no keys.
+// pipeline is a whole Sequencer on a simulated loop, over regions that start with no keys.
 // It is the sequencer's Log and Tail too, and commits nothing until commit.
 type pipeline struct {
 	*Sequencer
@@ -34,40 +34,47 @@ type pipeline struct {
 
 	// entries has a letter for each proposed entry: m if it changes the members, and otherwise e.
 	entries string
+	// log has the entries' bytes, unless a test has set it to nil.
+	log []byte
+	// committed has the writes through the view's revision, and reads counts the keys that were read from it.
+	committed *mvcc.Tail
+	reads     int
 	// These are the faults that a test may set. A missing key's region has no replica that answers.
 	logIsClosed, tailIsFull      bool
 	missingLocally, missingAtAll string
 }
 
-// partialReader fails for one key.
+// partialReader counts its reads, and fails for one key.
 type partialReader struct {
 	mvcc.Reader
 	missing string
+	reads   *int
 }
 
 func (r partialReader) Get(key []byte, at mvcc.Revision, detail mvcc.Detail) (mvcc.KeyValue, bool, error) {
-	if string(key) == r.missing {
+	if *r.reads++; string(key) == r.missing {
 		return mvcc.KeyValue{}, false, multiregion.ErrUnavailable
 	}
 	return r.Reader.Get(key, at, detail)
 }
 
 func newPipeline(t *testing.T) *pipeline {
-	p := &pipeline{t: t, sim: simloop.New(rand.New(rand.NewPCG(1, 0)))}
+	p := &pipeline{t: t, log: []byte{}, committed: mvcc.NewTail(), sim: simloop.New(rand.New(rand.NewPCG(1, 0)))}
 	p.loop = p.sim.NewLoop()
 	p.view.Summary = journal.NewState().Summary
-	noKeys := &mvcc.Overlay{Tail: mvcc.NewTail(), Base: &mvcc.Fetched{}}
 	p.Sequencer = New(Config{
 		Loop: p.loop, ElectionTimeout: time.Second, Log: p,
-		View: func() *journal.View { return &p.view },
+		View: func() *journal.View { return new(p.view) },
 		Readers: Readers{
-			Local:   func(*journal.View) mvcc.Reader { return partialReader{noKeys, p.missingLocally} },
-			AnyNode: func(*journal.View) mvcc.Reader { return partialReader{noKeys, p.missingAtAll} },
+			Local:   func(*journal.View) mvcc.Reader { return partialReader{p.keys(), p.missingLocally, &p.reads} },
+			AnyNode: func(*journal.View) mvcc.Reader { return partialReader{p.keys(), p.missingAtAll, &p.reads} },
 		},
 		Fail: func(err error) { t.Fatal(err) },
 	})
 	return p
 }
+
+func (p *pipeline) keys() mvcc.Reader { return &mvcc.Overlay{Tail: p.committed, Base: &mvcc.Fetched{}} }
 
 func (p *pipeline) start(committed *journal.State) *pipeline {
 	p.Start(committed, p, rand.New(rand.NewPCG(1, 0)))
@@ -85,24 +92,39 @@ func (p *pipeline) Credit(func(mvcc.Span) bool) multiregion.Credit {
 
 func (p *pipeline) Spend(int64, func(mvcc.Span) bool) {}
 
-func (p *pipeline) Propose([]byte) (raftimpl.Position, error)           { return p.propose("e") }
-func (p *pipeline) ProposeMembership([]byte) (raftimpl.Position, error) { return p.propose("m") }
+func (p *pipeline) Propose(data []byte) (raftimpl.Position, error) { return p.propose("e", data) }
+func (p *pipeline) ProposeMembership(data []byte) (raftimpl.Position, error) {
+	return p.propose("m", data)
+}
 
-func (p *pipeline) propose(letter string) (raftimpl.Position, error) {
+func (p *pipeline) propose(letter string, data []byte) (raftimpl.Position, error) {
 	if p.logIsClosed {
 		return raftimpl.Position{}, errors.New("leadership is being transferred")
 	}
-	p.entries += letter
+	if p.entries += letter; p.log != nil {
+		p.log = append(p.log, data...)
+	}
 	return raftimpl.Position{Index: raftimpl.Index(len(p.entries))}, nil
 }
 
 // settle lets the jobs that are under way, and a few ticks, run.
 func (p *pipeline) settle() { p.sim.Run(200 * time.Millisecond) }
 
-// commit reports all proposed entries as applied.
-func (p *pipeline) commit() {
-	p.view.Applied.Index = raftimpl.Index(len(p.entries))
+// publish reports all proposed entries as applied, and puts all decided writes into the view. It returns the new ones.
+func (p *pipeline) publish() (writes []*mvcc.Write) {
+	for w := range p.serial.decider.recent.Writes(mvcc.Span{}) {
+		if w.Modified > p.view.Revision {
+			p.committed.Add(w)
+			writes = append(writes, w)
+		}
+	}
+	p.view.Applied.Index, p.view.Revision = raftimpl.Index(len(p.entries)), p.serial.decider.state.Revision
 	p.Applied()
+	return writes
+}
+
+func (p *pipeline) commit() {
+	p.publish()
 	p.settle()
 }
 

@@ -34,3 +34,24 @@ func TestARegionsCreditFallsWithItsBacklogAndWithTheWholeTail(t *testing.T) {
 		expect.Equal(t, fmt.Sprintf("the credit elsewhere with %+v", c), a.credit(c.tail*mib, touching("x")).Left, c.leftElsewhere*mib)
 	}
 }
+
+func TestSpentCreditComesBackWithAMeasurementAndOnlyABatchRenewsIt(t *testing.T) {
+	left, right := region(1, "", "g", 1), region(2, "g", "", 1)
+	at := func(second int64) time.Time { return time.Unix(second, 0) }
+	var a accounts
+	expectCredit := func(key string, left, renewed int64) {
+		t.Helper()
+		expect.Equal(t, "the credit for "+key, a.credit(0, touching(key)), multiregion.Credit{Limit: maxRegionCredit, Left: left * mib, Renewed: at(renewed)})
+	}
+	a.noteAll([]backlog{{left, 8 * mib}, {right, 4 * mib}}, at(1))
+	a.spend(10*mib, touching("a"))
+	expectCredit("a", 30, 1)
+	expectCredit("x", 44, 1)
+
+	a.renew(right.ID, at(2))
+	a.noteAll([]backlog{{left, 9 * mib}}, at(3))
+	expectCredit("a", 39, 1)
+	expectCredit("x", 48, 2)
+	a.renew(left.ID, at(4))
+	expectCredit("a", 39, 4)
+}
