@@ -21,6 +21,7 @@ const mib = 1 << 20
 var quiet = slog.New(slog.DiscardHandler)
 
 // disk is a node on a disk of a fixed size. A rewrite takes a second, and room for a copy.
+// Its tables hold live bytes as they are, and its value files hold theirs compressed.
 type disk struct {
 	t       *testing.T
 	manager *Manager
@@ -28,8 +29,14 @@ type disk struct {
 	mu                        sync.Mutex
 	size, tables, live, fresh int64
 	unfinished                int64
-	compacted, discard        mvcc.Revision
-	erasures                  uint64
+	// values is the bytes of the value files, of which liveValues are needed for plainValues of data.
+	values, liveValues, plainValues int64
+	// collectTime is how long a collection takes, and collections lists whether each was thorough.
+	collectTime        time.Duration
+	collections        []bool
+	collectErr         error
+	compacted, discard mvcc.Revision
+	erasures           uint64
 	// held keeps the safe point where it is.
 	held bool
 	// alarmed follows the verdicts as a cluster of one does.
@@ -51,13 +58,13 @@ func (d *disk) do(change func()) {
 	}
 }
 
-func (d *disk) room() int64 { return d.size - d.tables - d.unfinished }
+func (d *disk) room() int64 { return d.size - d.tables - d.values - d.unfinished }
 
 func (d *disk) MeasureUsage(thorough bool) (v DiskUsage, _ error) {
 	d.do(func() {
-		v.Footprint = engine.Footprint{Tables: d.tables, Openable: 1 << 50}
+		v.Footprint = engine.Footprint{Tables: d.tables, Values: d.values, Openable: 1 << 50}
 		v.Reclaimable = engine.Reclaimable{Discard: engine.Version(d.discard), Erasures: d.erasures}
-		v.Bytes, v.Discardable, v.Any, v.Room, v.LogRoom = d.live, d.compacted, true, d.room(), d.room()
+		v.Bytes, v.Discardable, v.Any, v.Room, v.LogRoom = d.live+d.plainValues, d.compacted, true, d.room(), d.room()
 		if v.Outlook = d.outlook; thorough {
 			v.Unfinished = d.unfinished
 		}
@@ -65,13 +72,18 @@ func (d *disk) MeasureUsage(thorough bool) (v DiskUsage, _ error) {
 	return v, nil
 }
 
-func (d *disk) Collect(context.Context, bool) (neededTables int64, _ error) {
+func (d *disk) Collect(_ context.Context, thorough bool) (neededTables int64, err error) {
+	var dead int64
+	var takes time.Duration
 	d.do(func() {
-		if neededTables = d.tables; d.discard == d.compacted {
-			neededTables = d.live
+		d.collections, takes, err = append(d.collections, thorough), d.collectTime, d.collectErr
+		if neededTables = d.tables; d.discard == d.compacted && err == nil {
+			neededTables, dead = d.live, d.values-d.liveValues
 		}
 	})
-	return neededTables, nil
+	time.Sleep(takes)
+	d.do(func() { d.values -= dead })
+	return neededTables, err
 }
 
 func (d *disk) Reclaim(context.Context) error {
