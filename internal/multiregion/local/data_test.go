@@ -8,6 +8,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/hmetcd/hmetcd/internal/expect"
 	"github.com/hmetcd/hmetcd/internal/multiregion"
 	"github.com/hmetcd/hmetcd/internal/multiregion/local"
 	"github.com/hmetcd/hmetcd/internal/multiregion/regiontest"
@@ -246,4 +247,34 @@ func TestMiddle(t *testing.T) {
 			t.Errorf("%q: got %q, %v; want %q", script, got, err, want)
 		}
 	}
+}
+
+func TestADamagedValueFailsOnlyTheReadsThatNeedIt(t *testing.T) {
+	data, rot := regiontest.NewDamageableData(t)
+	s := regiontest.Hold(t, data, regiontest.NewHistory("a=2 b=3 c=4 b=5"), allKeys, through(5))
+	regiontest.DamageValue(rot, "b", 5)
+	for _, c := range []struct {
+		from         string
+		at           mvcc.Revision
+		detail       mvcc.Detail
+		visited, end string
+		err          error
+	}{
+		{from: "a", at: 5, detail: mvcc.WithValues, visited: "a=2", end: "b"},
+		{from: "b", at: 5, detail: mvcc.WithValues, err: local.ErrDamagedValue},
+		{from: "b", at: 5, detail: mvcc.WithoutValues, visited: "b= c="},
+		{from: "b", at: 4, detail: mvcc.WithValues, visited: "b=3 c=4"},
+		{from: "c", at: 5, detail: mvcc.WithValues, visited: "c=4"},
+	} {
+		rd := local.Read{Span: span(c.from, ""), At: c.at}
+		var keys regiontest.Listing
+		covered, err := data.Scan(s, rd, c.detail, keys.Visit)
+		expect.Error(t, err, c.err)
+		expect.Equal(t, "visited", keys.String(), c.visited)
+		expect.Equal(t, "the end of what the scan covers", string(covered.End), c.end)
+		_, _, err = data.Get(rd, c.detail)
+		expect.Error(t, err, c.err)
+	}
+	expect.Equal(t, "the subrange's health", data.Health(s), local.Healthy)
+	expect.Equal(t, "values that wait to be mended", len(data.Store().DamagedValues()), 1)
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/hmetcd/hmetcd/internal/multiregion/regiontest"
 	"github.com/hmetcd/hmetcd/internal/mvcc"
 	"github.com/hmetcd/hmetcd/internal/raftimpl"
+	"github.com/hmetcd/hmetcd/internal/sim/simrot"
 	"github.com/hmetcd/hmetcd/internal/wire/wiretest"
 )
 
@@ -29,6 +30,7 @@ var (
 type cluster struct {
 	*regiontest.World
 	data   map[raftimpl.NodeID]*local.Data
+	rot    map[raftimpl.NodeID]*simrot.Values
 	source *Source
 	// asked lists the nodes that node 1 has called.
 	asked []raftimpl.NodeID
@@ -36,9 +38,9 @@ type cluster struct {
 }
 
 func newCluster(t *testing.T) *cluster {
-	c := &cluster{World: regiontest.NewWorld(), data: map[raftimpl.NodeID]*local.Data{}}
+	c := &cluster{World: regiontest.NewWorld(), data: map[raftimpl.NodeID]*local.Data{}, rot: map[raftimpl.NodeID]*simrot.Values{}}
 	for _, id := range []raftimpl.NodeID{3, 2, 1} {
-		c.data[id] = regiontest.NewData(t)
+		c.data[id], c.rot[id] = regiontest.NewDamageableData(t)
 		c.source = NewSource(id, c.data[id], c.Net.Join(id, c.NewLoop()), time.Minute)
 	}
 	c.Net.Blocked = func(from, to raftimpl.NodeID, _ channel.ID, _ []byte) bool {
@@ -162,6 +164,42 @@ func TestWhichReplicaServes(t *testing.T) {
 		kv, _, err := c.source.Reader(t.Context(), oneRegion(3, 1, 2, 3), 3).Get([]byte("a"), 2, mvcc.WithValues)
 		if got := string(expect.Must(kv.Value.Bytes())); got != tc.want || !errors.Is(err, tc.err) {
 			t.Errorf("%s: got %q, %v; want %q, %v", tc.name, got, err, tc.want, tc.err)
+		}
+	}
+}
+
+func TestEachValueIsReadFromAReplicaThatHasItIntact(t *testing.T) {
+	h := regiontest.NewHistory("a=2 b=3 c=4 d=5")
+	// Each bit says whether one node has one of the four values damaged.
+	for damage := range 1 << 8 {
+		c := newCluster(t)
+		lost := map[string]bool{}
+		for _, id := range []raftimpl.NodeID{1, 2} {
+			regiontest.Hold(t, c.data[id], h, allKeys, through(5))
+		}
+		for i, key := range []string{"a", "b", "c", "d"} {
+			for id := range raftimpl.NodeID(2) {
+				if damage>>(2*i)&(1<<id) != 0 {
+					regiontest.DamageValue(c.rot[id+1], key, mvcc.Revision(2+i))
+				}
+			}
+			lost[key] = damage>>(2*i)&3 == 3
+		}
+		r := c.source.Reader(t.Context(), oneRegion(5, 1, 2), 5)
+		var scanErr error
+		for key, isLost := range lost {
+			kv, _, err := r.Get([]byte(key), 5, mvcc.WithValues)
+			if isLost {
+				scanErr = mvcc.ErrDamaged
+				expect.Error(t, err, mvcc.ErrDamaged)
+				continue
+			}
+			expect.Error(t, err, nil)
+			expect.Equal(t, "the key", key+"="+string(expect.Must(kv.Value.Bytes())), h.At(mvcc.SpanOf(kv.Key, nil), 5))
+		}
+		var keys regiontest.Listing
+		if expect.Error(t, r.Scan(allKeys, 5, mvcc.WithValues, keys.Visit), scanErr); scanErr == nil {
+			expect.Equal(t, "the scan", keys.String(), h.At(allKeys, 5))
 		}
 	}
 }

@@ -6,7 +6,9 @@ import (
 	"github.com/hmetcd/hmetcd/internal/multiregion"
 	"github.com/hmetcd/hmetcd/internal/multiregion/local"
 	"github.com/hmetcd/hmetcd/internal/mvcc"
+	"github.com/hmetcd/hmetcd/internal/mvcc/engine"
 	"github.com/hmetcd/hmetcd/internal/sim/simengine"
+	"github.com/hmetcd/hmetcd/internal/sim/simrot"
 )
 
 // flushBytes is so large that a test's store flushes only when it is told to.
@@ -15,11 +17,24 @@ const flushBytes = 1 << 30
 // NewData returns the data of a node with an empty store in memory.
 func NewData(t testing.TB) *local.Data {
 	t.Helper()
-	store, err := mvcc.OpenStore(simengine.New(flushBytes))
+	data, _ := NewDamageableData(t)
+	return data
+}
+
+// NewDamageableData is NewData with the list of the store's damaged values, which is empty at first.
+func NewDamageableData(t testing.TB) (*local.Data, *simrot.Values) {
+	t.Helper()
+	rot := &simrot.Values{}
+	store, err := mvcc.OpenStore(rot.Over(simengine.New(flushBytes)))
 	if err != nil {
 		t.Fatal(err)
 	}
-	return local.NewData(store)
+	return local.NewData(store), rot
+}
+
+// DamageValue spoils the value that Hold has stored for a key and a revision.
+func DamageValue(rot *simrot.Values, key string, rev mvcc.Revision) {
+	rot.Damage(engine.Space(mvcc.FirstGeneration), []byte(key), engine.Version(rev))
 }
 
 // Hold stores a span's history up to a watermark in the first generation, and publishes it as one subrange.

@@ -8,9 +8,11 @@ import (
 	"github.com/hmetcd/hmetcd/internal/channel"
 	"github.com/hmetcd/hmetcd/internal/multiregion"
 	"github.com/hmetcd/hmetcd/internal/multiregion/local"
+	"github.com/hmetcd/hmetcd/internal/multiregion/reader"
 	"github.com/hmetcd/hmetcd/internal/multiregion/regiontest"
 	"github.com/hmetcd/hmetcd/internal/mvcc"
 	"github.com/hmetcd/hmetcd/internal/raftimpl"
+	"github.com/hmetcd/hmetcd/internal/sim/simrot"
 	"github.com/hmetcd/hmetcd/internal/trace"
 )
 
@@ -24,6 +26,7 @@ const (
 type node struct {
 	*Scrubber
 	data     *local.Data
+	rot      *simrot.Values
 	region   *multiregion.Descriptor
 	passes   int
 	indexErr error
@@ -66,11 +69,14 @@ func newCluster(t *testing.T, scripts ...string) *cluster {
 	c.Net.Blocked = func(_, to raftimpl.NodeID, _ channel.ID, _ []byte) bool { return slices.Contains(c.down, to) }
 	region := regiontest.Region(1, "", "", 1, []raftimpl.NodeID{1, 2, 3}[:len(scripts)]...)
 	for i, id := range region.Voters() {
-		n, l := &node{data: regiontest.NewData(t), region: region}, c.NewLoop()
+		n, l := &node{region: region}, c.NewLoop()
+		n.data, n.rot = regiontest.NewDamageableData(t)
+		network := c.Net.Join(id, l)
 		n.hold(t, scripts[i], id == 2)
 		n.Scrubber = New(Config{
-			Self: id, Loop: l, Network: c.Net.Join(id, l), Data: n.data, Replicas: n, Logger: regiontest.Logger,
-			Trace: func(trace.Event) { n.passes++ }, ElectionTimeout: electionTimeout,
+			Self: id, Loop: l, Network: network, Data: n.data, Replicas: n, Logger: regiontest.Logger,
+			Copies: reader.NewSource(id, n.data, network, electionTimeout),
+			Trace:  func(trace.Event) { n.passes++ }, ElectionTimeout: electionTimeout,
 		})
 		c.nodes = append(c.nodes, n)
 	}

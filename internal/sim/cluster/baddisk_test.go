@@ -10,6 +10,7 @@ import (
 	"github.com/hmetcd/hmetcd/internal/mvcc/engine"
 	"github.com/hmetcd/hmetcd/internal/sim/simdisk"
 	"github.com/hmetcd/hmetcd/internal/sim/simengine"
+	"github.com/hmetcd/hmetcd/internal/sim/simrot"
 )
 
 type rotKind int
@@ -61,10 +62,14 @@ func (w *world) rotSome() {
 			return
 		}
 	}
-	few := func(r multiregion.RegionInfo) bool { return len(r.Members.Voters) < 3 }
-	if n := pick(w.rand, w.nodes...); n.run != nil && len(regions) > 0 && !slices.ContainsFunc(regions, few) {
+	if n := pick(w.rand, w.nodes...); n.run != nil && w.hasThreeVotersEverywhere() {
 		n.damage(pick(w.rand, rotFails, rotHides), simKey(w.rand.IntN(simKeys)))
 	}
+}
+
+func (w *world) hasThreeVotersEverywhere() bool {
+	regions := w.listedRegions()
+	return len(regions) > 0 && !slices.ContainsFunc(regions, func(r multiregion.RegionInfo) bool { return len(r.Members.Voters) < 3 })
 }
 
 func (n *simNode) hasAll(regions []multiregion.RegionInfo) bool {
@@ -88,6 +93,7 @@ func (n *simNode) reseed() {
 		}
 		n.crash()
 		n.rot, n.reseeded, n.checkpoints, n.engine = nil, true, simdisk.New(), simengine.New(w.flushBytes)
+		n.badValues = &simrot.Values{}
 		if n.peers = nil; !n.isStore {
 			for _, m := range w.model.members {
 				n.peers = append(n.peers, m.Address())

@@ -25,6 +25,7 @@ import (
 	"github.com/hmetcd/hmetcd/internal/sim/simdisk"
 	"github.com/hmetcd/hmetcd/internal/sim/simengine"
 	"github.com/hmetcd/hmetcd/internal/sim/simloop"
+	"github.com/hmetcd/hmetcd/internal/sim/simrot"
 )
 
 var errPowerCut = errors.New("the power failed during a flush")
@@ -48,10 +49,12 @@ type simNode struct {
 	wal, checkpoints *simdisk.Dir
 	engine           *simengine.Engine
 	// rot is nil unless the engine is damaged.
-	rot      *rot
-	reseeded bool
-	disk     multiregion.Disk
-	wasShort bool
+	rot *rot
+	// badValues are damaged one by one, and need no reseed.
+	badValues *simrot.Values
+	reseeded  bool
+	disk      multiregion.Disk
+	wasShort  bool
 
 	*run // nil while the node is down
 }
@@ -73,7 +76,7 @@ type run struct {
 func (w *world) addNode(id raftimpl.NodeID, isStore bool) *simNode {
 	n := &simNode{
 		w: w, id: id, isStore: isStore, stateless: map[multiregion.RegionID]bool{},
-		wal: simdisk.New(), checkpoints: simdisk.New(), engine: simengine.New(w.flushBytes),
+		wal: simdisk.New(), checkpoints: simdisk.New(), engine: simengine.New(w.flushBytes), badValues: &simrot.Values{},
 	}
 	w.nodes = append(w.nodes, n)
 	return n
@@ -115,7 +118,7 @@ func (n *simNode) open(r *run) (err error) {
 	if r.platform.Host, err = host.Open(config); err != nil {
 		return err
 	}
-	if err := r.platform.OpenMVCC(rottingEngine{failingEngine{n.engine, r}, n}); err != nil {
+	if err := r.platform.OpenMVCC(n.badValues.Over(rottingEngine{failingEngine{n.engine, r}, n})); err != nil {
 		return err
 	}
 	r.platform.FlushTracker.QuietFlushTimeout = w.quietFlush

@@ -67,7 +67,7 @@ func (w *world) unrest() error {
 			n.crash()
 		}
 	}
-	if i := slices.IndexFunc(w.nodes, func(n *simNode) bool { return n.rot != nil && !n.removed }); i >= 0 {
+	if i := slices.IndexFunc(w.nodes, func(n *simNode) bool { return !n.removed && (n.rot != nil || n.awaitsMending()) }); i >= 0 {
 		return fmt.Errorf("node %v is damaged", w.nodes[i].id)
 	}
 	if i := slices.IndexFunc(nodes, func(n multiregion.NodeInfo) bool { return n.Draining || !n.Started }); i >= 0 {

@@ -28,7 +28,7 @@ var (
 		trace.RegionSplit, trace.MergeCompleted, trace.MergeRolledBack, trace.MergeResumed, trace.ReplicaAwaitsSource,
 		trace.RegionMoved, trace.ReplicaRemoved, trace.StoreRemoved,
 		trace.SnapshotRefused, trace.SnapshotInstalled, trace.SnapshotReplacedReplica, trace.JournalSnapshotInstalled,
-		trace.JournalCheckpointed, trace.LeaderChanged, trace.ReplicaDamaged, trace.StoreScrubbed,
+		trace.JournalCheckpointed, trace.LeaderChanged, trace.ReplicaDamaged, trace.ValueMended, trace.StoreScrubbed,
 		trace.NodePausing, trace.ShortageAlarmRaised, trace.ShortageAlarmCleared,
 	}
 	mustReach = []string{
@@ -39,7 +39,7 @@ var (
 		"store added", "reseed", "lease expired", "compaction", "safe point moved",
 		"power cut", "power cut everywhere", "power cut within a job", "isolation", "partition", "one-way partition",
 		"one group's messages lost", "stale message", "slow disk", "frozen process", "handover",
-		"clock set", "write refused for space",
+		"clock set", "write refused for space", "value compressed",
 	}
 )
 
@@ -179,9 +179,12 @@ func simulate(t *testing.T, seed uint64) *world {
 		w.gentle = false
 	}
 	w.repeatSome(faults)
-	if replicas := w.placement.Replicas; seed%3 == 0 && w.members >= 3 && (replicas == 0 || replicas >= 3) {
+	if replicas := w.placement.Replicas; seed%3 != 2 && w.members >= 3 && (replicas == 0 || replicas >= 3) {
 		w.doomed = map[raftimpl.NodeID]bool{}
-		w.repeat(activity{2 * time.Second, (*world).rotSome}, 1)
+		w.repeat(activity{500 * time.Millisecond, (*world).rotSomeValue}, pick(r, 1, 4))
+		if seed%3 == 0 {
+			w.repeat(activity{2 * time.Second, (*world).rotSome}, 1)
+		}
 	}
 	if seed%5 < 2 {
 		w.repeat(activity{2 * time.Second, (*world).fillSome}, pick(r, 1, 2))

@@ -4,8 +4,11 @@ import (
 	"testing"
 	"time"
 
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+
 	"github.com/hmetcd/hmetcd/internal/channel"
 	"github.com/hmetcd/hmetcd/internal/multiregion/placement"
+	"github.com/hmetcd/hmetcd/internal/mvcc"
 	"github.com/hmetcd/hmetcd/internal/raftimpl"
 	"github.com/hmetcd/hmetcd/internal/trace"
 	"github.com/hmetcd/hmetcd/internal/wire"
@@ -20,6 +23,9 @@ func TestTheFormatRisesOnlyOnceEveryNodeCanReadIt(t *testing.T) {
 	expectFormat := func(want wire.Format) {
 		t.Helper()
 		s.pass(5 * time.Second)
+		before := s.reached["value compressed"]
+		s.write(mvcc.PutTxn(&pb.PutRequest{Key: simKey(0), Value: s.value(1000)}))
+		s.expect(s.reached["value compressed"] > before == (want == wire.Format2), "format %d does not decide whether values are compressed", want)
 		for _, n := range s.runningMembers() {
 			got := n.parts.Journal.View().Format
 			s.expect(got == want, "member %v has format %d, want %d", n.id, got, want)

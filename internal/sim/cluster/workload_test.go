@@ -22,7 +22,7 @@ const (
 
 func simKey(i int) []byte { return fmt.Appendf(nil, "k%02d", i) }
 
-// value differs from every other in its first bytes.
+// value differs from every other in its first bytes. The rest are zero, so a long one compresses.
 func (w *world) value(size int) []byte {
 	w.clients.values++
 	value := make([]byte, size+8)
@@ -54,7 +54,7 @@ func (w *world) retrySome() {
 }
 
 func (w *world) anyPut(key int) *pb.PutRequest {
-	put := &pb.PutRequest{Key: simKey(key), Value: w.value(w.rand.IntN(80)), PrevKv: w.chance(0.5)}
+	put := &pb.PutRequest{Key: simKey(key), Value: w.value(w.rand.IntN(pick(w.rand, 80, 80, 80, 300))), PrevKv: w.chance(0.5)}
 	if w.chance(0.1) {
 		put.Lease = w.anyLease()
 	}

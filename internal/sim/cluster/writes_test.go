@@ -174,6 +174,9 @@ func (tap *forwarderTap) Submit(sent *forwarder.Write) {
 	w := tap.node.w
 	// A member also writes for itself, when it joins.
 	req := cmp.Or(w.clients.writes[identity(sent.Body)], &write{body: sent.Body})
+	if sent.Compressed != nil {
+		w.reached["value compressed"]++
+	}
 	tap.submitted++
 	w.model.sent[journal.RequestID{Sender: tap.client, Sequence: tap.submitted}] = req
 	done := sent.Done
