@@ -93,7 +93,7 @@ func (v *storedVersion) parse(e *engine.Entry) error {
 	v.Created, v.Version, v.Lease = DecodeRevision(r), r.Int(), LeaseID(r.Int())
 	var ok bool
 	v.Value, ok = newValue(e.Value, r.Int())
-	if r.Finish() != nil || !ok {
+	if r.Finish() != nil || !ok || !e.NeedsLoad() && len(e.Value) == 0 && v.Value.size > 0 {
 		return v.malformed()
 	}
 	return nil

@@ -25,12 +25,16 @@ var errNotNeeded = errors.New("the version is no longer needed")
 type mender struct {
 	config *Config
 	busy   bool
+	// warned says that the log has told of values that wait for a copy, and some still do.
+	warned bool
 }
 
 // start works through the values that are known to be damaged, unless it is at that already.
 func (m *mender) start(stopping context.Context) {
 	if !m.busy {
-		m.mendEach(stopping, m.config.Data.Store().DamagedValues())
+		values := m.config.Data.Store().DamagedValues()
+		m.warned = m.warned && len(values) > 0
+		m.mendEach(stopping, values)
 	}
 }
 
@@ -57,6 +61,9 @@ func (m *mender) mendEach(stopping context.Context, values []*mvcc.DamagedValue)
 			c.Data.Store().Forget(d)
 		case errors.Is(err, errNotNeeded), errors.Is(err, mvcc.ErrDiscarded):
 			c.Data.Store().Forget(d)
+		case !m.warned && stopping.Err() == nil:
+			m.warned = true
+			c.Logger.Error("a value is damaged, and waits for another replica to come within reach; check the disk", "region", region.ID, "cause", d)
 		}
 		m.mendEach(stopping, values[1:])
 	})
