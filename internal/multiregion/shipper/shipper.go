@@ -22,6 +22,10 @@ const (
 	minRoundInterval  = 100 * time.Millisecond
 	intervalPerRegion = 3 * time.Millisecond
 	intervalPerWrite  = time.Microsecond
+	// A batch shares the WAL with the journal, whose writes wait behind it. So once the tail has
+	// burstBytes, in writes of largeWrites on average, rounds follow one another at every tick.
+	burstBytes  = 1 << 20
+	largeWrites = 2 << 10
 	// urgentTail is the memory of the tail from which the number of regions no longer lengthens the interval.
 	urgentTail = 32 << 20
 	// maxInFlight bounds the batches that are being built or sent at once.
@@ -147,6 +151,9 @@ func (s *Shipper) roundInterval(tail *mvcc.Tail, goal multiregion.Watermark) tim
 		return 0
 	}
 	interval := max(minRoundInterval, time.Duration(tail.Len())*intervalPerWrite)
+	if tail.Memory() >= largeWrites*int64(tail.Len()) && tail.Memory() >= burstBytes {
+		interval = tickInterval
+	}
 	if tail.Memory() < urgentTail {
 		interval = max(interval, time.Duration(s.lastRegions)*intervalPerRegion)
 	}

@@ -1,10 +1,14 @@
 package valuefile
 
+import "github.com/hmetcd/hmetcd/internal/disk"
+
 const (
 	// MaxRecordBytes bounds an owner and its value together, so that a file's offsets fit in an ID.
 	MaxRecordBytes = 3 << 30
 	// bufferBytes is how much Append gathers for one write.
 	bufferBytes = 256 << 10
+	// writebackBytes is a power of two. The disk is given that much at a time, ahead of a Sync.
+	writebackBytes = 512 << 10
 	// maxUnsynced bounds the files that stay open until a Sync.
 	maxUnsynced = 4
 )
@@ -72,7 +76,11 @@ func (s *Set) Commit() error {
 	if _, err := f.opened.WriteAt(s.buffer, f.bytes.Load()); err != nil {
 		return s.fail(err)
 	}
-	f.bytes.Add(written)
+	// Only whole pieces are written early, so that no page is written twice.
+	end := f.bytes.Add(written)
+	if from, to := (end-written)&^(writebackBytes-1), end&^(writebackBytes-1); to > from {
+		disk.StartWriting(f.opened, from, to-from)
+	}
 	s.size.Add(written)
 	if s.buffer = s.buffer[:0]; cap(s.buffer) > 8*bufferBytes {
 		s.buffer = nil
