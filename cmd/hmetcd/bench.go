@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"runtime"
 	"slices"
 	"strings"
 	"time"
@@ -103,9 +102,9 @@ func runBench(ctx context.Context, to target, workloads []bench.Workload, s benc
 	if cluster.TLS, err = certs.ForCommand(to.as); err != nil {
 		return nil, err
 	}
-	// The ballast saves the clients CPU, which leaves more of a shared machine to the servers that
+	// Fewer collections save the clients CPU, which leaves more of a shared machine to the servers that
 	// are being measured.
-	defer runtime.KeepAlive(ballast())
+	defer paceCollector()()
 	bars := progress{out: os.Stderr}
 	defer bars.stop()
 	s.Progress = bars.show

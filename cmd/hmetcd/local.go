@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"os"
 	"regexp"
-	"runtime"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -47,7 +46,7 @@ func localCommand() *cobra.Command {
 }
 
 func runLocal(o hmetcd.Options) error {
-	defer runtime.KeepAlive(ballast())
+	defer paceCollector()()
 	ctx := untilSignal()
 	limitMemory(o.Logger)
 	cluster, err := hmetcd.Start(ctx, o)

@@ -1,10 +1,14 @@
 package main
 
 import (
+	"context"
 	"log/slog"
 	"math"
 	"os"
 	"runtime/debug"
+	"runtime/metrics"
+	"sync"
+	"time"
 
 	"github.com/KimMachineGun/automemlimit/memlimit"
 )
@@ -13,12 +17,18 @@ import (
 // module changes the garbage collector's settings, so a program that embeds a
 // cluster keeps its own. Package admission only reads the limit that is in force.
 //
-//	A member, a store, local  limitMemory and ballast
-//	bench                     ballast
+//	A member, a store, local  limitMemory and paceCollector
+//	bench                     paceCollector
 //	snapshot restore          collectOften
 
 const (
-	ballastBytes = 64 << 20
+	// The heap may grow between collections by what is allocated in garbageTime, up to maxExtraGarbage,
+	// even if less than that is live. A large heap may grow by half, but at least by ampleGarbage.
+	garbageTime     = time.Second
+	maxExtraGarbage = 128 << 20
+	ampleGarbage    = 192 << 20
+	// paceInterval is how often the collector's setting is worked out anew.
+	paceInterval = 200 * time.Millisecond
 	// restoreGCPercent lets the heap grow by a third between collections.
 	restoreGCPercent = 33
 )
@@ -35,18 +45,49 @@ func limitMemory(log *slog.Logger) {
 	}
 }
 
-// ballast returns an allocation that, for as long as the caller keeps it alive,
-// makes the collector wait for at least that much garbage.
+// paceCollector adjusts the garbage collector to the load, until stop is called.
 //
-// The collector runs when the heap has doubled, which for a small heap under
-// load is many times a second, and Go has no setting for a minimum heap size.
-// The ballast is never touched and holds no pointers, so it is neither resident
-// nor scanned. An operator who tunes the collector gets no ballast.
-func ballast() []byte {
+// The collector runs when the heap has doubled. For a small heap under load that is
+// many times a second, and Go has no setting for a minimum heap size. A large heap here
+// is mostly the bytes of logs, which are cheap to collect, so it need not double. An idle
+// process keeps Go's own behaviour, and so does one whose operator tunes the collector.
+func paceCollector() (stop func()) {
 	if os.Getenv("GOGC") != "" || os.Getenv("GOMEMLIMIT") != "" {
-		return nil
+		return func() {}
 	}
-	return make([]byte, ballastBytes)
+	ctx, cancel := context.WithCancel(context.Background())
+	var running sync.WaitGroup
+	running.Go(func() {
+		samples := []metrics.Sample{{Name: "/gc/heap/live:bytes"}, {Name: "/gc/heap/allocs:bytes"}}
+		var allocated uint64
+		for set, ticks := 100, time.Tick(paceInterval); ; {
+			select {
+			case <-ctx.Done():
+				return
+			case <-ticks:
+			}
+			metrics.Read(samples)
+			percent := gcPercent(samples[0].Value.Uint64(), (samples[1].Value.Uint64()-allocated)*uint64(garbageTime/paceInterval))
+			allocated = samples[1].Value.Uint64()
+			// Each change stops the world for a moment, so a small one is not made.
+			if max(percent, set) > min(percent, set)*9/8 {
+				debug.SetGCPercent(percent)
+				set = percent
+			}
+		}
+	})
+	return func() {
+		cancel()
+		running.Wait()
+	}
+}
+
+// gcPercent is given the live heap, and what is being allocated in each garbageTime.
+func gcPercent(live, allocating uint64) int {
+	// Go never collects a heap of under 4 MiB, and scales that by the percentage too.
+	live = max(live, 4<<20)
+	garbage := max(min(allocating, maxExtraGarbage), min(live, ampleGarbage), live/2)
+	return int(100 * garbage / live)
 }
 
 // collectOften keeps the heap near its live size for the rest of the process.

@@ -1,19 +1,44 @@
 package main
 
 import (
+	"bytes"
 	"runtime/debug"
 	"testing"
+	"testing/synctest"
+	"time"
 )
 
-func TestTuningTheCollectorDropsTheBallast(t *testing.T) {
+func TestTheCollectorIsPacedUnlessTheOperatorTunesIt(t *testing.T) {
+	const unusual = 777
+	original := debug.SetGCPercent(unusual)
+	defer debug.SetGCPercent(original)
 	for _, c := range []struct {
 		gogc, limit string
-		want        bool
+		paced       bool
 	}{{"", "", true}, {"50", "", false}, {"", "1GiB", false}} {
 		t.Setenv("GOGC", c.gogc)
 		t.Setenv("GOMEMLIMIT", c.limit)
-		if got := len(ballast()) > 0; got != c.want {
-			t.Errorf("%+v: got %v", c, got)
+		synctest.Test(t, func(*testing.T) {
+			defer paceCollector()()
+			for range 3 {
+				_ = bytes.Repeat([]byte{1}, 32<<20)
+				time.Sleep(paceInterval)
+			}
+		})
+		if got := debug.SetGCPercent(unusual); (got != unusual) != c.paced {
+			t.Errorf("%+v: the percentage is %d", c, got)
+		}
+	}
+}
+
+func TestTheGarbageThatMayGatherFollowsTheLoadAndTheHeap(t *testing.T) {
+	const mib = 1 << 20
+	for _, c := range []struct {
+		live, allocating uint64
+		want             int
+	}{{0, 0, 100}, {16 * mib, mib, 100}, {16 * mib, 32 * mib, 200}, {16 * mib, 900 * mib, 800}, {160 * mib, 900 * mib, 100}, {256 * mib, 900 * mib, 75}, {1024 * mib, 0, 50}} {
+		if got := gcPercent(c.live, c.allocating); got != c.want {
+			t.Errorf("%+v: got %d", c, got)
 		}
 	}
 }

@@ -7,7 +7,6 @@ import (
 	"log/slog"
 	"os"
 	"os/signal"
-	"runtime"
 	"syscall"
 
 	"github.com/coreos/go-systemd/v22/daemon"
@@ -29,7 +28,7 @@ type starter func(context.Context, *slog.Logger) (node, error)
 // serve runs a node as the whole process, until a signal or a failure stops it. If the node has
 // discarded a damaged database, serve starts it again so that it reseeds.
 func serve(c *config.Config, start starter) error {
-	defer runtime.KeepAlive(ballast())
+	defer paceCollector()()
 	ctx := untilSignal()
 	log, err := logging.Open(c.Log, c.LogLevel)
 	if err != nil {

@@ -23,7 +23,7 @@ const (
 	defaultQuietFlushTimeout = 10 * time.Minute
 	// maxUnflushedBytes forces a flush at once. Large values do not fill the memtable, and
 	// the Raft logs that hold them stay in memory until it is flushed.
-	maxUnflushedBytes = 48 << 20
+	maxUnflushedBytes = 64 << 20
 	// erasedPerJob is how many versions one job erases.
 	erasedPerJob = 4096
 )
@@ -45,8 +45,8 @@ type FlushTracker struct {
 	waiting []flushWaiter
 	// flushedBytes is how many of the bytes that the store has written are known to be flushed.
 	flushedBytes int64
-	// urgent is set by FlushSoon, until the next forced flush.
-	urgent bool
+	// urgent is set by FlushSoon, and immediate by FlushNow, until the next forced flush.
+	urgent, immediate bool
 	// erasing is a queue, whose first erasure is under way.
 	erasing []erasure
 
@@ -113,10 +113,13 @@ func (t *FlushTracker) await(ticket engine.Ticket, routine bool, step func()) {
 // AfterFlush runs a step.
 func (t *FlushTracker) FlushSoon() { t.urgent = true }
 
+// FlushNow is FlushSoon for a caller that holds much memory meanwhile. The next poll forces the flush.
+func (t *FlushTracker) FlushNow() { t.immediate = true }
+
 func (t *FlushTracker) mustForce() bool {
 	now, unflushed := t.loop.Now(), t.store.written.Load()-t.flushedBytes
 	switch waited := now.Sub(t.waiting[0].since); {
-	case unflushed >= maxUnflushedBytes, waited >= t.QuietFlushTimeout:
+	case t.immediate, unflushed >= maxUnflushedBytes, waited >= t.QuietFlushTimeout:
 		return true
 	case t.urgent:
 		return waited >= urgentFlushTimeout
@@ -129,7 +132,7 @@ func (t *FlushTracker) mustForce() bool {
 
 func (t *FlushTracker) poll() {
 	force := t.mustForce()
-	t.urgent = t.urgent && !force
+	t.urgent, t.immediate = t.urgent && !force, false
 	var flushed engine.Ticket
 	t.Run("flushing the store", func() (err error) {
 		if force {

@@ -12,8 +12,9 @@ const chunkBytes = 4 << 20
 // make room ahead of one huge allocation, which would therefore take the process past its memory
 // limit. The response is only read, since its parts may be shared with other responses.
 func encodeInChunks(response proto.Message, limit int) ([][]byte, error) {
-	c := chunkEncoder{limit: limit}
-	if size := proto.Size(response); size <= limit {
+	size := proto.Size(response)
+	c := chunkEncoder{limit: limit, left: size}
+	if size <= limit {
 		whole, err := sized.MarshalAppend(make([]byte, 0, size), response)
 		return [][]byte{whole}, err
 	}
@@ -27,8 +28,10 @@ var sized = proto.MarshalOptions{UseCachedSize: true}
 // chunkEncoder holds the chunks that are full, and the one being filled.
 type chunkEncoder struct {
 	limit int
-	done  [][]byte
-	open  []byte
+	// left is the bytes of the response that are in no full chunk.
+	left int
+	done [][]byte
+	open []byte
 }
 
 // fields writes the nested messages one by one, and then all else. A decoder takes fields in any order.
@@ -71,6 +74,7 @@ func (c *chunkEncoder) makeRoom(bytes int) {
 	}
 	if len(c.open) > 0 {
 		c.done = append(c.done, c.open)
+		c.left -= len(c.open)
 	}
-	c.open = make([]byte, 0, max(bytes, c.limit))
+	c.open = make([]byte, 0, max(bytes, min(c.limit, c.left)))
 }

@@ -14,7 +14,7 @@ import (
 const (
 	// checkpointBytes is the size of applied entries after which a checkpoint is due,
 	// however few they are.
-	checkpointBytes = 32 << 20
+	checkpointBytes = 48 << 20
 	// coveredRecord names a record in the store. It holds the log index through which the
 	// store has the change index. If the checkpoint file is ahead of it, the store has lost
 	// files.
@@ -148,6 +148,8 @@ func (cp *checkpointer) isDue() bool {
 // snapshot comes in between, it gives up and saved never runs.
 func (cp *checkpointer) checkpoint(content contents, saved func()) {
 	cp.checkpointing = true
+	// So much log came quickly, and more would gather in memory while the flush took its time.
+	hurry := cp.logSize >= checkpointBytes
 	cp.entries, cp.logSize = 0, 0
 	index := cp.index
 	index.Seal()
@@ -158,6 +160,9 @@ func (cp *checkpointer) checkpoint(content contents, saved func()) {
 		}
 		return err
 	}, func() {
+		if hurry {
+			cp.flushes.FlushNow()
+		}
 		cp.flushes.AfterFlush(ticket, func() {
 			if cp.installing || cp.index != index {
 				cp.checkpointing = false
