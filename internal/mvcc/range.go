@@ -36,7 +36,8 @@ func (s Snapshot) Range(req *pb.RangeRequest) (*pb.RangeResponse, error) {
 			return 0, true, nil
 		}
 		before := picked.bytes
-		out, err := kv.Proto()
+		out := picked.newKeyValue()
+		err := kv.fillProto(out)
 		if !picked.offer(out) {
 			rest = new(span.After(kv.Key))
 		}
@@ -123,6 +124,17 @@ type selection struct {
 	bytes int64
 	// more says that the limit has left out some version.
 	more bool
+	slab slab[mvccpb.KeyValue]
+}
+
+// newKeyValue returns a message to offer. If many may be dropped, each has its own
+// allocation, so that the ones that stay do not keep the values of the others in memory.
+func (s *selection) newKeyValue() *mvccpb.KeyValue {
+	const slabKeys = 64
+	if s.order != nil {
+		return new(mvccpb.KeyValue)
+	}
+	return &s.slab.take(1, slabKeys)[0]
 }
 
 // offer adds the next key of the scan, and reports whether a later key could still be selected.

@@ -58,15 +58,15 @@ func (kv *KeyValue) Own() {
 
 // Proto returns the version in etcd's API type. That shares its bytes, unless the value had to be expanded.
 func (kv *KeyValue) Proto() (*mvccpb.KeyValue, error) {
-	value, err := kv.Value.Bytes()
-	return &mvccpb.KeyValue{
-		Key:            kv.Key,
-		Value:          value,
-		CreateRevision: int64(kv.Created),
-		ModRevision:    int64(kv.Modified),
-		Version:        kv.Version,
-		Lease:          int64(kv.Lease),
-	}, err
+	out := new(mvccpb.KeyValue)
+	return out, kv.fillProto(out)
+}
+
+func (kv *KeyValue) fillProto(out *mvccpb.KeyValue) (err error) {
+	out.Key, out.CreateRevision, out.ModRevision = kv.Key, int64(kv.Created), int64(kv.Modified)
+	out.Version, out.Lease = kv.Version, int64(kv.Lease)
+	out.Value, err = kv.Value.Bytes()
+	return err
 }
 
 // writeOverhead is the memory that a write takes besides its key and value.

@@ -38,14 +38,16 @@ func (s *Store) Get(g Generation, key []byte, at Revision, detail Detail) (KeyVa
 // Scan visits the keys of x as they were at a revision, in ascending order, until visit
 // returns false. The caller may keep what it gets.
 func (s *Store) Scan(x StoredSpan, at Revision, detail Detail, visit func(KeyValue) bool) error {
+	const keySlabBytes = 1 << 10
+	var keys slab[byte]
 	return versions(s.engine.Scan, x, at, func(v *storedVersion) (bool, error) {
 		if detail == WithoutValues {
-			v.Value = v.Value.LeftOut()
+			v.Key, v.Value = append(keys.take(len(v.Key), keySlabBytes)[:0], v.Key...), v.Value.LeftOut()
+			return visit(v.KeyValue), nil
 		}
-		if v.Own(); detail == WithValues {
-			if err := s.load(v); err != nil {
-				return false, err
-			}
+		v.Own()
+		if err := s.load(v); err != nil {
+			return false, err
 		}
 		return visit(v.KeyValue), nil
 	})
