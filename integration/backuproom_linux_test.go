@@ -83,7 +83,7 @@ func TestABackupThatFitsMakesNoMemberShort(t *testing.T) {
 	wantEqual(t, "exit status", m.Terminate(), 0)
 	m.Restart()
 	// The reserve is the tables and 128 MiB, so the file is twice the headroom.
-	fillDisk(t, disk, diskUse(m.StoreFolder())+168<<20)
+	fillDisk(t, disk, harness.DiskUse(t, m.StoreFolder())+168<<20)
 
 	// A stream that is not read keeps the file.
 	stream, err := m.Snapshot(harness.Context(t), &pb.SnapshotRequest{})

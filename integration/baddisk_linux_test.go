@@ -25,9 +25,10 @@ import (
 )
 
 const (
-	// The heap fills several tables, so a compaction lasts long enough to be caught.
-	heapValues     = 128
-	heapValueBytes = 192 << 10
+	// The heap's keys fill several tables, so a compaction lasts long enough to be caught. Its values go to a value file.
+	heapValues     = 256
+	heapKeyBytes   = 48 << 10
+	heapValueBytes = 48 << 10
 	loadValueBytes = 8 << 10
 )
 
@@ -60,10 +61,8 @@ type receipts struct {
 	sizes map[string]int
 }
 
-func valueFor(key string, size int) []byte { return bytes.Repeat([]byte(key), size/len(key)) }
-
 func (r *receipts) put(ctx context.Context, m *harness.Member, key string, size int) error {
-	_, err := m.Put(ctx, &pb.PutRequest{Key: []byte(key), Value: valueFor(key, size)})
+	_, err := m.Put(ctx, &pb.PutRequest{Key: []byte(key), Value: harness.Noise(key, size)})
 	if err == nil {
 		r.mu.Lock()
 		defer r.mu.Unlock()
@@ -75,8 +74,8 @@ func (r *receipts) put(ctx context.Context, m *harness.Member, key string, size 
 func (r *receipts) verify(t *testing.T, m *harness.Member) {
 	t.Helper()
 	for key, size := range r.sizes {
-		if kvs := read(t, m, &pb.RangeRequest{Key: []byte(key)}).Kvs; len(kvs) != 1 || !bytes.Equal(kvs[0].Value, valueFor(key, size)) {
-			t.Fatalf("the acknowledged key %s is lost or altered", key)
+		if kvs := read(t, m, &pb.RangeRequest{Key: []byte(key)}).Kvs; len(kvs) != 1 || !bytes.Equal(kvs[0].Value, harness.Noise(key, size)) {
+			t.Fatalf("the acknowledged key %.20s is lost or altered", key)
 		}
 	}
 }
@@ -129,11 +128,11 @@ func (s shortage) endure(t *testing.T, compacting bool) {
 	c.StartAll()
 	m, r := c.Members[0], &receipts{sizes: map[string]int{}}
 	for i := range heapValues {
-		harness.Check(t, "putting", r.put(harness.Context(t), m, fmt.Sprintf("heap/%03d", i), heapValueBytes))
+		harness.Check(t, "putting", r.put(harness.Context(t), m, fmt.Sprintf("heap/%03d/%*s", i, heapKeyBytes, ""), heapValueBytes))
 	}
 	if compacting {
-		// The logs are cut at a start, so only the tables hold the heap from then on.
-		awaitShipped(c, heapValues*heapValueBytes*99/100)
+		// The logs are cut at a start, so only the store holds the heap from then on.
+		awaitShipped(c, heapValues*(heapKeyBytes+heapValueBytes))
 		wantEqual(t, "exit status", m.Terminate(), 0)
 		m.Restart()
 	}

@@ -54,7 +54,7 @@ type change struct {
 
 func bulkKey(n int) []byte { return fmt.Appendf(nil, "key/%06d", n) }
 
-func bulkValue(key []byte) []byte { return bytes.Repeat(key, bulkValueBytes/len(key)) }
+func bulkValue(key []byte) []byte { return harness.Noise(string(key), bulkValueBytes) }
 
 // startBystander needs a cluster that nothing else writes to.
 func startBystander(t *testing.T, c *harness.Cluster, totalBytes int) *bystander {

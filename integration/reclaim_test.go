@@ -38,7 +38,7 @@ func TestSpaceComesBackUnasked(t *testing.T) {
 			keys := loadFolders(t, m, mib<<20/spaceValueBytes/spaceBatch)
 			// The peak is taken at rest, which leaves out the copies that compactions make for a while.
 			time.Sleep(10 * time.Second)
-			peak := diskUse(m.Dir)
+			peak := harness.DiskUse(t, m.Dir)
 			t.Logf("put %d keys in %v; the directory takes %d MiB", keys, time.Since(began).Round(time.Second), peak>>20)
 
 			finish := probe(t, m, writes)
@@ -52,12 +52,12 @@ func TestSpaceComesBackUnasked(t *testing.T) {
 			harness.Check(t, "compacting", err)
 			var reached time.Duration
 			for compacted := time.Now(); time.Since(compacted) < 2*time.Minute; time.Sleep(200 * time.Millisecond) {
-				if reached == 0 && diskUse(m.Dir) < peak*3/10 {
+				if reached == 0 && harness.DiskUse(t, m.Dir) < peak*3/10 {
 					reached = time.Since(compacted)
 				}
 			}
 			finish()
-			use := diskUse(m.Dir)
+			use := harness.DiskUse(t, m.Dir)
 			t.Logf("below 30%% after %v; after two minutes %d MiB, %d%% of the peak", reached.Round(time.Second), use>>20, use*100/peak)
 			if reached == 0 || use >= peak*3/10 {
 				t.Error("the space did not come back")

@@ -174,7 +174,7 @@ func TestOneShortMemberIsItsOwnTrouble(t *testing.T) {
 			harness.Check(t, "putting", putBulk(t, sound, "bulk/", 420))
 			app.awaitProgress(sound)
 			wantEqual(t, "the alarms", len(alarmsOn(t, sound)), 0)
-			if use := diskUse(short.MemberPath()); use > 40<<20 {
+			if use := harness.DiskUse(t, short.MemberPath()); use > 40<<20 {
 				t.Errorf("the short member has taken %d MiB", use>>20)
 			}
 
@@ -240,7 +240,7 @@ func TestAMemberThatTheDataOutgrewComesBackOnceTheDataHasShrunk(t *testing.T) {
 
 	awaitReadiness(t, small, http.StatusOK)
 	harness.Eventually(t, "the member to give up the deleted keys", func() error {
-		if use := diskUse(small.StoreFolder()); use > 2<<20 {
+		if use := harness.DiskUse(t, small.StoreFolder()); use > 2<<20 {
 			return fmt.Errorf("its tables take %d KiB", use>>10)
 		}
 		return nil

@@ -3,10 +3,8 @@ package integration
 import (
 	"crypto/rand"
 	"fmt"
-	"io/fs"
 	"path/filepath"
 	"strings"
-	"syscall"
 	"testing"
 	"time"
 
@@ -18,22 +16,10 @@ import (
 
 const noSpace = "etcdserver: mvcc: database space exceeded"
 
-// diskUse is what du would say of a directory.
-func diskUse(dir string) (total int64) {
-	// The server deletes files meanwhile.
-	_ = filepath.Walk(dir, func(_ string, info fs.FileInfo, err error) error {
-		if err == nil {
-			total += info.Sys().(*syscall.Stat_t).Blocks * 512
-		}
-		return nil
-	})
-	return total
-}
-
 func awaitDiskUse(t *testing.T, m *harness.Member, limit int64) {
 	t.Helper()
 	harness.Eventually(t, "space to come back on "+m.Name, func() error {
-		if use := diskUse(m.Dir); use > limit {
+		if use := harness.DiskUse(t, m.Dir); use > limit {
 			return fmt.Errorf("it takes %d KiB, and should take %d KiB", use>>10, limit>>10)
 		}
 		return nil
@@ -76,7 +62,7 @@ func TestDefragmentFreesAMemberAndAStoreFollows(t *testing.T) {
 	ctl.wantMatch("defrag", "^Finished defragmenting etcd member")
 	for _, node := range []*harness.Member{m, store} {
 		harness.Eventually(t, "the tables of "+node.Name+" to shrink", func() error {
-			if use := diskUse(node.StoreFolder()); use > 2<<20 {
+			if use := harness.DiskUse(t, node.StoreFolder()); use > 2<<20 {
 				return fmt.Errorf("they take %d KiB", use>>10)
 			}
 			return nil

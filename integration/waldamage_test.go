@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"os"
 	"path/filepath"
-	"strings"
 	"testing"
 
 	"github.com/hmetcd/hmetcd/integration/harness"
@@ -55,7 +54,7 @@ func (w lastWrite) save(t *testing.T) {
 }
 
 func TestAFlippedBitInTheLastWriteIsDamage(t *testing.T) {
-	value := strings.Repeat("acknowledged, ", 10)
+	value := string(harness.Noise("acknowledged", 140))
 	w := killAfterAPut(t, value)
 	w.contents[w.valueAt] ^= 1
 	w.save(t)
@@ -71,7 +70,7 @@ func TestAFlippedBitInTheLastWriteIsDamage(t *testing.T) {
 }
 
 func TestATornWriteIsCutOffAndLogged(t *testing.T) {
-	w := killAfterAPut(t, strings.Repeat("torn by a power cut, ", 200))
+	w := killAfterAPut(t, string(harness.Noise("torn by a power cut", 4200)))
 	clear(w.contents[(w.valueAt/sectorBytes+2)*sectorBytes:][:sectorBytes])
 	w.save(t)
 	w.member.Restart()

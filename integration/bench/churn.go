@@ -171,7 +171,7 @@ func (c *churn) report() *repeater {
 	began := time.Now()
 	last, lastUpdates, lastBytes := began, int64(0), int64(0)
 	return repeat(c.t, "reporting", c.reportEvery, func() error {
-		used, err := diskUse(c.member.Dir)
+		used, err := harness.MeasureDiskUse(c.member.Dir)
 		if err != nil {
 			return err
 		}

@@ -1,14 +1,10 @@
 package main
 
 import (
-	"errors"
 	"fmt"
-	"io/fs"
 	"os"
-	"path/filepath"
 	"strconv"
 	"strings"
-	"syscall"
 
 	"golang.org/x/sys/unix"
 
@@ -16,36 +12,16 @@ import (
 )
 
 const (
-	// sectorBytes is the unit of a file's blocks and of a device's counters, whatever the hardware's is.
+	// sectorBytes is the unit of a device's counters, whatever the hardware's is.
 	sectorBytes = 512
 	// writtenSectorsField is the place of that counter in a device's stat file.
 	writtenSectorsField = 6
 )
 
-// diskUse returns the bytes of the blocks that the files under dir have been given.
-func diskUse(dir string) (total int64, err error) {
-	err = filepath.WalkDir(dir, func(_ string, entry fs.DirEntry, err error) error {
-		var info fs.FileInfo
-		if err == nil {
-			info, err = entry.Info()
-		}
-		if err == nil {
-			total += info.Sys().(*syscall.Stat_t).Blocks * sectorBytes
-		}
-		if errors.Is(err, fs.ErrNotExist) {
-			return nil // The server has deleted the file since it was listed.
-		}
-		return err
-	})
-	return total, err
-}
-
 // largestDiskUse returns the most that any one of the members uses.
 func largestDiskUse(t harness.T, members ...*harness.Member) (largest int64) {
 	for _, m := range members {
-		used, err := diskUse(m.Dir)
-		harness.Check(t, "measuring a data directory", err)
-		largest = max(largest, used)
+		largest = max(largest, harness.DiskUse(t, m.Dir))
 	}
 	return largest
 }

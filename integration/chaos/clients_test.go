@@ -9,6 +9,8 @@ import (
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.etcd.io/etcd/client/v3/concurrency"
+
+	"github.com/hmetcd/hmetcd/integration/harness"
 )
 
 const (
@@ -81,7 +83,12 @@ func (c *client) exchange(ctx context.Context, req request) response {
 	}
 	var writes []clientv3.Op
 	for _, key := range req.Puts {
-		writes = append(writes, clientv3.OpPut(modelKey(key), req.Name+strings.Repeat(" ", 1+c.rand.IntN(600))))
+		// The longer paddings of spaces are compressed, and those of noise go to value files.
+		padding := strings.Repeat(" ", c.rand.IntN(600))
+		if c.rand.IntN(4) == 0 {
+			padding = string(harness.Noise(req.Name, 512+c.rand.IntN(100)))
+		}
+		writes = append(writes, clientv3.OpPut(modelKey(key), req.Name+" "+padding))
 	}
 	for _, key := range req.Deletes {
 		writes = append(writes, clientv3.OpDelete(modelKey(key)))

@@ -136,6 +136,12 @@ func (r *run) value() []byte {
 	case n < 25:
 		// Repeated values tie when sorted.
 		return []byte(oneOf(r, "", "x", "y", "\x00", "xy"))
+	case n < 35:
+		// These are compressed. They too can tie, and some share long beginnings.
+		return bytes.Repeat([]byte(oneOf(r, "x", "xy", "object ")), oneOf(r, 128, 129, 2000))
+	case n < 37:
+		// These are compressed, and still too large for the index.
+		return bytes.Repeat(fmt.Appendf(nil, "%x", r.randomBytes(400)), 3)
 	case n < 99:
 		return r.randomBytes(r.random.IntN(200))
 	default:

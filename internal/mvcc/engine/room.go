@@ -18,8 +18,8 @@ const (
 	MinRoom = 3 * memtableBytes
 	// minFileSizeLimit is twice a memtable's file, and so leaves room for a segment of the WAL.
 	minFileSizeLimit = 4 * memtableBytes
-	// spareFiles is left for all that is not a table.
-	spareFiles = 128 + valuefile.MaxOpenFiles
+	// spareFiles is left for all that is neither a table nor a full value file.
+	spareFiles = 128
 )
 
 // Room is the bytes that can still be written under dir, in files of a table's size.
@@ -68,8 +68,9 @@ func (b *Badger) Footprint() (f Footprint, err error) {
 		f.Tables += level.Size
 		descriptors -= int64(level.NumTables)
 	}
-	f.Openable = descriptors * levels[len(levels)-1].TargetFileSize
 	f.Values = b.values.Size()
+	descriptors -= min(f.Values/valueFileBytes, valuefile.MaxOpenFiles)
+	f.Openable = descriptors * levels[len(levels)-1].TargetFileSize
 	f.Reclaimable = Reclaimable{Version(b.discard.Load()), b.erasures.Load()}
 	return f, nil
 }

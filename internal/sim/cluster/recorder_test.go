@@ -92,7 +92,7 @@ func (h logHandler) Handle(_ context.Context, r slog.Record) error {
 	if tracing {
 		fmt.Printf("%12v %.4v %s %v\n", w.sim.Now().Sub(w.began), n.id, r.Message, attrs)
 	}
-	if r.Level >= slog.LevelError && n.rot == nil && !w.mayBeCorrupt {
+	if r.Level >= slog.LevelError && n.rot == nil && len(n.badValues.Damaged()) == 0 && !w.mayBeCorrupt {
 		w.fatalf("node %v logged: %s %v", n.id, r.Message, attrs)
 	}
 	return nil
