@@ -144,46 +144,49 @@ func TestAFlippedByteIsRepairedAndNeverRead(t *testing.T) {
 }
 
 func TestADamagedValueIsMendedWithoutARefill(t *testing.T) {
+	t.Run("that is read", func(t *testing.T) { wantValueMended(t, true) })
+	t.Run("that is not read", func(t *testing.T) { wantValueMended(t, false) })
+}
+
+func wantValueMended(t *testing.T, isRead bool) {
 	const mended = "mended a damaged value from another replica; check the disk"
 	value := harness.Noise("precious", 20_000)
-	for _, isRead := range []bool{true, false} {
-		c := start(t, 3, eagerTrimming...)
-		victim := c.Members[0]
-		put(t, victim, "precious/large", string(value))
-		fillTables(t, victim)
-		paths, err := filepath.Glob(filepath.Join(victim.StoreFolder(), "*.val"))
-		harness.Check(t, "listing the value files", err)
-		wantEqual(t, "value files", len(paths), 1)
-		intact, err := os.ReadFile(paths[0])
-		harness.Check(t, "reading the value file", err)
-		damaged := bytes.Clone(intact)
-		clear(damaged[bytes.Index(damaged, value)+5000:][:sectorBytes])
-		harness.Check(t, "damaging the value file", os.WriteFile(paths[0], damaged, 0o600))
-		if !isRead {
-			victim.Flags["--corrupt-check-time"] = "1s"
-		}
-		victim.Restart()
-
-		wantWhole := func() {
-			all := read(t, victim, &pb.RangeRequest{Key: []byte("precious/"), RangeEnd: []byte("precious0"), Serializable: true}).Kvs
-			wantEqual(t, "keys", len(all), preciousKeys+1)
-			wantEqual(t, "the value is whole", bytes.Equal(all[preciousKeys].Value, value), true)
-		}
-		if isRead {
-			awaitSamples(t, victim.Web(), samples{"hmetcd_tail_bytes": 0})
-			wantWhole()
-		}
-		awaitLogged(t, victim, mended)
-		now, err := os.ReadFile(paths[0])
-		harness.Check(t, "reading the value file", err)
-		wantEqual(t, "the file is as it was", bytes.Equal(now, intact), true)
-		wantEqual(t, "alarms", len(alarmsOf(t, victim)), 0)
-		for _, m := range c.Except(victim) {
-			m.Kill()
-		}
-		wantWhole()
-		wantEqual(t, "refills", victim.Logged(logEmptied), 0)
+	c := start(t, 3, eagerTrimming...)
+	victim := c.Members[0]
+	put(t, victim, "precious/large", string(value))
+	fillTables(t, victim)
+	paths, err := filepath.Glob(filepath.Join(victim.StoreFolder(), "*.val"))
+	harness.Check(t, "listing the value files", err)
+	wantEqual(t, "value files", len(paths), 1)
+	intact, err := os.ReadFile(paths[0])
+	harness.Check(t, "reading the value file", err)
+	damaged := bytes.Clone(intact)
+	clear(damaged[bytes.Index(damaged, value)+5000:][:sectorBytes])
+	harness.Check(t, "damaging the value file", os.WriteFile(paths[0], damaged, 0o600))
+	if !isRead {
+		victim.Flags["--corrupt-check-time"] = "1s"
 	}
+	victim.Restart()
+
+	wantWhole := func() {
+		all := read(t, victim, &pb.RangeRequest{Key: []byte("precious/"), RangeEnd: []byte("precious0"), Serializable: true}).Kvs
+		wantEqual(t, "keys", len(all), preciousKeys+1)
+		wantEqual(t, "the value is whole", bytes.Equal(all[preciousKeys].Value, value), true)
+	}
+	if isRead {
+		awaitSamples(t, victim.Web(), samples{"hmetcd_tail_bytes": 0})
+		wantWhole()
+	}
+	awaitLogged(t, victim, mended)
+	now, err := os.ReadFile(paths[0])
+	harness.Check(t, "reading the value file", err)
+	wantEqual(t, "the file is as it was", bytes.Equal(now, intact), true)
+	wantEqual(t, "alarms", len(alarmsOf(t, victim)), 0)
+	for _, m := range c.Except(victim) {
+		m.Kill()
+	}
+	wantWhole()
+	wantEqual(t, "refills", victim.Logged(logEmptied), 0)
 }
 
 func TestASoleMemberRaisesCorruptAndKeepsItsFiles(t *testing.T) {
