@@ -93,6 +93,7 @@ func (n *simNode) start() {
 	if err := n.open(r); err != nil {
 		n.w.fatalf("starting node %v: %v", n.id, err)
 	}
+	r.regions.ConvertFormat1(r.loop, func() bool { return true }, r.platform.Logger)
 	n.run = r
 	n.measure(n.disk)
 	n.w.inspect(n)

@@ -28,7 +28,7 @@ var (
 		trace.RegionSplit, trace.MergeCompleted, trace.MergeRolledBack, trace.MergeResumed, trace.ReplicaAwaitsSource,
 		trace.RegionMoved, trace.ReplicaRemoved, trace.StoreRemoved,
 		trace.SnapshotRefused, trace.SnapshotInstalled, trace.SnapshotReplacedReplica, trace.JournalSnapshotInstalled,
-		trace.JournalCheckpointed, trace.LeaderChanged, trace.ReplicaDamaged, trace.ValueMended, trace.StoreScrubbed,
+		trace.JournalCheckpointed, trace.ReplicaConverted, trace.LeaderChanged, trace.ReplicaDamaged, trace.ValueMended, trace.StoreScrubbed,
 		trace.NodePausing, trace.ShortageAlarmRaised, trace.ShortageAlarmCleared,
 	}
 	mustReach = []string{
@@ -189,6 +189,9 @@ func simulate(t *testing.T, seed uint64) *world {
 	if seed%5 < 2 {
 		w.repeat(activity{2 * time.Second, (*world).fillSome}, pick(r, 1, 2))
 		w.repeat(activity{4 * time.Second, (*world).setSomeClock}, 1)
+	}
+	if seed%4 == 1 {
+		w.repeat(activity{4 * time.Second, (*world).passForFormat1}, 1)
 	}
 	if seed%2 == 1 {
 		for _, a := range memberChanges {
