@@ -6,7 +6,7 @@ import "github.com/hmetcd/hmetcd/internal/mvcc"
 // then takes all of them for that, and converts its replicas while the storm goes on.
 func (w *world) passForFormat1() {
 	n := pick(w.rand, w.nodes...)
-	if n.run == nil || n.run.leaving {
+	if n.run == nil || n.leaving {
 		return
 	}
 	if _, err := n.platform.Store.SetRecords(mvcc.Record{Name: "f"}); err == nil && n.platform.Store.Flush() == nil {
