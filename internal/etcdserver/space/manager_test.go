@@ -413,3 +413,15 @@ func TestANodeRaisesItsOwnAlarmUnderADriverThatDoesNot(t *testing.T) {
 		d.wantAfter(time.Second, 0, true)
 	})
 }
+
+func TestFragmentedTablesAreRewrittenWithoutAnyWaste(t *testing.T) {
+	now := time.Now()
+	u := DiskUsage{Footprint: engine.Footprint{Tables: 4096 * mib, Openable: 1 << 40}, Room: 1 << 40, LogRoom: 1 << 40}
+	s := &schedule{rewrite: run{ended: now, took: time.Second, happened: true}}
+	if s.rewriteIsDue(u, now.Add(time.Hour)) {
+		t.Error("a rewrite is due for no reason")
+	}
+	if u.Fragmented = true; s.rewriteIsDue(u, now.Add(9*time.Second)) || !s.rewriteIsDue(u, now.Add(10*time.Second)) {
+		t.Error("the next rewrite must wait ten times as long as the last one took, and no longer")
+	}
+}

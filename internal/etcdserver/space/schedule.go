@@ -66,8 +66,11 @@ func (s *schedule) collectionIsDue(u DiskUsage, now time.Time) bool {
 // On a node that is short, any waste of minWaste or more is freed at once. Otherwise so is waste of
 // a quarter of the store, but while the safe point is still moving, rewrites take at most about a
 // tenth of the time. Waste of a sixteenth waits for a time that grows with the tables' size.
+// Fragmented tables are rewritten whatever the waste, in at most a tenth of the time too.
 func (s *schedule) rewriteIsDue(u DiskUsage, now time.Time) bool {
 	switch since := now.Sub(s.rewrite.ended); {
+	case u.Fragmented && since >= 10*s.rewrite.took:
+		return u.canReclaim()
 	case u.TableWaste < minWaste, !s.rewrite.leftWork(u), !u.canReclaim():
 		return false
 	case u.headroom() < 0:

@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"syscall"
 
+	"github.com/dgraph-io/badger/v4"
 	"golang.org/x/sys/unix"
 
 	"github.com/hmetcd/hmetcd/internal/mvcc/engine/valuefile"
@@ -20,6 +21,9 @@ const (
 	minFileSizeLimit = 4 * memtableBytes
 	// spareFiles is left for all that is neither a table nor a full value file.
 	spareFiles = 128
+	// The upper levels have about fewTables. Whatever the limit on open files, manyTables are a fair share of the mappings that Linux allows.
+	fewTables  = 64
+	manyTables = 4096
 )
 
 // Room is the bytes that can still be written under dir, in files of a table's size.
@@ -42,6 +46,9 @@ type Footprint struct {
 	Tables, Values int64
 	// Openable is the bytes of the further tables that half the limit on open files allows. The rest is for connections.
 	Openable int64
+	// Fragmented says that the tables take many descriptors, and that Reclaim would leave under half as many. Keys
+	// that are written in order cause that: their tables move down the levels without being merged, and so stay small.
+	Fragmented bool
 	// Reclaimable changes whenever Collect and Reclaim may have more to free.
 	Reclaimable Reclaimable
 }
@@ -63,16 +70,23 @@ func (b *Badger) Footprint() (f Footprint, err error) {
 	if err := unix.Getrlimit(unix.RLIMIT_NOFILE, &limit); err != nil {
 		return f, fmt.Errorf("asking for the limit on open files: %w", err)
 	}
-	descriptors, levels := int64(min(limit.Cur, math.MaxInt32))/2-spareFiles, b.db.Levels()
-	for _, level := range levels {
-		f.Tables += level.Size
-		descriptors -= int64(level.NumTables)
-	}
-	f.Values = b.values.Size()
-	descriptors -= min(f.Values/valueFileBytes, valuefile.MaxOpenFiles)
-	f.Openable = descriptors * levels[len(levels)-1].TargetFileSize
+	f = footprintOf(b.db.Levels(), b.values.Size(), int64(min(limit.Cur, math.MaxInt32)))
 	f.Reclaimable = Reclaimable{Version(b.discard.Load()), b.erasures.Load()}
 	return f, nil
+}
+
+func footprintOf(levels []badger.LevelInfo, valueBytes, maxOpenFiles int64) Footprint {
+	f := Footprint{Values: valueBytes}
+	var tables int64
+	for _, level := range levels {
+		f.Tables += level.Size
+		tables += int64(level.NumTables)
+	}
+	descriptors := maxOpenFiles/2 - spareFiles - min(valueBytes/valueFileBytes, valuefile.MaxOpenFiles)
+	fullTable := levels[len(levels)-1].TargetFileSize
+	f.Openable = (descriptors - tables) * fullTable
+	f.Fragmented = tables > min(descriptors/4, manyTables) && tables > 2*(f.Tables/fullTable+fewTables)
+	return f
 }
 
 // Allocated is the disk that all tables take, the output of unfinished
