@@ -23,7 +23,7 @@ import (
 
 const (
 	// The heap may grow between collections by what is allocated in garbageTime, up to maxExtraGarbage,
-	// even if less than that is live. A large heap may grow by half, but at least by ampleGarbage.
+	// even if less than that is live. A large heap may grow by a quarter, but at least by ampleGarbage.
 	garbageTime     = time.Second
 	maxExtraGarbage = 128 << 20
 	ampleGarbage    = 192 << 20
@@ -86,7 +86,7 @@ func paceCollector() (stop func()) {
 func gcPercent(live, allocating uint64) int {
 	// Go never collects a heap of under 4 MiB, and scales that by the percentage too.
 	live = max(live, 4<<20)
-	garbage := max(min(allocating, maxExtraGarbage), min(live, ampleGarbage), live/2)
+	garbage := max(min(allocating, maxExtraGarbage), min(live, ampleGarbage), live/4)
 	return int(100 * garbage / live)
 }
 

@@ -36,7 +36,7 @@ func TestTheGarbageThatMayGatherFollowsTheLoadAndTheHeap(t *testing.T) {
 	for _, c := range []struct {
 		live, allocating uint64
 		want             int
-	}{{0, 0, 100}, {16 * mib, mib, 100}, {16 * mib, 32 * mib, 200}, {16 * mib, 900 * mib, 800}, {160 * mib, 900 * mib, 100}, {256 * mib, 900 * mib, 75}, {1024 * mib, 0, 50}} {
+	}{{0, 0, 100}, {16 * mib, mib, 100}, {16 * mib, 32 * mib, 200}, {16 * mib, 900 * mib, 800}, {160 * mib, 900 * mib, 100}, {256 * mib, 900 * mib, 75}, {1024 * mib, 0, 25}} {
 		if got := gcPercent(c.live, c.allocating); got != c.want {
 			t.Errorf("%+v: got %d", c, got)
 		}

@@ -13,8 +13,8 @@ import (
 const (
 	// storedKeyBytes is what a key takes beside its value.
 	storedKeyBytes = 60
-	// bytesPerFile is how much a member can hold for each file that it may open.
-	bytesPerFile = 1_000_000
+	// bytesPerFile is how much a member can hold, even of small values, for each file that it may open.
+	bytesPerFile = 2_000_000
 )
 
 // checkRoom refuses a run that the member's reserve would end with NOSPACE, long after it began.

@@ -134,10 +134,10 @@ func (cp *checkpointer) countApplied(entries []raftimpl.Entry) {
 	}
 }
 
-// isDue reports whether enough log has been applied for a checkpoint. It waits for at least
+// isDue reports whether enough log has been applied for a checkpoint. It waits for twice
 // as many bytes as the last checkpoint had, so that a large state is not written over and over.
 func (cp *checkpointer) isDue() bool {
-	if cp.checkpointing || cp.logSize < cp.lastSize {
+	if cp.checkpointing || cp.logSize < 2*cp.lastSize {
 		return false
 	}
 	return cp.entries >= cp.entriesPerCheckpoint || cp.logSize >= checkpointBytes
