@@ -425,3 +425,13 @@ func TestFragmentedTablesAreRewrittenWithoutAnyWaste(t *testing.T) {
 		t.Error("the next rewrite must wait ten times as long as the last one took, and no longer")
 	}
 }
+
+func TestALongCollectionDoesNotPutTheNextOneOffForLonger(t *testing.T) {
+	now := time.Now()
+	u := DiskUsage{Footprint: engine.Footprint{Tables: 80 * mib, Values: 4096 * mib, Openable: 1 << 40}, Room: 1 << 40, LogRoom: 1 << 40}
+	u.Reclaimable.Discard = 9
+	s := &schedule{collection: run{ended: now, took: time.Minute, happened: true}}
+	if s.collectionIsDue(u, now.Add(14*time.Second)) || !s.collectionIsDue(u, now.Add(15*time.Second)) {
+		t.Error("with 80 MiB of tables, the next collection must be due after 15 s, and no sooner")
+	}
+}

@@ -7,8 +7,12 @@ import (
 )
 
 const (
-	// A collection waits restPerCollection times as long as the last one took, unless the node is short.
-	restPerCollection = 20
+	// Unless the node is short, a collection waits restPerCollection times as long as the last one took. But
+	// only its scans of the tables are worth spacing out: the rest of its work grows with the wait, and would
+	// lengthen the next one for ever. So it waits at most minRest and a second for each scanBytesPerSecond.
+	restPerCollection  = 20
+	minRest            = 5 * time.Second
+	scanBytesPerSecond = 8 << 20
 	// minWaste is the least waste that is worth a rewrite of the tables.
 	minWaste = 1 << 20
 	// idleBytesPerSecond bounds the average rate of rewriting, while less than a quarter of the store is waste.
@@ -57,7 +61,8 @@ func (s *schedule) collectionIsDue(u DiskUsage, now time.Time) bool {
 	case !s.mustCollect(u, short), u.stored() < minWaste, !u.settled() && u.Reclaimable == engine.Reclaimable{}:
 		return false
 	default:
-		return short || now.Sub(s.collection.ended) >= restPerCollection*s.collection.took
+		rest := min(restPerCollection*s.collection.took, minRest+time.Duration(u.Tables/scanBytesPerSecond)*time.Second)
+		return short || now.Sub(s.collection.ended) >= rest
 	}
 }
 

@@ -61,6 +61,8 @@ func TestCollectionsArePacedUnlessTheNodeIsShort(t *testing.T) {
 	onDisk(t, 1<<40, 0, func(d *disk) {
 		d.do(func() { d.collectTime = 3 * time.Second })
 		d.putValues(3000 * mib)
+		// Scanning these tables could take all of that time.
+		d.put(1000 * mib)
 		expect.Equal(t, "collections while nothing may be discarded", len(d.collectionsAfter(time.Hour)), 1)
 		for range 600 {
 			d.compactValues(0)
