@@ -1,4 +1,4 @@
-// Package expect has the assertions that many packages' tests share. Only tests import it.
+// Package expect has the assertions and the seed loop that many packages' tests share. Only tests import it.
 package expect
 
 import (

@@ -4,7 +4,6 @@ package engine
 // import it. They hold it to the same contract as Badger, with these helpers.
 var (
 	CheckAgainstModel = checkAgainstModel
-	EachSeed          = eachSeed
 	CheckRefusals     = checkRefusals
 	WriteSequence     = writeSequence
 	Survivors         = survivors

@@ -2,12 +2,8 @@ package engine
 
 import (
 	"bytes"
-	"cmp"
-	"fmt"
 	"math/rand/v2"
-	"os"
 	"slices"
-	"strconv"
 	"testing"
 
 	"github.com/hmetcd/hmetcd/internal/expect"
@@ -22,26 +18,8 @@ type Subject struct {
 	Compact, Collect func()
 }
 
-// eachSeed runs a test for a few seeds, or for HMETCD_SEEDS of them from HMETCD_SEED on.
-func eachSeed(t *testing.T, count uint64, test func(t *testing.T, seed uint64)) {
-	number := func(name string, usual uint64) uint64 {
-		n, err := strconv.ParseUint(cmp.Or(os.Getenv(name), fmt.Sprint(usual)), 10, 64)
-		check(t, err)
-		return n
-	}
-	if os.Getenv("HMETCD_SEED") != "" {
-		count = 1
-	}
-	first := number("HMETCD_SEED", 1)
-	for i := range number("HMETCD_SEEDS", count) {
-		if !t.Run(fmt.Sprint("seed ", first+i), func(t *testing.T) { test(t, first+i) }) {
-			t.Fatalf("replay with: HMETCD_SEED=%d go test ./internal/mvcc/engine -run '%s$'", first+i, t.Name())
-		}
-	}
-}
-
 func TestBadgerMatchesModel(t *testing.T) {
-	eachSeed(t, 3, func(t *testing.T, seed uint64) {
+	expect.EachSeed(t, 3, func(t *testing.T, seed uint64) {
 		var b *Badger
 		start := func(dir string) Engine {
 			b = spreadAt(open(t, dir), 300<<(seed%3), seed)

@@ -62,7 +62,7 @@ func inBothOrders(t *testing.T, test func(t *testing.T, falling bool)) {
 
 func TestNoBadgerKeyHoldsMuchMoreThanASegment(t *testing.T) {
 	const versions = 30_000
-	eachSeed(t, 1, func(t *testing.T, seed uint64) {
+	expect.EachSeed(t, 1, func(t *testing.T, seed uint64) {
 		inBothOrders(t, func(t *testing.T, falling bool) {
 			b := longHistory(t, seed, versions, falling)
 			// A sample comes within half a segment. The key itself also has a forward for each segment.

@@ -11,7 +11,7 @@ import (
 )
 
 func TestSimulatedEngineMatchesModel(t *testing.T) {
-	engine.EachSeed(t, 3, func(t *testing.T, seed uint64) {
+	expect.EachSeed(t, 3, func(t *testing.T, seed uint64) {
 		m, random := simengine.New(1<<20), rand.New(rand.NewPCG(seed, 0))
 		crash := func() engine.Engine {
 			m.Crash(random)

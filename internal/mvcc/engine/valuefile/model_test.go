@@ -2,38 +2,17 @@ package valuefile
 
 import (
 	"bytes"
-	"cmp"
 	"errors"
 	"fmt"
 	"math/rand/v2"
-	"os"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"testing"
 
 	"github.com/hmetcd/hmetcd/internal/disk"
 	"github.com/hmetcd/hmetcd/internal/expect"
 	"github.com/hmetcd/hmetcd/internal/sim/simdisk"
 )
-
-// eachSeed runs a test for a few seeds, or for HMETCD_SEEDS of them from HMETCD_SEED on.
-func eachSeed(t *testing.T, count uint64, test func(t *testing.T, seed uint64)) {
-	number := func(name string, usual uint64) uint64 {
-		n, err := strconv.ParseUint(cmp.Or(os.Getenv(name), fmt.Sprint(usual)), 10, 64)
-		expect.Error(t, err, nil)
-		return n
-	}
-	if os.Getenv("HMETCD_SEED") != "" {
-		count = 1
-	}
-	first := number("HMETCD_SEED", 1)
-	for i := range number("HMETCD_SEEDS", count) {
-		if !t.Run(fmt.Sprint("seed ", first+i), func(t *testing.T) { test(t, first+i) }) {
-			t.Fatalf("replay with: HMETCD_SEED=%d go test ./internal/mvcc/engine/valuefile -run '%s$'", first+i, t.Name())
-		}
-	}
-}
 
 // value is what the model knows of one appended value.
 type value struct {
@@ -212,7 +191,7 @@ func (m *model) expectLittleWaste() {
 }
 
 func TestSetMatchesModel(t *testing.T) {
-	eachSeed(t, 12, func(t *testing.T, seed uint64) {
+	expect.EachSeed(t, 12, func(t *testing.T, seed uint64) {
 		dir := simdisk.New()
 		// The largest files take several buffers and several pages of extents.
 		m := newModel(t, seed, dir, []int64{1 << 10, 16 << 10, 4 * bufferBytes}[seed%3])

@@ -44,7 +44,7 @@ func (m *model) recoverOn(dir *simdisk.Dir) {
 
 func TestAPowerCutAtAnyStepKeepsSyncedValuesAndReusesNoID(t *testing.T) {
 	const outcomes = 20
-	eachSeed(t, 2, func(t *testing.T, seed uint64) {
+	expect.EachSeed(t, 2, func(t *testing.T, seed uint64) {
 		steps := 0
 		for finished := false; !finished; steps++ {
 			dir := simdisk.New()
@@ -71,7 +71,7 @@ func TestAPowerCutAtAnyStepKeepsSyncedValuesAndReusesNoID(t *testing.T) {
 
 // A set that has not failed for good must still be whole, and one that has must write nothing more.
 func TestOneFailedStepLosesNoValue(t *testing.T) {
-	eachSeed(t, 2, func(t *testing.T, seed uint64) {
+	expect.EachSeed(t, 2, func(t *testing.T, seed uint64) {
 		for failing, finished := 1, false; !finished; failing++ {
 			dir, steps := simdisk.New(), 0
 			m := newModel(t, seed, disktest.Faulty{Dir: dir, Fails: func(disktest.Op) bool {
