@@ -119,7 +119,7 @@ func (m *Member) startDiskCare(c Config) error {
 	})
 	disk := nodedisk.Member{
 		Disk: m.disk(m.parts.Regions), Path: m.Path, Releaser: m.Releaser, Scratch: scratch,
-		Checkpoint: m.parts.Journal.Checkpoint, FlushSoon: m.platform.FlushTracker.FlushSoon,
+		Checkpoint: m.parts.Journal.Checkpoint,
 	}
 	manager, err := m.startSpaceManager(disk, m.parts.Regions)
 	if err != nil {

@@ -20,10 +20,8 @@ type Member struct {
 	Path     request.Path
 	Releaser *retention.Releaser
 	Scratch  *snapshotter.ScratchSpace
-	// These two run on the loop. Checkpoint cuts the journal's log and then runs
-	// saved, and FlushSoon has the engine flushed without the usual delay.
+	// Checkpoint runs on the loop. It cuts the journal's log and then runs saved.
 	Checkpoint func(saved func())
-	FlushSoon  func()
 }
 
 // MeasureUsage implements space.Node.
@@ -67,7 +65,7 @@ func (m Member) Hurry(ctx context.Context) error {
 		if err != nil || !v.Any || mvcc.Revision(v.Reclaimable.Discard) >= safePoint {
 			return true
 		}
-		m.Loop.Post(m.FlushSoon)
+		m.Loop.Post(m.Flushes.FlushSoon)
 		return false
 	})
 	return ctx.Err()
